@@ -1,0 +1,151 @@
+// Package config reads the agent's settings into one checked struct.
+package config
+
+import (
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// Config is every setting of an agent.
+type Config struct {
+	// Site names the MAAS region in subjects and streams.
+	Site api.Site `json:"site"`
+	// StateDir holds the embedded NATS server's data and its generated token.
+	StateDir    string                `json:"state_dir"`
+	MAAS        MAAS                  `json:"maas"`
+	NATS        NATS                  `json:"nats"`
+	HTTP        HTTP                  `json:"http"`
+	Poll        Poll                  `json:"poll"`
+	Limits      Limits                `json:"limits"`
+	Timeouts    Timeouts              `json:"timeouts"`
+	Retention   Retention             `json:"retention"`
+	Secrets     Secrets               `json:"secrets"`
+	Log         Log                   `json:"log"`
+	Credentials map[string]Credential `json:"credentials,omitempty"`
+	Callers     map[string]Caller     `json:"callers,omitempty"`
+	// PolicyFiles are paths or globs, relative to the config file.
+	PolicyFiles []string `json:"policy_files,omitempty"`
+
+	// File is the config file that was read, if any. Its policies are read from it.
+	File string `json:"-"`
+}
+
+// Secret is text that prints and logs as hidden. Convert it to a string to use it.
+type Secret string
+
+// MAAS says how to reach MAAS, and how much to ask of it.
+type MAAS struct {
+	URL string `json:"url"`
+	// APIKey must be an admin's.
+	APIKey Secret `json:"api_key"`
+	// CACert is a PEM file with a private certificate authority.
+	CACert string `json:"ca_cert"`
+	// Timeout bounds one request.
+	Timeout api.Duration `json:"timeout"`
+	// Concurrency is the most requests under way at once, and Rate the most in a second.
+	Concurrency int     `json:"concurrency"`
+	Rate        float64 `json:"rate"`
+}
+
+// NATS says how to reach NATS. With no URL the agent embeds a server.
+type NATS struct {
+	URL   string `json:"url"`
+	Token Secret `json:"token"`
+	// Creds is a credentials file, and NKey a file with an NKey seed.
+	Creds string `json:"creds"`
+	NKey  string `json:"nkey"`
+	// CACert, TLSCert and TLSKey are PEM files. The embedded server serves the last two.
+	CACert   string `json:"ca_cert"`
+	TLSCert  string `json:"tls_cert"`
+	TLSKey   string `json:"tls_key"`
+	Replicas int    `json:"replicas"`
+	// Listen is the embedded server's address.
+	Listen string `json:"listen"`
+}
+
+// HTTP configures the API, the webhooks and the dashboard.
+type HTTP struct {
+	// Listen is the address to serve on, or "off".
+	Listen string `json:"listen"`
+	// Token is the operator's bearer token.
+	Token Secret `json:"token"`
+	// HookToken is good for the machine and power hooks only.
+	HookToken Secret `json:"hook_token"`
+	// HookSecret checks Standard Webhooks signatures on the machine hook.
+	HookSecret Secret `json:"hook_secret"`
+	// PublicURL is how deployed machines reach the agent, for wait_for: cloud-init.
+	PublicURL string `json:"public_url"`
+	TLSCert   string `json:"tls_cert"`
+	TLSKey    string `json:"tls_key"`
+}
+
+// Poll says how often the agent looks at MAAS. All but Events are cron schedules.
+type Poll struct {
+	// Events is the time between reads of MAAS's event log.
+	Events api.Duration `json:"events"`
+	// Waiting checks the machines that intents are waiting for.
+	Waiting string `json:"waiting"`
+	// Census looks for added and deleted machines.
+	Census string `json:"census"`
+	// Resync reads every machine again, in small chunks.
+	Resync string `json:"resync"`
+}
+
+// Limits cap the work under way. What is over a cap is queued.
+type Limits struct {
+	Commissioning int `json:"commissioning"`
+	Deploying     int `json:"deploying"`
+	// OpenIntents is how many intents may be queued or running; more are rejected.
+	OpenIntents int `json:"open_intents"`
+}
+
+// Timeouts are the defaults for intents that give none.
+type Timeouts struct {
+	Commission api.Duration `json:"commission"`
+	Allocate   api.Duration `json:"allocate"`
+	Configure  api.Duration `json:"configure"`
+	Deploy     api.Duration `json:"deploy"`
+	Release    api.Duration `json:"release"`
+	Power      api.Duration `json:"power"`
+	Renew      api.Duration `json:"renew"`
+	// Erase is the further time allowed to a machine that is erasing, to a clean-up and to a cancel.
+	Erase api.Duration `json:"erase"`
+}
+
+// Retention says how much history is kept.
+type Retention struct {
+	// Events is the age at which events, ended intents and released allocations are dropped.
+	Events api.Duration `json:"events"`
+	// Intents is how many ended intents are kept in full. Older ones keep their id and outcome.
+	Intents int `json:"intents"`
+}
+
+// Secrets configures encryption at rest.
+type Secrets struct {
+	// Key encrypts stored passwords and user data.
+	Key Secret `json:"key"`
+}
+
+// Log configures the agent's log.
+type Log struct {
+	// Level is debug, info, warn or error.
+	Level string `json:"level"`
+	// Format is text or json.
+	Format string `json:"format"`
+}
+
+// Credential is a BMC login that intents refer to by name.
+type Credential struct {
+	User     string `json:"user"`
+	Password Secret `json:"password"`
+}
+
+// Caller is a named sender of intents, and what it may do.
+type Caller struct {
+	Token Secret `json:"token"`
+	// Kinds defaults to allocate, deploy, release, power, renew and cancel.
+	Kinds []api.Kind `json:"kinds,omitempty"`
+	// MaxMachines is the most that the caller may hold at once; without it there is no limit.
+	MaxMachines *int `json:"max_machines,omitempty"`
+	// MaxTTL is also the ttl of an allocation that gives none.
+	MaxTTL api.Duration `json:"max_ttl,omitempty"`
+}

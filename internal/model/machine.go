@@ -1,0 +1,71 @@
+// Package model holds the machine as the agent knows it, the stored records,
+// and the rules by which identities compare.
+package model
+
+// Status is a machine's status, spelt as in MAAS's list filter.
+type Status string
+
+// The statuses that the agent acts on. MAAS has more.
+const (
+	StatusNew                 Status = "new"
+	StatusCommissioning       Status = "commissioning"
+	StatusFailedCommissioning Status = "failed_commissioning"
+	StatusTesting             Status = "testing"
+	StatusFailedTesting       Status = "failed_testing"
+	StatusReady               Status = "ready"
+	StatusAllocated           Status = "allocated"
+	StatusDeploying           Status = "deploying"
+	StatusDeployed            Status = "deployed"
+	StatusFailedDeployment    Status = "failed_deployment"
+	StatusReleasing           Status = "releasing"
+	StatusFailedReleasing     Status = "failed_releasing"
+	StatusDiskErasing         Status = "disk_erasing"
+	StatusFailedDiskErasing   Status = "failed_disk_erasing"
+	StatusBroken              Status = "broken"
+)
+
+// Machine is what MAAS last said about one machine. It is shared between
+// goroutines, so it is never changed in place. Lists are in a stable order.
+type Machine struct {
+	SystemID      string `json:"system_id"`
+	Hostname      string `json:"hostname"`
+	Domain        string `json:"domain,omitempty"`
+	Status        Status `json:"status"`
+	StatusMessage string `json:"status_message,omitempty"`
+	Owner         string `json:"owner,omitempty"`
+	Locked        bool   `json:"locked,omitempty"`
+	Description   string `json:"description,omitempty"`
+	DistroSeries  string `json:"distro_series,omitempty"`
+	// CommissioningID changes each time commissioning is started.
+	CommissioningID int `json:"commissioning_id,omitempty"`
+
+	PowerState string `json:"power_state,omitempty"`
+	PowerType  string `json:"power_type,omitempty"`
+
+	Pool        string            `json:"pool,omitempty"`
+	Zone        string            `json:"zone,omitempty"`
+	Tags        []string          `json:"tags,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+
+	// Serial, Vendor and Product are empty where MAAS says Unknown.
+	Serial       string `json:"serial,omitempty"`
+	Vendor       string `json:"vendor,omitempty"`
+	Product      string `json:"product,omitempty"`
+	Architecture string `json:"architecture,omitempty"`
+	CPUCount     int    `json:"cpu_count,omitempty"`
+	MemoryMiB    int64  `json:"memory,omitempty"`
+	BootMethod   string `json:"boot_method,omitempty"`
+
+	PXEMAC      string      `json:"pxe_mac,omitempty"`
+	IPAddresses []string    `json:"ip_addresses,omitempty"`
+	Interfaces  []Interface `json:"interfaces,omitempty"`
+	Storage     Storage     `json:"storage,omitzero"`
+}
+
+// FQDN is the hostname with its domain.
+func (m *Machine) FQDN() string {
+	if m.Domain == "" {
+		return m.Hostname
+	}
+	return m.Hostname + "." + m.Domain
+}
