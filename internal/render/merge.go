@@ -1,0 +1,107 @@
+package render
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// Merge lays each set over those before it. Later values replace earlier ones,
+// tags add up, annotations merge by key and interfaces by name. The arguments
+// are not changed, but the result may share storage and links with them.
+func Merge(sets ...api.Set) api.Set {
+	var merged api.Set
+	for _, set := range sets {
+		replace(&merged.Hostname, set.Hostname)
+		replace(&merged.Domain, set.Domain)
+		replace(&merged.Pool, set.Pool)
+		replace(&merged.Zone, set.Zone)
+		replace(&merged.Description, set.Description)
+		replace(&merged.Storage, set.Storage)
+		merged.Tags = mergeTags(merged.Tags, set.RemoveTags, set.Tags)
+		merged.RemoveTags = mergeTags(merged.RemoveTags, set.Tags, set.RemoveTags)
+		if merged.Annotations == nil && len(set.Annotations) > 0 {
+			merged.Annotations = map[string]string{}
+		}
+		maps.Copy(merged.Annotations, set.Annotations)
+		merged.Interfaces = mergeInterfaces(merged.Interfaces, set.Interfaces)
+	}
+	return merged
+}
+
+func replace[T comparable](value *T, later T) { *value = cmp.Or(later, *value) }
+
+func mergeTags(earlier, drop, add []string) []string {
+	seen := make(map[string]bool, len(earlier)+len(add))
+	dropped := make(map[string]bool, len(drop))
+	for _, tag := range drop {
+		dropped[tag] = true
+	}
+	var tags []string
+	for i, tag := range slices.Concat(earlier, add) {
+		if !seen[tag] && (i >= len(earlier) || !dropped[tag]) {
+			seen[tag] = true
+			tags = append(tags, tag)
+		}
+	}
+	return tags
+}
+
+// mergeInterfaces merges only across sets: a name given twice in one set is a
+// mistake, and stays visible to whoever checks the result.
+func mergeInterfaces(merged, later []api.Interface) []api.Interface {
+	earlier := make(map[string]int, len(merged))
+	for i, nic := range merged {
+		earlier[interfaceName(nic)] = i
+	}
+	for _, nic := range later {
+		name := interfaceName(nic)
+		if i, found := earlier[name]; found && name != "" {
+			mergeInterface(&merged[i], nic)
+			delete(earlier, name)
+		} else {
+			merged = append(merged, nic)
+		}
+	}
+	return merged
+}
+
+func interfaceName(nic api.Interface) string {
+	if nic.Name == "" && nic.Type == "vlan" && len(nic.Parents) == 1 && nic.VID != nil {
+		return nic.Parents[0] + "." + strconv.Itoa(*nic.VID)
+	}
+	return nic.Name
+}
+
+func mergeInterface(nic *api.Interface, later api.Interface) {
+	if later.Type != "" && later.Type != cmp.Or(nic.Type, later.Type) {
+		// What suited the earlier type, such as bond options, does not suit this one.
+		*nic = later
+		return
+	}
+	replace(&nic.Name, later.Name)
+	replace(&nic.Type, later.Type)
+	replace(&nic.Match, later.Match)
+	replace(&nic.Fabric, later.Fabric)
+	replace(&nic.VID, later.VID)
+	replace(&nic.MTU, later.MTU)
+	replace(&nic.BondMode, later.BondMode)
+	replace(&nic.BondMiimon, later.BondMiimon)
+	replace(&nic.BondDowndelay, later.BondDowndelay)
+	replace(&nic.BondUpdelay, later.BondUpdelay)
+	replace(&nic.BondLACPRate, later.BondLACPRate)
+	replace(&nic.BondXmitHashPolicy, later.BondXmitHashPolicy)
+	replace(&nic.BondNumGratARP, later.BondNumGratARP)
+	replace(&nic.BridgeType, later.BridgeType)
+	replace(&nic.BridgeSTP, later.BridgeSTP)
+	replace(&nic.BridgeFD, later.BridgeFD)
+	if len(later.Parents) > 0 {
+		nic.Parents = later.Parents
+	}
+	if later.Links != nil {
+		nic.Links = later.Links
+	}
+}
