@@ -1,0 +1,237 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+)
+
+// Errors that a Client gives, for errors.Is.
+var (
+	// ErrNoAgent says that the site has no stream, or that nothing answers its queries.
+	ErrNoAgent = errors.New("no agent")
+	// ErrFull says that the intent was not stored, because too many are waiting.
+	ErrFull = errors.New("the intent stream is full")
+	// ErrConflict says that the id belongs to an intent with other content.
+	ErrConflict = errors.New("the id is taken by an intent with other content")
+	// ErrGap says that events which a watch had yet to read are gone.
+	ErrGap = errors.New("events are no longer in the stream")
+)
+
+const (
+	// natsTimeout bounds a request that NATS itself answers.
+	natsTimeout = 5 * time.Second
+	// queryTimeout bounds a query whose context has no deadline. A plan may have to read MAAS.
+	queryTimeout = time.Minute
+	// retryPause is the time between tries while NATS or the agent is away.
+	retryPause = 250 * time.Millisecond
+
+	// JetStream's code for a message that a stream's limits refuse.
+	codeStoreFailed jetstream.ErrorCode = 10077
+)
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+
+// ClientOptions say whom a Client talks to, and as whom.
+type ClientOptions struct {
+	// Site defaults to DefaultSite.
+	Site Site
+	// Caller is empty for the operator.
+	Caller string
+}
+
+// Client submits intents, follows events and asks queries. It is safe for
+// concurrent use, and keeps nothing on the server.
+type Client struct {
+	nc     *nats.Conn
+	js     jetstream.JetStream
+	site   Site
+	caller string
+}
+
+// NewClient does no I/O. The connection stays the caller's to close; make it with
+// nats.MaxReconnects(-1) for waits that outlast a long outage.
+func NewClient(nc *nats.Conn, options ClientOptions) (*Client, error) {
+	if nc == nil {
+		return nil, errors.New("a client needs a NATS connection")
+	}
+	site := cmp.Or(options.Site, DefaultSite)
+	if err := checkName("site", string(site)); err != nil {
+		return nil, err
+	}
+	if options.Caller != "" {
+		if err := checkName("caller", options.Caller); err != nil {
+			return nil, err
+		}
+	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{nc: nc, js: js, site: site, caller: options.Caller}, nil
+}
+
+// checkName keeps text that becomes part of a subject from changing its meaning.
+func checkName(field, name string) error {
+	if validName.MatchString(name) {
+		return nil
+	}
+	return &Error{
+		Code: CodeInvalid, Field: field, Message: fmt.Sprintf("%.80q is not a valid %s", name, field),
+		Hint: "use 1 to 64 letters, digits, - and _, starting with a letter or digit",
+	}
+}
+
+// Submit returns once NATS has stored the intent; the agent may still reject it.
+// A request that cannot be sent gives an *Error. After ErrNoAgent or ErrFull nothing
+// was stored; after any other error it may have been, and sending it again is safe.
+func (c *Client) Submit(ctx context.Context, request Request) error {
+	_, err := c.submit(ctx, request)
+	return err
+}
+
+// submit returns the message's sequence in the intent stream.
+func (c *Client) submit(ctx context.Context, request Request) (uint64, error) {
+	if err := cmp.Or(checkName("id", request.ID), checkName("kind", string(request.Kind))); err != nil {
+		return 0, err
+	}
+	data, err := c.encode(request)
+	if err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, natsTimeout)
+	defer cancel()
+	ack, err := c.js.Publish(ctx, c.site.IntentSubject(request.Kind, c.caller), data)
+	var refusal *jetstream.APIError
+	switch {
+	case err == nil:
+		return ack.Sequence, nil
+	case errors.Is(err, jetstream.ErrNoStreamResponse):
+		return 0, fmt.Errorf("%w takes intents on %s: start one, or check the site and the caller's name",
+			ErrNoAgent, c.site.IntentSubject(request.Kind, c.caller))
+	case errors.As(err, &refusal) && refusal.ErrorCode == codeStoreFailed:
+		return 0, fmt.Errorf("%w (%s): check that an agent is running, then send %s again", ErrFull, refusal.Description, request.ID)
+	}
+	return 0, fmt.Errorf("store intent %s: %w", request.ID, err)
+}
+
+func (c *Client) encode(value any) ([]byte, error) {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	// Escaping <, > and & would spend six bytes of the limit on each.
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return nil, err
+	}
+	limit := MaxRequestSize
+	if payload := int(c.nc.MaxPayload()); payload > 0 {
+		limit = min(limit, payload)
+	}
+	body := bytes.TrimSpace(data.Bytes())
+	if len(body) > limit {
+		return nil, &Error{
+			Code: CodeInvalid, Message: fmt.Sprintf("the request is too large: %d bytes, and the limit is %d", len(body), limit),
+			Hint: "shorten user_data, or split the request",
+		}
+	}
+	return body, nil
+}
+
+// Intents lists the intents that fit the query. An unknown id gives no items.
+func (c *Client) Intents(ctx context.Context, query Query) (Page[Intent], error) {
+	return ask[Page[Intent]](ctx, c, "intents", query)
+}
+
+// Machines lists the machines that fit the query.
+func (c *Client) Machines(ctx context.Context, query Query) (Page[Machine], error) {
+	return ask[Page[Machine]](ctx, c, "machines", query)
+}
+
+// Allocations lists the allocations that fit the query.
+func (c *Client) Allocations(ctx context.Context, query Query) (Page[Allocation], error) {
+	return ask[Page[Allocation]](ctx, c, "allocations", query)
+}
+
+// Plan says what the request would do now, and changes nothing.
+func (c *Client) Plan(ctx context.Context, request Request) (Plan, error) {
+	return ask[Plan](ctx, c, "plan", request)
+}
+
+// Health returns the state of one of the site's agents.
+func (c *Client) Health(ctx context.Context) (Health, error) {
+	return ask[Health](ctx, c, "health", struct{}{})
+}
+
+// ask gives the agent's refusal as an *Error.
+func ask[T any](ctx context.Context, c *Client, name string, question any) (T, error) {
+	var answer T
+	data, err := c.encode(question)
+	if err != nil {
+		return answer, err
+	}
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+	}
+	reply, err := c.nc.RequestWithContext(ctx, c.site.QuerySubject(name), data)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return answer, fmt.Errorf("%w answers on %s: start one, or check the site", ErrNoAgent, c.site.QuerySubject(name))
+	}
+	if err != nil {
+		return answer, fmt.Errorf("query %s: %w", name, err)
+	}
+	if code, text := reply.Header.Get(micro.ErrorCodeHeader), reply.Header.Get(micro.ErrorHeader); code != "" || text != "" {
+		var body struct{ Error *Error }
+		if json.Unmarshal(reply.Data, &body) != nil || body.Error == nil {
+			return answer, &Error{Code: CodeUnavailable, Message: code + " " + text}
+		}
+		return answer, body.Error
+	}
+	if err := json.Unmarshal(reply.Data, &answer); err != nil {
+		return answer, fmt.Errorf("read the answer to query %s: %w", name, err)
+	}
+	return answer, nil
+}
+
+// lasting reports whether trying again cannot help.
+func (c *Client) lasting(ctx context.Context, err error) bool {
+	var refusal *Error
+	return ctx.Err() != nil || c.nc.IsClosed() || errors.Is(err, ErrGap) || errors.Is(err, ErrFull) ||
+		errors.As(err, &refusal) && refusal.Code != CodeUnavailable
+}
+
+// persist calls try until it works, or until it cannot.
+func (c *Client) persist(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if !c.lasting(ctx, err) && pause(ctx) == nil {
+			continue
+		}
+		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			return fmt.Errorf("%w, after: %w", ctx.Err(), err)
+		}
+		return err
+	}
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(retryPause):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,243 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// A read is held in memory until it has been handled.
+	readCount = 512
+	readBytes = 4 << 20
+	// A subscriber hears of an event just before the stream has it, so a watch looks
+	// again after firstLook, then ever more slowly. The slowest finds what it did not hear.
+	firstLook   = 2 * time.Millisecond
+	slowestLook = 2 * time.Second
+	// boundsEvery is how often a quiet watch checks that the stream is still the same one.
+	boundsEvery = 10 * time.Second
+)
+
+var validFilter = regexp.MustCompile(`^(([\w-]+|\*)\.)*([\w-]+|\*|>)$`)
+
+// WatchOptions say which events a watch gets. The zero value is every event that is kept.
+type WatchOptions struct {
+	// After is the Sequence of the last event seen, or of a Page.
+	After uint64
+	// FromNow skips the events that are in the stream already, in place of After.
+	FromNow bool
+	// Subject narrows the events, and is made with Site.EventSubject.
+	Subject string
+}
+
+// Watch calls handle for each event, in order and with none left out, until ctx
+// ends or handle returns an error, and returns that error. It waits out outages.
+// It gives ErrGap if events that it had yet to read have expired: list again, and
+// watch from that page's Sequence.
+func (c *Client) Watch(ctx context.Context, options WatchOptions, handle func(Event) error) error {
+	subject := cmp.Or(options.Subject, c.site.EventsSubject())
+	if !strings.HasPrefix(subject, c.site.subject("event.")) || !validFilter.MatchString(subject) {
+		return &Error{
+			Code: CodeInvalid, Field: "subject", Message: fmt.Sprintf("%.200q is not a subject of this site's events", subject),
+			Hint: "use a part of " + c.site.EventsSubject(),
+		}
+	}
+	after := options.After
+	if options.FromNow {
+		var err error
+		if after, err = c.lastSequence(ctx); err != nil {
+			return err
+		}
+	}
+	return c.watch(ctx, subject, after, func(event storedEvent) error { return handle(event.Event) })
+}
+
+// storedEvent is an Event with the extension that only Do needs.
+type storedEvent struct {
+	Event
+	// Cause is the sequence, in the intent stream, of the message that an accepted,
+	// rejected, duplicate or conflict event answers.
+	Cause json.Number `json:"cause"`
+}
+
+// watch reads the stream with direct gets, which need no consumer and so no
+// right to make one. Its subscription only says when to read.
+func (c *Client) watch(ctx context.Context, subject string, after uint64, handle func(storedEvent) error) error {
+	heard := make(chan struct{}, 1)
+	subscription, err := c.nc.Subscribe(subject, func(*nats.Msg) {
+		select {
+		case heard <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+
+	reader := eventReader{client: c, subject: subject, after: after, covered: after}
+	for delay := firstLook; ; delay = min(2*delay, slowestLook) {
+		var events []storedEvent
+		if err := c.persist(ctx, func() (err error) { events, err = reader.next(ctx); return err }); err != nil {
+			return err
+		}
+		for _, event := range events {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if event.Type == "" {
+				continue // Something else was published among the events.
+			}
+			if err := handle(event); err != nil {
+				return err
+			}
+		}
+		if len(events) > 0 {
+			delay = firstLook
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-heard:
+			delay = firstLook
+		case <-time.After(delay):
+		}
+	}
+}
+
+// eventReader is one watch's place in the stream.
+type eventReader struct {
+	client  *Client
+	subject string
+	// after is the last event read.
+	after uint64
+	// covered is how far the stream is known to hold nothing more on the subject. It
+	// decides what is a gap, but not where to read, since a replica may answer late.
+	covered uint64
+	// last is the stream's newest sequence as of checked.
+	last    uint64
+	checked time.Time
+}
+
+func (r *eventReader) next(ctx context.Context) ([]storedEvent, error) {
+	events, err := r.read(ctx)
+	if err != nil {
+		r.checked = time.Time{}
+		return nil, err
+	}
+	if len(events) == 0 {
+		r.covered = max(r.covered, r.last)
+	}
+	skipped := len(events) > 0 && events[0].Sequence > r.covered+1
+	if skipped || time.Since(r.checked) > boundsEvery {
+		// Asked after the read, so that nothing can expire between the check and the read.
+		first, last, err := r.client.bounds(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if last < r.covered {
+			return nil, fmt.Errorf("%w: it ends at %d, before %d, so it was made anew", ErrGap, last, r.covered)
+		}
+		if r.covered > 0 && first > r.covered+1 && (skipped || len(events) == 0) {
+			return nil, fmt.Errorf("%w: those from %d to %d have expired", ErrGap, r.covered+1, first-1)
+		}
+		r.last, r.checked = last, time.Now()
+	}
+	if len(events) > 0 {
+		r.after = events[len(events)-1].Sequence
+		r.covered = max(r.covered, r.after)
+	}
+	return events, nil
+}
+
+// read returns all of one batch or none of it.
+func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
+	nc := r.client.nc
+	ctx, cancel := context.WithTimeout(ctx, 2*natsTimeout)
+	defer cancel()
+	if !nc.IsConnected() {
+		return nil, cmp.Or(nc.LastError(), nats.ErrDisconnected)
+	}
+	replies, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = replies.Unsubscribe() }()
+	request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":%d,"max_bytes":%d}`, r.after+1, r.subject, readCount, readBytes)
+	if err := nc.PublishRequest("$JS.API.DIRECT.GET."+r.client.site.EventStream(), replies.Subject, request); err != nil {
+		return nil, err
+	}
+
+	var events []storedEvent
+	for previous := "0"; ; {
+		reply, err := replies.NextMsgWithContext(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", r.client.site.EventStream(), err)
+		}
+		switch status := reply.Header.Get("Status"); status {
+		case "":
+		case "204", "404":
+			return events, nil
+		default:
+			return nil, fmt.Errorf("read %s: %s %s", r.client.site.EventStream(), status, reply.Header.Get("Description"))
+		}
+		// Each reply names the one before, which shows one lost between servers.
+		if lastValue(reply.Header, jetstream.LastSequenceHeader) != previous {
+			return nil, errors.New("a read of the event stream lost a reply, or the NATS server is older than 2.11")
+		}
+		previous = lastValue(reply.Header, jetstream.SequenceHeader)
+		var event storedEvent
+		if json.Unmarshal(reply.Data, &event) != nil {
+			event = storedEvent{}
+		}
+		if event.Sequence, err = strconv.ParseUint(previous, 10, 64); err != nil {
+			return nil, fmt.Errorf("read an event's sequence: %w", err)
+		}
+		events = append(events, event)
+	}
+}
+
+// lastValue returns the server's value of a header, which comes after any that the publisher set.
+func lastValue(header nats.Header, name string) string {
+	values := header.Values(name)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1]
+}
+
+// bounds returns the sequences of the oldest and the newest event, from the stream's leader.
+func (c *Client) bounds(ctx context.Context) (first, last uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, natsTimeout)
+	defer cancel()
+	stream, err := c.js.Stream(ctx, c.site.EventStream())
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, nats.ErrNoResponders),
+		errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		return 0, 0, fmt.Errorf("%w has made the stream %s: start one, or check the site", ErrNoAgent, c.site.EventStream())
+	case err != nil:
+		return 0, 0, fmt.Errorf("look at %s: %w", c.site.EventStream(), err)
+	}
+	state := stream.CachedInfo().State
+	return state.FirstSeq, state.LastSeq, nil
+}
+
+// lastSequence waits out an outage. A site with no stream has had no events.
+func (c *Client) lastSequence(ctx context.Context) (last uint64, err error) {
+	err = c.persist(ctx, func() error {
+		if _, last, err = c.bounds(ctx); errors.Is(err, ErrNoAgent) {
+			return nil
+		}
+		return err
+	})
+	return last, err
+}
