@@ -1,0 +1,121 @@
+package model
+
+// Op is a kind of write to MAAS.
+type Op string
+
+// The writes to a machine's own fields, with the parts of a Change that each uses.
+const (
+	OpCreatePool Op = "create_pool" // Name
+	OpCreateTag  Op = "create_tag"  // Name
+	OpUpdate     Op = "update"      // Values: hostname, domain, pool, zone, description
+	OpTag        Op = "tag"         // Name
+	OpUntag      Op = "untag"       // Name
+	OpAnnotate   Op = "annotate"    // Values
+)
+
+// The writes to interfaces. Name is the interface's name when the write is made.
+const (
+	OpCreateInterface Op = "create_interface" // Type, Parents, VLAN, Values
+	OpUpdateInterface Op = "update_interface" // VLAN, Values, OrDisconnect
+	OpDeleteInterface Op = "delete_interface"
+	OpLink            Op = "link"        // Link, Replace
+	OpUnlink          Op = "unlink"      // Link
+	OpSetGateway      Op = "set_gateway" // Link
+	OpClearGateways   Op = "clear_gateways"
+)
+
+// The writes to storage. All but the first use Device.
+const (
+	OpLayout       Op = "layout" // Name, Values, Result
+	OpBootDisk     Op = "boot_disk"
+	OpCreateDevice Op = "create_device" // Rest
+	OpDeleteDevice Op = "delete_device"
+	OpFormat       Op = "format"
+	OpUnformat     Op = "unformat"
+	OpMount        Op = "mount"
+	OpUnmount      Op = "unmount"
+)
+
+// Change is one write to MAAS. It names interfaces and devices, since those
+// that an earlier change makes have no id yet.
+type Change struct {
+	Op Op
+	// What, Old and New say the change in words. Old or New is empty where there is nothing.
+	What, Old, New string
+	// Once marks a change whose effect cannot be seen on the machine, so that
+	// every plan has it. The caller applies it once and drops it from then on.
+	Once bool
+	// Rebuild marks every storage change of a list that does more than format and mount.
+	Rebuild bool
+
+	Name string
+	// Values are form fields by MAAS's names. A layout's root_device and cache_device name disks.
+	Values map[string]string
+
+	Type    string
+	Parents []string
+	VLAN    VLAN
+	// OrDisconnect leaves the NIC on no VLAN if MAAS no longer has VLAN.
+	OrDisconnect bool
+	Link         Link
+	// Replace drops the interface's other links.
+	Replace bool
+
+	Device Device
+	// Rest gives the new device all the room that is left.
+	Rest bool
+	// Result is what a layout builds, unless the change is Once.
+	Result []Device
+}
+
+// NeedsReady says that the change is part of a storage rebuild, all of which
+// must be done before the machine is allocated.
+func (c Change) NeedsReady() bool { return c.Rebuild }
+
+// NeedsOwner says that the machine must be allocated first.
+func (c Change) NeedsOwner() bool { return c.Op == OpAnnotate }
+
+// AnyState says that the change works in every status, Releasing and Disk erasing included.
+func (c Change) AnyState() bool {
+	switch c.Op {
+	case OpCreatePool, OpCreateTag, OpUpdate, OpTag, OpUntag:
+		return true
+	}
+	return false
+}
+
+// Network says that the change is to interfaces, links or the gateway.
+func (c Change) Network() bool {
+	switch c.Op {
+	case OpCreateInterface, OpUpdateInterface, OpDeleteInterface, OpLink, OpUnlink, OpSetGateway, OpClearGateways:
+		return true
+	}
+	return false
+}
+
+// Storage says that the change is to disks or what is on them.
+func (c Change) Storage() bool { return !c.AnyState() && !c.NeedsOwner() && !c.Network() }
+
+// ChangeError is the failure of one change of a list. Those before it were made.
+type ChangeError struct {
+	Change Change
+	Err    error
+}
+
+func (e *ChangeError) Error() string { return e.Change.What + ": " + e.Err.Error() }
+
+func (e *ChangeError) Unwrap() error { return e.Err }
+
+// Fits says whether have is a link that l asks for. An address counts only on
+// a static link, and a DHCP link that names no subnet fits any.
+func (l Link) Fits(have Link) bool {
+	switch {
+	case l.Mode != have.Mode:
+		return false
+	case l.Mode == "dhcp" && l.SubnetID == 0:
+		return true
+	case l.Mode == "static" && l.Address != "" && l.Address != have.Address:
+		return false
+	}
+	return l.SubnetID == have.SubnetID
+}

@@ -1,0 +1,40 @@
+package model
+
+import "strconv"
+
+// DeviceKind is a kind of Device.
+type DeviceKind string
+
+// The kinds of Device.
+const (
+	KindDisk      DeviceKind = "disk"
+	KindPartition DeviceKind = "partition"
+	KindRAID      DeviceKind = "RAID"
+	KindGroup     DeviceKind = "volume group"
+	KindVolume    DeviceKind = "volume"
+	// KindOther is a bcache or a datastore, which only one of MAAS's layouts can make or remove.
+	KindOther DeviceKind = "device"
+)
+
+// Device is one piece of storage, in the one shape that changes and baselines use for all kinds.
+type Device struct {
+	Kind DeviceKind `json:"kind"`
+	// Name is MAAS's, but see PartitionName and GroupName.
+	Name string `json:"name"`
+	// On names what the device is built on.
+	On         []string   `json:"on,omitempty"`
+	Spares     []string   `json:"spares,omitempty"`
+	Level      string     `json:"level,omitempty"`
+	Size       int64      `json:"size,omitempty"`
+	Bootable   bool       `json:"bootable,omitempty"`
+	Filesystem Filesystem `json:"filesystem,omitzero"`
+}
+
+// PartitionName names a partition by its position, counted from 1 in the order
+// of making. MAAS's own number depends on the boot method and cannot be foretold.
+func PartitionName(device string, position int) string {
+	return device + "-part" + strconv.Itoa(position)
+}
+
+// GroupName names a volume group apart from the block devices, whose names it may share.
+func GroupName(name string) string { return name + "/" }
