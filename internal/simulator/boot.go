@@ -1,0 +1,124 @@
+package simulator
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// run is what a server does for a record after one boot. It dies with the power, or when the record moves on.
+type run struct {
+	*MAAS
+	mc           *machine
+	s            *server
+	boots, epoch int
+}
+
+func (r *run) alive() bool { return r != nil && r.s.boots == r.boots && r.mc.epoch == r.epoch }
+
+func (r *run) then(d time.Duration, step func()) {
+	r.after(d, func() {
+		if r.alive() {
+			step()
+		}
+	})
+}
+
+// moveTo changes the status and keeps the run alive.
+func (r *run) moveTo(to status) {
+	r.setStatus(r.mc, to)
+	r.epoch = r.mc.epoch
+}
+
+func (m *MAAS) newRun(mc *machine, s *server) *run {
+	mc.server, mc.run = s, &run{m, mc, s, s.boots, mc.epoch}
+	return mc.run
+}
+
+func (s *server) switchOff() {
+	s.on = false
+	s.boots++
+}
+
+// shutDown is the server turning itself off at the end of its scripts.
+func (r *run) shutDown() {
+	r.s.switchOff()
+	r.mc.observePower("off")
+}
+
+// switchOn starts or restarts a server.
+func (m *MAAS) switchOn(s *server) {
+	if s.on {
+		s.powerCycles++
+	}
+	s.on = true
+	s.boots++
+	boots := s.boots
+	m.after(bootTime, func() {
+		if s.boots == boots && len(s.MACs) > 0 {
+			m.netboot(s)
+		}
+	})
+}
+
+func (m *MAAS) recordOf(s *server) *machine {
+	for _, mac := range s.MACs {
+		if mc := m.byMAC[mac]; mc != nil {
+			return mc
+		}
+	}
+	return nil
+}
+
+// netboot is a server asking MAAS what to do. MAAS knows it only by its MACs.
+func (m *MAAS) netboot(s *server) {
+	if m.rackDown {
+		return
+	}
+	mc := m.recordOf(s)
+	if mc == nil {
+		m.enlistServer(s)
+		return
+	}
+	r := m.newRun(mc, s)
+	switch mc.status {
+	case statusNew, statusCommissioning:
+		r.logBoot("commissioning")
+		r.commission()
+	case statusTesting:
+		r.logBoot("commissioning")
+		r.test()
+	case statusDeploying:
+		r.logBoot("installation")
+		r.install()
+	case statusDiskErasing:
+		r.logBoot("commissioning")
+		r.erase()
+	case statusDeployed:
+	default:
+		r.shutDown()
+	}
+}
+
+func (r *run) logBoot(purpose string) {
+	r.log(r.mc, levelDebug, "PXE Request", purpose)
+	r.log(r.mc, levelInfo, "Performing PXE boot", "")
+}
+
+// enlistServer sends the same anonymous request as a real server does.
+func (m *MAAS) enlistServer(s *server) {
+	power := s.powerSettings(cmp.Or(s.EnlistAs, s.PowerType))
+	form := url.Values{
+		"architecture": {"amd64"}, "mac_addresses": s.MACs[:1], "commission": {"True"}, "power_type": {power.powerType},
+	}
+	for _, field := range m.powerFields(power.powerType) {
+		form.Set("power_parameters_"+field.name, power.parameters[field.name])
+	}
+	c := m.newCall(http.MethodPost, apiRoot+"machines/", nil, form)
+	if _, err := c.enlist(); err != nil {
+		s.switchOff()
+		return
+	}
+	m.newRun(c.mc, s).commission()
+}

@@ -1,0 +1,293 @@
+package simulator
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+var (
+	commissioningScripts = strings.Fields("20-maas-01-install-lldpd 20-maas-02-dhcp-unconfigured-ifaces " +
+		"20-maas-03-machine-resources 30-maas-01-bmc-config 40-maas-01-machine-config-hints 50-maas-01-commissioning " +
+		"maas-capture-lldpd maas-get-fruid-api-data maas-kernel-cmdline maas-list-modaliases maas-lshw " +
+		"maas-serial-ports maas-support-info")
+	testingScripts = strings.Fields("smartctl-validate smartctl-short smartctl-long smartctl-conveyance memtester " +
+		"stress-ng-cpu-short stress-ng-cpu-long stress-ng-memory-short stress-ng-memory-long badblocks " +
+		"badblocks-destructive fio 7z ntp internet-connectivity gateway-connectivity rack-controller-connectivity")
+	scriptTags = strings.Fields("none commissioning node storage cpu memory network destructive bmc-config")
+)
+
+func (c *call) checkScripts(problems fieldErrors) {
+	for field, builtIn := range map[string][]string{"commissioning_scripts": commissioningScripts, "testing_scripts": testingScripts} {
+		known := slices.Concat(builtIn, scriptTags, c.scripts)
+		for _, name := range words(c.values[field]...) {
+			if !slices.Contains(known, name) {
+				problems.badChoice(field, name)
+			}
+		}
+	}
+}
+
+func (c *call) checkCommission(mc *machine) error {
+	problems := fieldErrors{}
+	c.checkScripts(problems)
+	if !mc.status.in(statusNew, statusReady, statusFailedCommissioning, statusFailedTesting, statusBroken) {
+		problems.add(wholeForm, "Commission is not available because of the current state of the node.")
+	}
+	return problems.orNil()
+}
+
+// refuseBoot gives the refusals that come before MAAS has committed anything.
+func (c *call) refuseBoot(mc *machine) error {
+	switch {
+	case mc.bmc.powerType == "":
+		return refuse(http.StatusInternalServerError, "Unconfigured power type. Please configure the power type and try again.")
+	case c.rackDown && !c.v37:
+		return refuse(http.StatusBadRequest, "Ephemeral operating system ubuntu %s is unavailable.", defaultSeries)
+	case c.v37 && mc.architecture == "":
+		return refuse(http.StatusInternalServerError, "not enough values to unpack (expected 2, got 1)")
+	}
+	return nil
+}
+
+func (c *call) commission() (any, error) {
+	if err := c.checkCommission(c.mc); err != nil {
+		return nil, err
+	}
+	if err := c.refuseBoot(c.mc); err != nil {
+		return nil, err
+	}
+	return c.startCommissioning(c.mc)
+}
+
+func (c *call) startCommissioning(mc *machine) (any, error) {
+	before := mc.status
+	c.logRequest(mc, "User starting node commissioning")
+	c.log(mc, levelInfo, "Commissioning", "")
+	mc.owner, mc.enlisting, mc.commissionOptions = c.user, false, c.form
+	mc.commissioning = scriptSet{c.nextID("scripts"), resultPending}
+	if mc.testing = (scriptSet{result: resultUnknown}); c.get("testing_scripts") != "none" {
+		mc.testing = scriptSet{c.nextID("scripts"), resultPending}
+	}
+	if !c.flag("skip_storage") {
+		mc.clearStorage()
+	}
+	if !c.flag("skip_networking") {
+		for _, n := range mc.nics {
+			mc.dropLinks(n)
+		}
+	}
+	c.setStatus(mc, statusCommissioning)
+	if err := c.findRack(mc); err != nil {
+		mc.abandonScripts()
+		c.revert(mc, before)
+		return nil, err
+	}
+	mc.counts.Commissionings++
+	return c.answerAfter(mc, c.bootInto(mc))
+}
+
+func (mc *machine) abandonScripts() {
+	for _, set := range []*scriptSet{&mc.commissioning, &mc.testing} {
+		if set.result == resultPending {
+			set.result = resultUnknown
+		}
+	}
+}
+
+func (mc *machine) option(name string) bool {
+	value, _ := parseBool(last(mc.commissionOptions[name]))
+	return value
+}
+
+func (c *call) accept() (any, error) {
+	machines, err := c.namedMachines()
+	if err != nil {
+		return nil, err
+	}
+	if mc := find(machines, func(mc *machine) bool { return !mc.status.in(statusNew, statusCommissioning, statusReady) }); mc != nil {
+		return nil, conflict("Cannot accept node enlistment: node %s is in state %s.", mc.systemID, mc.status)
+	}
+	accepted := []machineJSON{}
+	for _, mc := range filter(machines, func(mc *machine) bool { return mc.status == statusNew }) {
+		if err := c.refuseBoot(mc); err != nil {
+			return nil, err
+		}
+		if _, err := c.startCommissioning(mc); err != nil {
+			return nil, err
+		}
+		c.finish = nil
+		accepted = append(accepted, c.show(mc))
+	}
+	return accepted, nil
+}
+
+// commission runs the scripts. A New record that a server has taken over stays New meanwhile.
+func (r *run) commission() {
+	r.then(gatherTime, func() {
+		if !r.mc.enlisting && r.mc.status != statusNew {
+			r.log(r.mc, levelInfo, "Gathering information", "")
+		}
+		if hook := r.onCommissioning; hook != nil {
+			snapshot := r.snapshot(r.mc)
+			r.spawn(func() { hook(snapshot) })
+		}
+		r.then(scriptsTime, r.reportScripts)
+	})
+}
+
+func (r *run) reportScripts() {
+	mc := r.mc
+	if mc.faults[faultCommissioning] {
+		r.log(mc, levelInfo, "Script", "50-maas-01-commissioning failed")
+		r.log(mc, levelInfo, "Failed commissioning", "")
+		mc.commissioning.result, mc.owner = resultFailed, ""
+		mc.abandonScripts()
+		r.moveTo(statusFailedCommissioning)
+		r.shutDown()
+		return
+	}
+	for _, name := range commissioningScripts {
+		r.logPassed(name)
+	}
+	if mc.status == statusNew {
+		mc.commissionOptions = nil
+		mc.counts.Commissionings++
+	}
+	r.scan(mc)
+	if power := mc.powerSettings(); !mc.option("skip_bmc_config") && !r.s.FixedCredentials &&
+		(power.powerType == "ipmi" || power.powerType == "redfish") {
+		power.parameters["power_user"], power.parameters["power_pass"] = "maas", r.s.maasPassword
+		power.parameters["mac_address"] = r.s.BMCMAC
+		r.setPower(mc, power)
+	}
+	switch {
+	case mc.enlisting:
+		mc.enlisting = false
+		r.finishScripts(statusNew)
+	case mc.testing.result == resultPending:
+		mc.statusBeforeTesting = statusReady
+		r.moveTo(statusTesting)
+		r.watch(mc)
+		r.test()
+	default:
+		r.finishScripts(statusReady)
+	}
+}
+
+// scan copies the server's hardware into its record, with the default configuration.
+func (m *MAAS) scan(mc *machine) {
+	m.register(mc.server)
+	if !mc.scanned || !mc.option("skip_networking") {
+		m.scanNetwork(mc)
+	}
+	if !mc.scanned || !mc.option("skip_storage") {
+		m.scanStorage(mc)
+	}
+	if mc.architecture == "" {
+		mc.architecture = architectures[0]
+	}
+	if mc.commissioning.id == 0 {
+		mc.commissioning.id = m.nextID("scripts")
+	}
+	mc.cpus, mc.memory, mc.scanned, mc.commissioning.result = mc.server.CPUs, mc.server.MemoryMiB, true, resultPassed
+}
+
+func (r *run) logPassed(script string) {
+	r.log(r.mc, levelDebug, "Script result", script+" changed status from 'Pending' to 'Passed'")
+}
+
+func (r *run) finishScripts(to status) {
+	if to.in(statusNew, statusReady) {
+		r.mc.owner = ""
+	}
+	r.log(r.mc, levelInfo, to.String(), "")
+	r.moveTo(to)
+	r.shutDown()
+}
+
+func (r *run) test() {
+	r.then(testingTime, func() {
+		if r.mc.faults[faultTesting] {
+			r.mc.testing.result = resultFailed
+			r.finishScripts(statusFailedTesting)
+			return
+		}
+		for _, disk := range r.s.Disks {
+			r.logPassed("smartctl-validate on " + disk.Name)
+		}
+		r.mc.testing.result = resultPassed
+		r.finishScripts(r.mc.statusBeforeTesting)
+	})
+}
+
+func (c *call) test() (any, error) {
+	mc := c.mc
+	problems := fieldErrors{}
+	c.checkScripts(problems)
+	if _, busy := failureOf[mc.status]; busy || !mc.scanned {
+		problems.add(wholeForm, "Test is not available because of the current state of the node.")
+	}
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	if err := c.findRack(mc); err != nil {
+		return nil, err
+	}
+	c.logRequest(mc, "User starting node testing")
+	c.log(mc, levelInfo, "Testing", "")
+	if mc.statusBeforeTesting = mc.status; mc.status == statusFailedTesting {
+		mc.statusBeforeTesting = statusReady
+	}
+	if mc.owner == "" {
+		mc.owner = c.user
+	}
+	mc.testing = scriptSet{c.nextID("scripts"), resultPending}
+	c.setStatus(mc, statusTesting)
+	c.bootInto(mc)
+	return c.show(mc), nil
+}
+
+func (c *call) overrideFailedTesting() (any, error) {
+	if c.mc.status != statusFailedTesting {
+		return nil, conflict("Unable to override node status. Node is not in 'Failed testing' status.")
+	}
+	c.logRequest(c.mc, "User overrode 'Failed testing' status")
+	c.mc.owner = ""
+	c.setStatus(c.mc, statusReady)
+	return c.show(c.mc), nil
+}
+
+// abort powers the server off, whichever record it is working for, and changes the status only then.
+func (c *call) abort() (any, error) {
+	mc := c.mc
+	plan, ok := map[status]struct {
+		what string
+		to   status
+	}{
+		statusCommissioning: {"commissioning", statusNew}, statusTesting: {"testing", mc.statusBeforeTesting},
+		statusDeploying: {"deployment", statusAllocated}, statusDiskErasing: {"disk erasing", statusFailedDiskErasing},
+	}[mc.status]
+	if !ok {
+		return nil, conflict("Cannot abort in current state: node %s is in state %s.", mc.systemID, mc.status)
+	}
+	if err := c.findRack(mc); err != nil {
+		return nil, err
+	}
+	c.logRequest(mc, "User aborting "+plan.what)
+	c.log(mc, levelInfo, "Aborted "+plan.what, "")
+	if plan.to.in(statusNew, statusReady) {
+		mc.owner = ""
+	}
+	c.changePower(mc, powerChange{done: func(err error) {
+		if err != nil {
+			return
+		}
+		mc.abandonScripts()
+		if mc.status == statusDeploying {
+			mc.releaseAutoAddresses()
+		}
+		c.setStatus(mc, plan.to)
+	}})
+	return c.show(mc), nil
+}

@@ -1,0 +1,157 @@
+package simulator
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+const defaultSeries = "jammy"
+
+type image struct {
+	series, release string
+	kernels         []string
+}
+
+var images = []*image{
+	{"focal", "20.04", []string{"ga-20.04"}},
+	{"jammy", "22.04", []string{"ga-22.04", "hwe-22.04"}},
+	{"noble", "24.04", []string{"ga-24.04"}},
+}
+
+// deployment is what the last deploy call asked for.
+type deployment struct {
+	series, kernel                  string
+	userData                        []byte
+	options                         url.Values
+	ephemeral, hardwareSync, vmHost bool
+	resultID                        int
+}
+
+func (c *call) parseDeployment() (deployment, error) {
+	d := deployment{
+		options: c.form, userData: []byte(c.get("user_data")), ephemeral: c.flag("ephemeral_deploy"),
+		hardwareSync: c.flag("enable_hw_sync"), vmHost: c.flag("install_kvm") || c.flag("register_vmhost"),
+	}
+	if decoded, err := base64.StdEncoding.DecodeString(c.get("user_data")); err == nil {
+		d.userData = decoded
+	}
+	if err := c.checkFlags("install_kvm", "install_rackd", "register_vmhost", "ephemeral_deploy", "enable_hw_sync"); err != nil {
+		return d, err
+	}
+	if c.flag("install_rackd") {
+		return d, refuse(http.StatusBadRequest, "Deploying a machine as a rackd has been disabled and it's not supported anymore.")
+	}
+	if d.vmHost && !c.isAdmin() {
+		return d, refuse(http.StatusForbidden, "Only administratros can deploy VM hosts")
+	}
+	series := strings.TrimPrefix(cmp.Or(c.get("distro_series"), defaultSeries), "ubuntu/")
+	img := find(images, func(i *image) bool { return i.series == series || c.v37 && i.release == series })
+	if img == nil {
+		choices := append([]string{""}, each(images, func(i *image) string { return "ubuntu/" + i.series })...)
+		return d, invalid("distro_series", "%s", notOneOf("distro_series", c.get("distro_series"), choices))
+	}
+	d.series, d.kernel = img.series, img.kernels[0]
+	if kernel := c.get("hwe_kernel"); strings.HasPrefix(kernel, "ga-") || strings.HasPrefix(kernel, "hwe-") {
+		if d.kernel = kernel; !slices.Contains(img.kernels, kernel) {
+			return d, invalid("hwe_kernel", "%s is not available for ubuntu/%s on %s.", kernel, d.series, c.mc.architecture)
+		}
+	}
+	return d, nil
+}
+
+func (c *call) checkDeployable(d deployment) error {
+	mc := c.mc
+	switch {
+	case !d.ephemeral && !mc.isMounted("/"):
+		return invalid("storage", "Mount the root '/' filesystem to be able to deploy this node.")
+	case !mc.hasNetwork():
+		return invalid("network", "Node must be configured to use a network")
+	case c.rackDown && c.v37:
+		return refuse(http.StatusInternalServerError, "Error determining BMC task queue for machine %s", mc.systemID)
+	case c.rackDown:
+		return refuse(http.StatusBadRequest, "Deployment operating system ubuntu %s is unavailable.", d.series)
+	}
+	return nil
+}
+
+func (c *call) deploy() (any, error) {
+	mc := c.mc
+	if !mc.status.in(statusReady, statusAllocated) {
+		return nil, conflict("Can't deploy a machine that is in the '%s' state", mc.status)
+	}
+	d, err := c.parseDeployment()
+	if err == nil {
+		err = c.checkDeployable(d)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if mc.status == statusReady {
+		c.acquire(mc)
+	}
+	if d.vmHost {
+		mc.agentName = "maas-kvm-pod"
+		c.bridgeBootNIC(mc)
+	}
+	if !d.ephemeral {
+		d.resultID = c.nextID("scripts")
+	}
+	mc.deployment = d
+	c.logRequest(mc, "User starting deployment")
+	c.setStatus(mc, statusDeploying)
+	c.log(mc, levelInfo, "Deploying", "")
+	answer := c.show(mc) // made before the addresses are claimed, and so without them
+	if err = mc.claimAutoAddresses(); err == nil {
+		err = c.findRack(mc)
+	}
+	if err != nil {
+		mc.releaseAutoAddresses()
+		c.revert(mc, statusAllocated)
+		return nil, err
+	}
+	mc.counts.Deployments++
+	c.bootInto(mc)
+	return answer, nil
+}
+
+func (r *run) install() {
+	stage := func(title, command string) {
+		if title != "" {
+			r.log(r.mc, levelInfo, title, "")
+		}
+		r.log(r.mc, levelDebug, "Node installation", "'curtin' "+command)
+	}
+	r.then(installTime/9, func() {
+		stage("", "curtin command install")
+		r.log(r.mc, levelDebug, "Script result", "/tmp/install.log changed status from 'Pending' to 'Running'")
+		stage("Configuring storage", "partitioning")
+		r.s.holdsData = r.s.holdsData || !r.mc.deployment.ephemeral
+	})
+	r.then(installTime*2/9, func() { stage("Installing OS", "extract") })
+	r.then(installTime*5/9, func() { stage("Configuring OS", "curthooks") })
+	if r.mc.deployment.vmHost {
+		r.then(installTime+vmHostTime, r.finishInstall)
+		return
+	}
+	r.then(installTime, r.finishInstall)
+}
+
+func (r *run) finishInstall() {
+	mc := r.mc
+	switch {
+	case mc.faults[faultHang]:
+		r.then(installTime, r.finishInstall)
+	case mc.faults[faultDeploy] || r.brokenImages[mc.deployment.series]:
+		r.log(mc, levelError, "Node installation failure", "'curtin' curtin command install")
+		r.fail(mc, "Installation failed (refer to the installation log for more information).")
+	default:
+		r.log(mc, levelInfo, "Image Deployed", "deployed ubuntu/"+mc.deployment.series+"/"+mc.architecture)
+		r.moveTo(statusDeployed)
+		r.log(mc, levelInfo, "Deployed", "")
+		r.then(cloudInitTime, r.finishCloudInit)
+	}
+}

@@ -1,0 +1,252 @@
+package simulator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+const rackID = "rack01"
+
+var (
+	errNoAnswer = errors.New("could not contact the BMC (simulated)")
+	errBadLogin = errors.New("the BMC refused the user name or password (simulated)")
+)
+
+func noRack() error {
+	return &refusal{http.StatusServiceUnavailable, "Unable to connect to any rack controller " + rackID + "; no connections available.", "10"}
+}
+
+// automatic says whether MAAS can control and ask for the machine's power at all.
+func (mc *machine) automatic() bool { return mc.bmc.powerType != "manual" && mc.bmc.powerType != "" }
+
+func (mc *machine) observePower(state string) {
+	if mc.automatic() {
+		mc.powerState = state
+	}
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
+}
+
+// logIn is one attempt to talk to mc's BMC.
+func (m *MAAS) logIn(mc *machine) (*server, error) {
+	s := m.controlled(mc)
+	if m.rackDown || m.bmcsDown || s.Dead || mc.faults[faultPower] {
+		return s, errNoAnswer
+	}
+	if mc.bmc.powerType != "webhook" && !s.accepts(mc.bmc) {
+		s.failedLogins++
+		return s, errBadLogin
+	}
+	mc.bmcReached = true
+	return s, nil
+}
+
+// findRack is MAAS choosing a rack controller for a power call. Only the first time does it try the BMC,
+// so later a dead BMC is found out only after the reply.
+func (c *call) findRack(mc *machine) error {
+	switch {
+	case !mc.automatic():
+		return nil
+	case mc.bmcReached && c.rackDown:
+		return noRack()
+	case mc.bmcReached:
+		return nil
+	}
+	if _, err := c.logIn(mc); err == nil {
+		return nil
+	}
+	return c.unreachable(mc)
+}
+
+func (c *call) unreachable(mc *machine) error {
+	reason := "No rack controllers can access the BMC of node " + mc.hostname
+	c.logAs(c.user, mc, levelWarning, "Failed to query node's BMC", "("+c.user+") - "+reason)
+	return refuse(http.StatusServiceUnavailable, "%s", reason)
+}
+
+// revert takes back a status that MAAS has committed but could not act on. It takes back nothing else.
+func (c *call) revert(mc *machine, to status) {
+	c.log(mc, levelWarning, "Failed to query node's BMC", "("+c.user+") - Aborting "+strings.ToUpper(mc.status.filter())+
+		" and reverting to "+strings.ToUpper(to.filter())+". Unable to power control the node. Please check power credentials.")
+	c.setStatus(mc, to)
+}
+
+type powerChange struct {
+	on     bool
+	reboot bool // restart a running server whatever its driver would do
+	// done gets the outcome, unless the machine has changed status meanwhile.
+	done func(error)
+}
+
+// changePower starts a power change once the reply is made. The channel gets its outcome.
+func (m *MAAS) changePower(mc *machine, change powerChange) <-chan error {
+	outcome := make(chan error, 1)
+	mc.counts.PowerCalls++
+	epoch := mc.epoch
+	m.postCommit(func() {
+		finish := func(err error) {
+			if err == nil {
+				mc.observePower(onOff(change.on))
+			}
+			if mc.epoch == epoch && change.done != nil {
+				change.done(err)
+			}
+			m.logPowerResult(mc, change.on, err)
+			outcome <- err
+		}
+		m.logPowerStart(mc, change)
+		m.after(m.bmcDelay, func() {
+			if m.v37 && change.on && mc.epoch != epoch { // 3.7 cancels its workflow; 3.4 carries on
+				outcome <- nil
+				return
+			}
+			m.drive(mc, change, finish)
+		})
+	})
+	return outcome
+}
+
+func (m *MAAS) drive(mc *machine, change powerChange, finish func(error)) {
+	s := m.controlled(mc)
+	apply := func(err error) {
+		switch {
+		case err != nil:
+		case !change.on:
+			s.switchOff()
+		case !s.on || change.reboot || slices.Contains([]string{"ipmi", "redfish"}, mc.bmc.powerType):
+			m.switchOn(s)
+		}
+		finish(err)
+	}
+	if !mc.automatic() {
+		if s != mc.phantom { // somebody has to call Boot for a racked server
+			finish(nil)
+			return
+		}
+		apply(nil)
+		return
+	}
+	if _, err := m.logIn(mc); err != nil || mc.bmc.powerType != "webhook" {
+		apply(err)
+		return
+	}
+	hook := m.webhookFor(mc)
+	m.spawn(func() {
+		err := hook.change(m.ctx, change)
+		m.locked(func() { apply(err) })
+	})
+}
+
+func (m *MAAS) logPowerStart(mc *machine, change powerChange) {
+	switch {
+	case m.v37 || !mc.automatic():
+	case change.reboot && mc.powerState == "on":
+		m.log(mc, levelInfo, "Power cycling", "")
+	default:
+		m.log(mc, levelInfo, "Powering "+onOff(change.on), "")
+	}
+}
+
+func (m *MAAS) logPowerResult(mc *machine, on bool, err error) {
+	switch {
+	case m.v37 || !mc.automatic():
+	case err != nil:
+		m.log(mc, levelError, "Failed to power "+onOff(on)+" node", err.Error())
+	default:
+		m.log(mc, levelDebug, "Node powered "+onOff(on), "")
+	}
+}
+
+// bootInto restarts mc from the network for the operation that it has just begun.
+func (m *MAAS) bootInto(mc *machine) <-chan error {
+	m.watch(mc)
+	return m.changePower(mc, powerChange{on: true, reboot: true, done: func(err error) {
+		if err != nil {
+			m.fail(mc, "Power on for the node failed: "+err.Error())
+		}
+	}})
+}
+
+// answerAfter replies with the machine as it is now; on 3.7 only once the BMC has done its part.
+func (c *call) answerAfter(mc *machine, outcome <-chan error) (any, error) {
+	answer := c.show(mc)
+	if c.v37 && outcome != nil {
+		c.finish = func(ctx context.Context) (any, error) {
+			failure, err := receive(ctx, c.ctx, outcome)
+			return answer, errors.Join(err, failure)
+		}
+	}
+	return answer, nil
+}
+
+// powerOn deploys a machine that is only Allocated, as MAAS does.
+func (c *call) powerOn() (any, error) {
+	mc := c.mc
+	switch {
+	case mc.owner == "":
+		return nil, conflict("Can't start node: it hasn't been allocated.")
+	case mc.status == statusAllocated:
+		return c.deploy()
+	case !mc.hasNetwork():
+		return nil, invalid("network", "Node has no address family in common with the server")
+	}
+	if err := c.findRack(mc); err != nil {
+		return nil, err
+	}
+	c.logRequest(mc, "User powering up node")
+	c.changePower(mc, powerChange{on: true})
+	return c.show(mc), nil
+}
+
+func (c *call) powerOff() (any, error) {
+	if err := c.findRack(c.mc); err != nil {
+		return nil, err
+	}
+	c.logRequest(c.mc, "User powering down node")
+	if !c.mc.automatic() {
+		return json.RawMessage("null"), nil
+	}
+	c.changePower(c.mc, powerChange{})
+	return c.show(c.mc), nil
+}
+
+type powerStateJSON struct {
+	State string `json:"state"`
+}
+
+func (c *call) queryPowerState() (any, error) {
+	mc := c.mc
+	if !mc.automatic() {
+		return powerStateJSON{"unknown"}, nil
+	}
+	if mc.bmcReached && c.rackDown {
+		return nil, noRack()
+	}
+	s, err := c.logIn(mc)
+	if err != nil {
+		return nil, c.unreachable(mc)
+	}
+	if mc.bmc.powerType != "webhook" {
+		mc.powerState = onOff(s.on)
+		return powerStateJSON{mc.powerState}, nil
+	}
+	hook := c.webhookFor(mc)
+	c.finish = func(ctx context.Context) (any, error) {
+		state, err := hook.query(ctx)
+		c.locked(func() { mc.powerState = state })
+		if err != nil {
+			return nil, refuse(http.StatusServiceUnavailable, "%v", err)
+		}
+		return powerStateJSON{state}, nil
+	}
+	return nil, nil
+}

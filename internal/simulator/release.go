@@ -1,0 +1,150 @@
+package simulator
+
+import (
+	"net/http"
+	"time"
+)
+
+func (c *call) release() (any, error) {
+	mc := c.mc
+	if err := c.checkFlags("erase", "secure_erase", "quick_erase"); err != nil {
+		return nil, err
+	}
+	if mc.status.in(statusReady, statusReleasing) { // and any erasing that was asked for is skipped
+		return c.show(mc), nil
+	}
+	if !mc.status.releasable() {
+		return nil, conflict("Machine cannot be released in its current state ('%s').", mc.status)
+	}
+	outcome, err := c.releaseOrErase(mc)
+	if err != nil {
+		return nil, err
+	}
+	return c.answerAfter(mc, outcome)
+}
+
+func (c *call) releaseOrErase(mc *machine) (<-chan error, error) {
+	eraseTime := c.eraseTime()
+	if mc.powerState != "off" || eraseTime > 0 {
+		if err := c.findRack(mc); err != nil {
+			return nil, err
+		}
+	}
+	if eraseTime == 0 {
+		c.logRequest(mc, "User releasing node")
+		return c.startReleasing(mc), nil
+	}
+	c.logRequest(mc, "User erasing disk")
+	mc.eraseTime = eraseTime
+	c.setStatus(mc, statusDiskErasing)
+	return c.bootInto(mc), nil
+}
+
+// eraseTime is how long this release erases for: 0 if it does not.
+func (c *call) eraseTime() time.Duration {
+	quick, secure := c.flag("quick_erase"), c.flag("secure_erase")
+	switch {
+	case c.siteErase:
+		return fullEraseTime
+	case !c.flag("erase") && (!c.v37 || !quick && !secure):
+		return 0
+	case quick:
+		return quickEraseTime
+	case secure || !c.v37:
+		return secureEraseTime
+	}
+	return fullEraseTime
+}
+
+// startReleasing drops the agent name at once, and the owner only when the power is off.
+func (m *MAAS) startReleasing(mc *machine) <-chan error {
+	before := mc.status
+	m.setStatus(mc, statusReleasing)
+	m.log(mc, levelInfo, "Releasing", "")
+	mc.agentName = ""
+	mc.deployment = deployment{ephemeral: mc.deployment.ephemeral}
+	mc.dropAcquiredFilesystems()
+	if mc.powerState == "off" || !mc.automatic() {
+		m.finishReleasing(mc)
+		return nil
+	}
+	return m.changePower(mc, powerChange{done: func(err error) {
+		switch {
+		case err == nil:
+			m.finishReleasing(mc)
+		case m.v37:
+			m.setStatus(mc, before)
+		default:
+			m.fail(mc, "Power off for the node failed: "+err.Error())
+		}
+	}})
+}
+
+func (m *MAAS) finishReleasing(mc *machine) {
+	mc.releaseAutoAddresses()
+	m.removeVMHostBridge(mc)
+	mc.owner, mc.annotations = "", nil
+	m.setStatus(mc, statusReady)
+	m.log(mc, levelInfo, "Released", "")
+}
+
+func (r *run) erase() {
+	r.then(r.mc.eraseTime, func() {
+		if r.mc.faults[faultErase] {
+			r.fail(r.mc, "Failed to erase disks.")
+			return
+		}
+		r.s.holdsData = false
+		r.mc.counts.Erases++
+		r.log(r.mc, levelInfo, "Disks erased", "")
+		r.log(r.mc, levelDebug, "User releasing node", "")
+		r.startReleasing(r.mc)
+	})
+}
+
+func (c *call) releaseMany() (any, error) {
+	machines, err := c.namedMachines()
+	if err != nil {
+		return nil, err
+	}
+	machines = filter(machines, func(mc *machine) bool { return mc.status != statusReady })
+	for _, mc := range machines {
+		if mc.locked || !c.sees(mc) {
+			return nil, refuse(http.StatusForbidden, "You don't have the required permission to release the following machine(s): %s.", mc.systemID)
+		}
+		if !mc.status.releasable() {
+			return nil, conflict("Machine(s) cannot be released in their current state: %s ('%s').", mc.systemID, mc.status)
+		}
+	}
+	for _, mc := range machines {
+		if _, err := c.releaseOrErase(mc); err != nil {
+			return nil, err
+		}
+	}
+	return each(machines, func(mc *machine) string { return mc.systemID }), nil
+}
+
+// markBroken never finishes the release of a running machine, which so keeps its owner and annotations.
+func (c *call) markBroken() (any, error) {
+	mc := c.mc
+	if mc.owner != c.user {
+		return nil, forbidden()
+	}
+	c.logRequest(mc, "User marking node broken")
+	if mc.status.releasable() {
+		c.startReleasing(mc)
+	}
+	c.setStatus(mc, statusBroken)
+	mc.errorDescription = c.get("comment")
+	return c.show(mc), nil
+}
+
+func (c *call) markFixed() (any, error) {
+	if c.mc.status != statusBroken {
+		return nil, conflict("Can't mark a non-broken node as 'Ready'.")
+	}
+	c.logRequest(c.mc, "User marking node fixed")
+	c.mc.errorDescription, c.mc.deployment = "", deployment{}
+	c.setStatus(c.mc, statusReady)
+	return c.show(c.mc), nil
+}
