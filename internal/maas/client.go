@@ -1,0 +1,225 @@
+// Package maas is the agent's one way to MAAS. It adds to gomaasclient what an
+// unattended program needs: contexts, one request budget, typed errors, and no
+// request that is sent twice.
+package maas
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+const (
+	defaultTimeout     = 2 * time.Minute
+	defaultConcurrency = 3
+	patientTimeout     = 15 * time.Minute
+)
+
+// Options configures a Client. Only URL and APIKey are needed.
+type Options struct {
+	// URL may end in /MAAS or /api/2.0/, or in neither.
+	URL    string
+	APIKey string
+	// CACert is the file of a private CA, or its PEM text.
+	CACert string
+	// Timeout bounds one request, not counting its wait for the budget.
+	Timeout time.Duration
+	// Concurrency is the most requests under way at once. From 3 up, one of them is kept for Urgent requests.
+	Concurrency int
+	// Rate is the most requests in a second; 0 is no limit.
+	Rate float64
+	// Transport replaces the network.
+	Transport http.RoundTripper
+	// MayWrite is asked just before each write leaves. Its error stops the write.
+	MayWrite func() error
+	// OnRequest is told of each request that was tried. Status is 0 when no answer came.
+	OnRequest func(op string, status int, took time.Duration)
+	// OnReachable is told, in order, of each change. MAAS is taken to be reachable at first.
+	OnReachable func(reachable bool, cause error)
+}
+
+// Client talks to one MAAS region. It is safe for concurrent use.
+type Client struct {
+	options Options
+	library *gomaas.APIClient
+	// network is the transport that New made, if it made one.
+	network *http.Transport
+	budget  *budget
+	breaker *breaker
+}
+
+// New checks the options and makes a client. It sends nothing.
+func New(options Options) (*Client, error) {
+	base, err := baseURL(options.URL)
+	if err != nil {
+		return nil, err
+	}
+	options.APIKey = strings.TrimSpace(options.APIKey)
+	// Checked here because the library's own error prints the key.
+	if !apiKeyShape.MatchString(options.APIKey) {
+		return nil, fmt.Errorf("%w: it must be three parts joined by colons, as \"maas apikey --username ADMIN\" prints it", ErrBadKey)
+	}
+	library, err := gomaas.GetAPIClient(base, options.APIKey, "2.0")
+	if err != nil {
+		return nil, errors.New("the MAAS URL and API key cannot be used")
+	}
+	options.Timeout = cmp.Or(max(options.Timeout, 0), defaultTimeout)
+	options.Concurrency = cmp.Or(max(options.Concurrency, 0), defaultConcurrency)
+	c := &Client{
+		options: options,
+		library: library,
+		budget:  newBudget(options.Concurrency, options.Rate),
+		breaker: newBreaker(options.OnReachable),
+	}
+	if options.Transport == nil {
+		if c.network, err = newTransport(options.CACert, options.Concurrency); err != nil {
+			return nil, err
+		}
+		c.options.Transport = c.network
+	}
+	return c, nil
+}
+
+// Close drops the kept connections. Requests under way end with their contexts.
+func (c *Client) Close() {
+	if c.network != nil {
+		c.network.CloseIdleConnections()
+	}
+}
+
+var (
+	apiKeyShape = regexp.MustCompile(`^[^:\s]+:[^:\s]+:[^:\s]+$`)
+	// maasPath is MAAS's own part of a URL, of the API or copied from a browser.
+	maasPath = regexp.MustCompile(`(?i)(/MAAS(/r(/.*)?)?)?(/+api(/2\.0)?)?/*$`)
+	// pathShape keeps an empty or odd id from turning a call on one thing into a call on another.
+	pathShape = regexp.MustCompile(`^[\pL\pN_-]+(/[\pL\pN_-]+)*/?$`)
+)
+
+func baseURL(text string) (string, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return "", errors.New("the MAAS URL must look like http://maas.example.com:5240/MAAS")
+	}
+	if u.User != nil {
+		return "", errors.New("the MAAS URL must not hold a user or password; MAAS takes only an API key")
+	}
+	base := url.URL{Scheme: u.Scheme, Host: u.Host, Path: maasPath.ReplaceAllString(u.Path, "") + "/MAAS/"}
+	return base.String(), nil
+}
+
+// request is one call to MAAS's API.
+type request struct {
+	method string
+	// path is below /api/2.0/, such as nodes/abc123/interfaces/7/.
+	path string
+	// op is MAAS's operation, or "" for the method's plain meaning.
+	op string
+	// params is the query of a GET, or the form of a POST or PUT.
+	params url.Values
+	// secrets are hidden in errors, besides the parameters whose names show them to be secret.
+	secrets []string
+}
+
+// label names the request without its ids, such as "POST machines/ID deploy".
+func (r request) label() string {
+	parts := strings.Split(strings.TrimSuffix(r.path, "/"), "/")
+	for i := 1; i < len(parts); i += 2 {
+		parts[i] = "ID"
+	}
+	return strings.TrimSpace(r.method + " " + strings.Join(parts, "/") + " " + r.op)
+}
+
+func (r request) writes() bool { return r.method != http.MethodGet }
+
+func machinePath(id string) string { return "machines/" + url.PathEscape(id) + "/" }
+
+// call makes one request, once, and decodes the JSON reply into into, unless that is nil.
+func (c *Client) call(ctx context.Context, method, path, op string, params url.Values, into any) error {
+	return c.do(ctx, request{method: method, path: path, op: op, params: params}, into)
+}
+
+// callMachine is call for a request that MAAS answers with the machine.
+func (c *Client) callMachine(ctx context.Context, method, path, op string, params url.Values) (*model.Machine, error) {
+	return c.doMachine(ctx, request{method: method, path: path, op: op, params: params})
+}
+
+func (c *Client) doMachine(ctx context.Context, r request) (*model.Machine, error) {
+	var reply machineJSON
+	if err := c.do(ctx, r, &reply); err != nil {
+		return nil, err
+	}
+	if reply.SystemID == "" {
+		return nil, unreadable(r, http.StatusOK, errors.New("it is not a machine"))
+	}
+	return reply.machine(), nil
+}
+
+func (c *Client) do(ctx context.Context, r request, into any) error {
+	if !pathShape.MatchString(r.path) {
+		return &Error{Op: r.label(), Status: http.StatusNotFound, Message: fmt.Sprintf("nothing in MAAS can be at %.80q", r.path)}
+	}
+	outage, err := c.reach(ctx, r)
+	if err != nil {
+		return err
+	}
+	lane := laneOf(ctx)
+	if !c.budget.acquire(ctx, lane, outage) {
+		return cmp.Or(ctx.Err(), error(c.breaker.refusal(r)))
+	}
+	if err := c.mayLeave(ctx, r); err != nil {
+		c.budget.release(lane, paceUnknown)
+		return err
+	}
+	timeout := c.options.Timeout
+	if isPatient(ctx) {
+		timeout = max(timeout, patientTimeout)
+	}
+	result := c.send(ctx, r, timeout, into)
+	// The breaker comes first, so that the queue does not follow this request into an outage.
+	changed := c.breaker.record(result)
+	c.budget.release(lane, result.pace(ctx, r))
+	if changed {
+		c.breaker.announce()
+	}
+	return result.err
+}
+
+func (c *Client) mayLeave(ctx context.Context, r request) error {
+	if err := ctx.Err(); err != nil || !r.writes() || c.options.MayWrite == nil {
+		return err
+	}
+	if err := c.options.MayWrite(); err != nil {
+		return fmt.Errorf("%s was not sent: %w", r.label(), err)
+	}
+	return nil
+}
+
+// reach fails at once during an outage, except for the one caller whose turn it
+// is to probe. The probe is a cheap read, so that no write is sent into the dark.
+// The channel is closed when the next outage begins.
+func (c *Client) reach(ctx context.Context, r request) (<-chan struct{}, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if c.breaker.takeProbe() {
+		c.breaker.endProbe(c.send(ctx, whoami(), min(c.options.Timeout, longestProbeGap), nil))
+		c.breaker.announce()
+	}
+	outage := c.breaker.outage()
+	select {
+	case <-outage:
+		return nil, c.breaker.refusal(r)
+	default:
+		return outage, nil
+	}
+}

@@ -1,0 +1,215 @@
+package maas
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// ErrBadKey is in the chain of every error about the API key.
+var ErrBadKey = errors.New("the MAAS API key cannot be used")
+
+// Error is a request that did not succeed. It holds no secret.
+type Error struct {
+	// Op names the request without its ids, such as "POST machines/ID deploy".
+	Op string
+	// Status is 0 when no answer came.
+	Status int
+	// Message is MAAS's words, made readable.
+	Message string
+
+	fault     fault
+	uncertain bool
+	hint      string
+	// fields are the parameters that MAAS found fault with.
+	fields []string
+	cause  error
+}
+
+// fault is what an error means, where its status does not say.
+type fault int
+
+const (
+	faultByStatus fault = iota
+	faultUnreachable
+	faultPassing
+	faultFinal
+	faultLocked
+	faultUnsupported
+	faultBMCLogin
+)
+
+func (e *Error) Error() string {
+	switch {
+	case e.fault == faultUnreachable:
+		return fmt.Sprintf("MAAS is unreachable (%s): %s", e.Op, e.Message)
+	case e.Status == 0:
+		return e.Op + ": " + e.Message
+	}
+	return fmt.Sprintf("MAAS answered %d to %s: %s", e.Status, e.Op, e.Message)
+}
+
+func (e *Error) Unwrap() error { return e.cause }
+
+// errorIn returns the *Error in err's chain, or an empty one.
+func errorIn(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	return &Error{}
+}
+
+// IsUnreachable reports an outage or a bad key: the request was not sent, or MAAS itself did not answer it.
+func IsUnreachable(err error) bool { return errorIn(err).fault == faultUnreachable }
+
+// IsPassing reports whether another try is worthwhile. A write that failed may
+// still have happened, so look before trying it again.
+func IsPassing(err error) bool {
+	e := errorIn(err)
+	return e.fault == faultUnreachable || e.fault == faultPassing ||
+		e.fault == faultByStatus && (e.Status >= 500 || e.Status == http.StatusTooManyRequests)
+}
+
+// IsUncertain reports a write that was sent and got no answer from MAAS. It may take effect even later.
+func IsUncertain(err error) bool { return errorIn(err).uncertain }
+
+// IsNotFound reports that MAAS itself says that the thing does not exist.
+func IsNotFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
+
+// IsConflict reports a machine in the wrong state, or one that does not match.
+func IsConflict(err error) bool { return hasStatus(err, http.StatusConflict) }
+
+func hasStatus(err error, status int) bool {
+	e := errorIn(err)
+	return e.Status == status && e.fault == faultByStatus
+}
+
+// IsLocked reports a write to a locked machine.
+func IsLocked(err error) bool { return errorIn(err).fault == faultLocked }
+
+// IsUnsupported reports an option that this version of MAAS does not have.
+func IsUnsupported(err error) bool { return errorIn(err).fault == faultUnsupported }
+
+// IsBMCLogin reports that the BMC refused the credentials. Trying again may lock its account.
+func IsBMCLogin(err error) bool { return errorIn(err).fault == faultBMCLogin }
+
+// AsAPIError words err for the sender of an intent.
+func AsAPIError(err error) *api.Error {
+	if err == nil {
+		return nil
+	}
+	if worded, ok := errors.AsType[*api.Error](err); ok {
+		return worded
+	}
+	e := errorIn(err)
+	worded := &api.Error{Code: api.CodeMAASFailed, Message: err.Error(), Hint: e.hint}
+	switch {
+	case e.fault == faultLocked:
+		worded.Code = api.CodeWrongState
+	case e.fault == faultUnsupported:
+		worded.Code = api.CodeUnsupported
+	case e.Status/100 == 4 && e.fault != faultUnreachable:
+		worded.Code = api.CodeMAASRefused
+	}
+	return worded
+}
+
+const notMAAS = "the answer is a web page and not MAAS's API; check the MAAS URL"
+
+// wordings tell apart the errors that share a status. The first that fits counts.
+var wordings = []struct {
+	// class is the status's first digit.
+	class   int
+	pattern *regexp.Regexp
+	fault   fault
+	hint    string
+}{
+	{4, regexp.MustCompile(`operating system .* is unavailable`), faultPassing,
+		"check that a rack controller is connected and has synced the image"},
+	{4, regexp.MustCompile(`rackd has been disabled|not supported anymore|Support for .* has been removed`), faultUnsupported,
+		"this version of MAAS does not have the option; leave it out"},
+	{4, regexp.MustCompile(`is not a valid distro_series`), faultByStatus,
+		"choose a series that MAAS has, or import the image"},
+	{4, regexp.MustCompile(`^Unknown API endpoint`), faultFinal, "check the MAAS URL and version"},
+	{4, regexp.MustCompile(`(?i)^IP address .*already in use|^The IP address .* in use`), faultFinal, "choose a free address"},
+	{5, regexp.MustCompile(`No more IPs`), faultFinal, "free some addresses in the subnet, or link to another"},
+	{5, regexp.MustCompile(`Unconfigured power type`), faultFinal, "give the machine's BMC"},
+	{5, regexp.MustCompile(`Invalid character in key name`), faultFinal, "use only letters, digits, dots, dashes and underscores in keys"},
+	{5, bmcLogin, faultBMCLogin, bmcLoginHint},
+	{5, regexp.MustCompile(`Unable to connect to any rack controller`), faultByStatus, "check that a rack controller is connected"},
+	{5, regexp.MustCompile(`No rack controllers can access the BMC|Could not contact node's BMC`), faultByStatus,
+		"check the BMC's address, and that a rack controller can reach it"},
+}
+
+const bmcLoginHint = "check the BMC's user and password; more tries may lock its account"
+
+var (
+	bmcLogin = regexp.MustCompile(`(?i)Could not authenticate|Incorrect (password|username|K_g)|(password|username|k_g) invalid|` +
+		`Authentication (timeout|failed)|Access denied while|status code:? 40[13]|401 Unauthorized`)
+	// proxyWords are how proxies say, in plain text, that they have no MAAS behind them.
+	proxyWords = regexp.MustCompile(`(?i)^$|^<|upstream|backend|no (available )?server|service (temporarily )?unavailable`)
+)
+
+// refusal makes the error for a reply that is not a success.
+func refusal(r request, response *http.Response, body string, secrets []string) *Error {
+	body = strings.TrimSpace(body)
+	status := response.StatusCode
+	text, fields := readable(body, secrets)
+	e := &Error{Op: r.label(), Status: status, Message: cmp.Or(text, http.StatusText(status)), fields: fields}
+	switch {
+	case status/100 == 3:
+		e.fault, e.Message = faultUnreachable, "the request is redirected; check the MAAS URL"
+		if to, err := response.Location(); err == nil && to.Host != "" {
+			e.Message = scrub(fmt.Sprintf("the request is redirected to %s://%.100s; check the MAAS URL", to.Scheme, to.Host), secrets)
+		}
+	case status == http.StatusUnauthorized:
+		e.unauthorized(body)
+	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout:
+		e.fault, e.uncertain = faultUnreachable, r.writes()
+	case status == http.StatusServiceUnavailable && proxyWords.MatchString(body):
+		e.fault = faultUnreachable
+	case status == http.StatusNotFound && (body == "" || body[0] == '<' || strings.HasPrefix(body, "404 ")):
+		// Believing a proxy here would have every machine count as deleted.
+		e.fault, e.Message = faultUnreachable, "404 from something that is not MAAS's API; check the MAAS URL"
+	case status == http.StatusConflict && response.Header.Get("Retry-After") != "":
+		e.fault = faultPassing
+	case status == http.StatusForbidden && body == "" && r.writes():
+		e.fault, e.Message, e.hint = faultLocked, "the machine is locked", "unlock it in MAAS; the agent never lifts a lock"
+	default:
+		for _, wording := range wordings {
+			if wording.class == status/100 && wording.pattern.MatchString(body) {
+				e.fault, e.hint = wording.fault, wording.hint
+				break
+			}
+		}
+	}
+	return e
+}
+
+// unauthorized never repeats MAAS's words, which can hold parts of the key.
+func (e *Error) unauthorized(body string) {
+	e.fault = faultUnreachable
+	switch {
+	case strings.Contains(body, "Nonce already used"):
+		e.fault, e.Message = faultPassing, "MAAS got the request twice"
+	case strings.Contains(body, "Expired timestamp"):
+		e.Message = "MAAS refuses the request as too old: this host's clock is over five minutes behind MAAS's"
+	default:
+		e.cause = ErrBadKey
+		e.Message = `MAAS does not accept the API key; "maas apikey --username ADMIN" prints the right one`
+	}
+}
+
+// unreadable is the error for a success whose body makes no sense.
+func unreadable(r request, status int, err error) *Error {
+	e := &Error{Op: r.label(), Status: status, Message: "the reply cannot be read: " + err.Error(), fault: faultPassing, uncertain: r.writes()}
+	if errors.Is(err, errTooLarge) {
+		e.fault = faultFinal
+	}
+	return e
+}

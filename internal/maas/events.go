@@ -1,0 +1,92 @@
+package maas
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// EventPage is the most events that MAAS gives at once. After a full page there may be more.
+const EventPage = 1000
+
+// Event is a line of MAAS's event log.
+type Event struct {
+	ID                                 int
+	SystemID, Type, Level, Description string
+	// Created is the time as MAAS wrote it, with no zone.
+	Created string
+	// From and To are set for a change of status.
+	From, To model.Status
+}
+
+// String is the event as a line for a person to read.
+func (e Event) String() string {
+	line := e.Type
+	if e.Description != "" {
+		line += ": " + e.Description
+	}
+	if e.Created != "" {
+		line = e.Created + " " + line
+	}
+	return line
+}
+
+// EventsAfter returns the oldest page of the events whose ids are above after, oldest first.
+func (c *Client) EventsAfter(ctx context.Context, after int) ([]Event, error) {
+	return c.events(ctx, EventPage, url.Values{"after": {strconv.Itoa(after)}})
+}
+
+// LatestEvents returns the last events of all machines, oldest first.
+func (c *Client) LatestEvents(ctx context.Context, limit int) ([]Event, error) {
+	return c.events(ctx, limit, url.Values{})
+}
+
+// MachineEvents returns the last events of one machine, oldest first.
+func (c *Client) MachineEvents(ctx context.Context, id string, limit int) ([]Event, error) {
+	if id == "" {
+		return nil, errors.New("a machine's events need its system id")
+	}
+	return c.events(ctx, limit, url.Values{"id": {id}})
+}
+
+type eventJSON struct {
+	ID          number `json:"id"`
+	SystemID    string `json:"node"`
+	Type        string `json:"type"`
+	Level       string `json:"level"`
+	Description string `json:"description"`
+	Created     string `json:"created"`
+}
+
+func (c *Client) events(ctx context.Context, limit int, query url.Values) ([]Event, error) {
+	// MAAS logs changes of status at DEBUG, below its default level.
+	query.Set("level", "DEBUG")
+	query.Set("limit", strconv.Itoa(min(max(limit, 1), EventPage)))
+	var reply struct {
+		Events []eventJSON `json:"events"`
+	}
+	if err := c.call(ctx, http.MethodGet, "events/", "query", query, &reply); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(reply.Events, func(a, b eventJSON) int { return cmp.Compare(a.ID, b.ID) })
+	return convert(reply.Events, eventJSON.event), nil
+}
+
+var statusChange = regexp.MustCompile(`^From '([^']+)' to '([^']+)'`)
+
+func (j eventJSON) event() Event {
+	event := Event{
+		ID: int(j.ID), SystemID: j.SystemID, Type: j.Type, Level: j.Level, Description: oneLine(j.Description), Created: j.Created,
+	}
+	if match := statusChange.FindStringSubmatch(j.Description); match != nil && j.Type == "Node changed status" {
+		event.From, event.To = statusNamed(match[1]), statusNamed(match[2])
+	}
+	return event
+}

@@ -1,0 +1,121 @@
+package maas
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+const opQueryPower = "query_power_state"
+
+// Powers tells what controls each machine's power. Only a machine that does not exist has no entry.
+func (c *Client) Powers(ctx context.Context, ids []string) (map[string]model.Power, error) {
+	if len(ids) == 0 {
+		return map[string]model.Power{}, nil
+	}
+	return c.powers(ctx, inBatches([]url.Values{{}}, "id", ids))
+}
+
+// AllPowers is Powers for the whole fleet, in one request.
+func (c *Client) AllPowers(ctx context.Context) (map[string]model.Power, error) {
+	return c.powers(ctx, []url.Values{nil})
+}
+
+func (c *Client) powers(ctx context.Context, queries []url.Values) (map[string]model.Power, error) {
+	powers := map[string]model.Power{}
+	for _, query := range queries {
+		var reply map[string]json.RawMessage
+		if err := c.call(ctx, http.MethodGet, "machines/", "power_parameters", query, &reply); err != nil {
+			return nil, err
+		}
+		for id, raw := range reply {
+			powers[id] = parsePower(raw)
+		}
+	}
+	return powers, nil
+}
+
+func parsePower(raw json.RawMessage) model.Power {
+	var values map[string]scalar
+	if json.Unmarshal(raw, &values) != nil {
+		return model.Power{}
+	}
+	parameters := make(map[string]string, len(values))
+	for name, value := range values {
+		parameters[name] = string(value)
+	}
+	return model.ParsePower("", parameters)
+}
+
+// QueryPower has MAAS ask the BMC now. It returns "on", "off" or "unknown".
+func (c *Client) QueryPower(ctx context.Context, id string) (string, error) {
+	r := request{method: http.MethodGet, path: machinePath(id), op: opQueryPower}
+	var reply struct {
+		State string `json:"state"`
+	}
+	if err := c.do(ctx, r, &reply); err != nil {
+		return "", err
+	}
+	switch reply.State {
+	case "on", "off":
+		return reply.State, nil
+	case "error":
+		return "", &Error{
+			Op: r.label(), Message: "MAAS could not get the power state from the BMC", fault: faultPassing,
+			hint: "check the BMC's address and credentials; the machine's events in MAAS say more",
+		}
+	}
+	return "unknown", nil
+}
+
+// PowerOn starts a machine that the agent's user owns. Over IPMI it restarts one that is running.
+func (c *Client) PowerOn(ctx context.Context, id string) (*model.Machine, error) {
+	return c.power(ctx, id, "power_on")
+}
+
+// PowerOff stops a machine.
+func (c *Client) PowerOff(ctx context.Context, id string) (*model.Machine, error) {
+	return c.power(ctx, id, "power_off")
+}
+
+func (c *Client) power(ctx context.Context, id, op string) (*model.Machine, error) {
+	var reply machineJSON
+	if err := c.call(ctx, http.MethodPost, machinePath(id), op, nil, &reply); err != nil {
+		return nil, err
+	}
+	if reply.SystemID == "" {
+		// MAAS answers null when it had nothing to do, or cannot control the power.
+		return c.Machine(ctx, id)
+	}
+	return reply.machine(), nil
+}
+
+// SetBMC changes how MAAS controls the machine's power. Within one type, MAAS keeps the parameters that are left out.
+func (c *Client) SetBMC(ctx context.Context, id string, bmc api.BMC) (*model.Machine, error) {
+	form, err := bmcForm(bmc)
+	if err != nil {
+		return nil, err
+	}
+	return c.callMachine(ctx, http.MethodPut, machinePath(id), "", form)
+}
+
+func bmcForm(bmc api.BMC) (url.Values, error) {
+	parameters, err := model.BMCParameters(bmc)
+	if err != nil {
+		return nil, &api.Error{Code: api.CodeInvalid, Message: err.Error(), Field: "bmc"}
+	}
+	form := url.Values{"power_type": {bmc.Type}}
+	for name, value := range parameters {
+		values := []string{value}
+		if name == "workaround_flags" {
+			values = strings.Split(strings.ReplaceAll(value, " ", ""), ",")
+		}
+		form["power_parameters_"+name] = values
+	}
+	return form, nil
+}

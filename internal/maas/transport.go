@@ -1,0 +1,184 @@
+package maas
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+func newTransport(caCert string, concurrency int) (*http.Transport, error) {
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		MaxIdleConnsPerHost: concurrency,
+		// Well within nginx's own, so that no write meets a connection that is just being closed.
+		IdleConnTimeout: 30 * time.Second,
+	}
+	if caCert == "" {
+		return transport, nil
+	}
+	pem := []byte(caCert)
+	if !strings.Contains(caCert, "-----BEGIN") {
+		var err error
+		if pem, err = os.ReadFile(caCert); err != nil {
+			if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+				err = pathErr.Err
+			}
+			return nil, fmt.Errorf("cannot read MAAS's CA certificate from %.200q: %w", caCert, err)
+		}
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(pem), "\ufeff"))) {
+		return nil, errors.New("MAAS's CA certificate holds no certificate in PEM form")
+	}
+	transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	return transport, nil
+}
+
+// outcome is how one request went.
+type outcome struct {
+	err    error
+	status int
+	took   time.Duration
+	size   int64
+	// unanswered is err when that speaks for an outage.
+	unanswered *Error
+	// abandoned says that the caller gave up, which says nothing about MAAS.
+	abandoned bool
+}
+
+// A read is slow beyond slowRead and a second for each slowBytes, about a quarter of a healthy MAAS's speed.
+const (
+	slowRead  = 3 * time.Second
+	slowBytes = 100_000
+)
+
+func (o outcome) pace(ctx context.Context, r request) pace {
+	switch {
+	case o.status == http.StatusTooManyRequests:
+		return paceSlow
+	case r.writes() || r.op == opQueryPower || isPatient(ctx):
+		return paceUnknown // these may wait for a BMC, or are long by nature
+	case o.took > slowRead+time.Duration(o.size)*time.Second/slowBytes:
+		return paceSlow
+	case o.err != nil:
+		return paceUnknown
+	}
+	return paceQuick
+}
+
+// send makes the request now, whatever the budget and the breaker say.
+func (c *Client) send(ctx context.Context, r request, timeout time.Duration, into any) outcome {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	start := time.Now()
+	var result outcome
+	response, sent, err := c.roundTrip(limited, r)
+	if err == nil {
+		body := &replyReader{reader: response.Body}
+		result.err = c.readReply(r, response, body, into)
+		_ = response.Body.Close()
+		result.status, result.size, err = response.StatusCode, body.size, body.err
+	}
+	if err != nil {
+		lost := &Error{Op: r.label(), fault: faultUnreachable, uncertain: sent && r.writes(), cause: err}
+		switch {
+		case ctx.Err() != nil:
+			lost.fault, lost.cause, result.abandoned = faultFinal, ctx.Err(), true
+		case limited.Err() != nil:
+			// Not the context's error, which callers would take for their own deadline.
+			lost.cause = fmt.Errorf("no answer within %s", timeout)
+		}
+		lost.Message = lost.cause.Error()
+		result.err, result.status = lost, 0
+	}
+	if failure, ok := errors.AsType[*Error](result.err); ok && failure.fault == faultUnreachable {
+		result.unanswered = failure
+	}
+	result.took = time.Since(start)
+	charge(ctx, result.took)
+	if c.options.OnRequest != nil {
+		c.options.OnRequest(r.label(), result.status, result.took)
+	}
+	return result
+}
+
+// roundTrip also reports whether the request may have reached MAAS.
+func (c *Client) roundTrip(ctx context.Context, r request) (response *http.Response, sent bool, err error) {
+	signed, err := c.sign(r)
+	if err != nil {
+		return nil, false, err
+	}
+	var connecting, connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { connecting.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	})
+	response, err = c.options.Transport.RoundTrip(signed.WithContext(ctx))
+	if err == nil || connecting.Load() {
+		return response, err == nil || connected.Load(), err
+	}
+	// A transport that does not tell of its connections is judged by its error.
+	netErr, isNet := errors.AsType[*net.OpError](err)
+	refused := isNet && netErr.Op == "dial" || errors.Is(err, syscall.ECONNREFUSED)
+	return nil, !refused, err
+}
+
+// sign has the library build and sign the request, and takes it from the library's
+// hands before it is sent. The library thus never sees a reply that it would resend
+// for, or a redirect that it would follow.
+func (c *Client) sign(r request) (*http.Request, error) {
+	var caught catcher
+	library := c.library.AuthClient
+	library.HTTPClient = &http.Client{Transport: &caught}
+	path := &url.URL{Path: r.path}
+	var err error
+	switch r.method {
+	case http.MethodGet:
+		_, err = library.Get(path, r.op, maps.Clone(r.params))
+	case http.MethodPost:
+		_, err = library.Post(path, r.op, r.params, nil)
+	case http.MethodPut:
+		_, err = library.Put(path, r.params, nil)
+	case http.MethodDelete:
+		err = library.Delete(path)
+	default:
+		err = fmt.Errorf("MAAS takes no %s requests", r.method)
+	}
+	if err != nil {
+		return nil, err
+	}
+	signed := caught.request
+	signed.Close = false
+	if signed.ContentLength == 0 {
+		signed.Body = http.NoBody
+	}
+	if r.writes() && r.op == "" {
+		signed.URL.RawQuery = ""
+	}
+	signed.Header.Set("Accept", "application/json")
+	signed.Header.Set("User-Agent", "maas-agent")
+	return signed, nil
+}
+
+// catcher is a transport that keeps the request and sends nothing.
+type catcher struct{ request *http.Request }
+
+func (c *catcher) RoundTrip(r *http.Request) (*http.Response, error) {
+	c.request = r.Clone(r.Context())
+	return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
+}
