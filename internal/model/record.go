@@ -1,0 +1,171 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// What the agent leaves in MAAS to know its own.
+const (
+	// MarkKey is the annotation on every held machine. Its value starts with the site.
+	MarkKey = "maas_agent"
+	// QuarantineTag keeps a machine from matching anything.
+	QuarantineTag = "maas-agent-quarantined"
+	// PlaceholderPrefix starts the hostname of a record that the agent has made.
+	PlaceholderPrefix = "maas-agent-tmp-"
+)
+
+// MachineRecord is the stored record of one machine: what MAAS says, and what the agent knows besides.
+type MachineRecord struct {
+	Machine `json:"facts"`
+	// Power is nil until it has been read.
+	Power *Power `json:"power,omitempty"`
+	// Marked says that the machine has this site's mark.
+	Marked bool `json:"marked,omitempty"`
+	Hold   Hold `json:"hold,omitzero"`
+	// EraseOwed outlives the hold, until MAAS's log shows that the disks were erased.
+	EraseOwed api.Erasing `json:"erase_owed,omitzero"`
+	// Quarantine is why the agent set QuarantineTag.
+	Quarantine string `json:"quarantine,omitempty"`
+	// Drift is the last thing that someone else did to the machine while it was held.
+	Drift string `json:"drift,omitempty"`
+	// Expected says that an intent has asked for this machine; Unmatched, that none had and that was reported.
+	Expected  bool `json:"expected,omitempty"`
+	Unmatched bool `json:"unmatched,omitempty"`
+	// Due is stored with the status change that calls for policies, so that a crash cannot lose it.
+	Due      Due    `json:"due,omitzero"`
+	Revision uint64 `json:"revision"`
+
+	public *api.Machine
+}
+
+// Due is a policy trigger that has fired and is yet to be handled.
+type Due struct {
+	Trigger Trigger `json:"trigger"`
+	// Revision is the record's when it fired, and makes the intent's id.
+	Revision uint64 `json:"revision"`
+}
+
+// Hold is an allocation's claim on a machine.
+type Hold struct {
+	Allocation string `json:"allocation"`
+	// Token is the agent_name in MAAS, and part of the mark.
+	Token  string `json:"token"`
+	Member Member `json:"member"`
+	// AskedAt is when an allocate was sent that MAAS has not answered.
+	AskedAt time.Time `json:"asked_at,omitzero"`
+	// Owned says that MAAS has allocated the machine to us. Under mark: false it has not.
+	Owned bool `json:"owned,omitempty"`
+	// Nameless says that MAAS may have dropped the agent_name, so that the mark must do as proof.
+	Nameless bool `json:"nameless,omitempty"`
+	// Releasing says that the agent has asked MAAS to release the machine.
+	Releasing bool      `json:"releasing,omitempty"`
+	Baseline  *Baseline `json:"baseline,omitempty"`
+	// BootTokens are digests of the phone-home tokens of the current deployment.
+	BootTokens []string `json:"boot_tokens,omitempty"`
+	Booted     bool     `json:"booted,omitempty"`
+}
+
+// Mark is the value of MarkKey for a hold at a site.
+func (h Hold) Mark(site api.Site) string { return string(site) + ":" + h.Allocation + ":" + h.Token }
+
+// Held reports whether an allocation has the machine.
+func (r *MachineRecord) Held() bool { return r != nil && r.Hold.Allocation != "" }
+
+// Quarantined reports whether the machine has the quarantine tag.
+func (m *Machine) Quarantined() bool { return slices.Contains(m.Tags, QuarantineTag) }
+
+// IsPlaceholder reports whether the agent made this record and no server has reported hardware to it.
+func (m *Machine) IsPlaceholder() bool {
+	return strings.HasPrefix(m.Hostname, PlaceholderPrefix) && m.CPUCount == 0
+}
+
+// MACs lists the addresses of the physical interfaces.
+func (m *Machine) MACs() []string {
+	macs := []string{}
+	for _, nic := range m.Interfaces {
+		if nic.Type == "physical" {
+			macs = append(macs, nic.MAC)
+		}
+	}
+	return macs
+}
+
+// Public is the machine as others see it, as of the last Refresh.
+func (r *MachineRecord) Public() *api.Machine { return r.public }
+
+// Refresh works out Public again. Rules read it for the whole fleet at once, so it is kept.
+func (r *MachineRecord) Refresh() {
+	r.public = &api.Machine{
+		SystemID: r.SystemID, Hostname: r.Hostname, FQDN: r.FQDN(), Domain: r.Domain, Status: string(r.Status),
+		StatusMessage: r.StatusMessage, Owner: r.Owner, Locked: r.Locked, Description: r.Description, DistroSeries: r.DistroSeries,
+		PowerState: r.PowerState, PowerType: r.PowerType, PXEMAC: r.PXEMAC, MACs: r.MACs(), IPAddresses: orEmpty(r.IPAddresses),
+		Pool: r.Pool, Zone: r.Zone, Tags: orEmpty(r.Tags), Serial: r.Serial, Vendor: r.Vendor, Product: r.Product,
+		Architecture: r.Architecture, CPUCount: r.CPUCount, Memory: r.MemoryMiB,
+		Held: r.Held(), Allocation: r.Hold.Allocation, Placeholder: r.IsPlaceholder(), Attention: r.attention(), Revision: r.Revision,
+	}
+	if r.Power != nil {
+		r.public.PowerAddress, r.public.BMCMAC = r.Power.Address, r.Power.BMCMAC
+	}
+	annotations := maps.Clone(r.Annotations)
+	if delete(annotations, MarkKey); len(annotations) > 0 {
+		r.public.Annotations = annotations
+	}
+	for _, disk := range r.Storage.Devices {
+		if !disk.Virtual {
+			r.public.Disks = append(r.public.Disks, api.MachineDisk{Name: disk.Name, Size: disk.Size, Model: disk.Model, Tags: disk.Tags})
+		}
+	}
+	for _, nic := range r.Interfaces {
+		public := api.MachineInterface{Name: nic.Name, Type: nic.Type, MAC: nic.MAC, Speed: nic.Speed, Fabric: nic.VLAN.Fabric, VID: nic.VLAN.VID}
+		for _, link := range nic.Links {
+			if link.CIDR != "" {
+				public.Subnets = With(public.Subnets, link.CIDR)
+			}
+		}
+		r.public.Interfaces = append(r.public.Interfaces, public)
+	}
+}
+
+func (r *MachineRecord) attention() []api.Attention {
+	var list []api.Attention
+	add := func(applies bool, reason, message string) {
+		if applies {
+			list = append(list, api.Attention{Reason: reason, Message: message})
+		}
+	}
+	if r.Status == StatusBroken || strings.HasPrefix(string(r.Status), "failed_") {
+		add(true, "failed", "MAAS reports "+string(r.Status))
+	}
+	add(r.Unmatched && !r.Expected && r.Status == StatusNew, "unmatched", "no intent or policy expects this machine")
+	if r.Quarantine == "" {
+		add(r.Quarantined(), "quarantined", "tagged "+QuarantineTag)
+	} else {
+		add(r.Quarantined(), "quarantined", r.Quarantine)
+	}
+	add(r.Drift != "", "drifted", r.Drift)
+	add(r.EraseOwed.Erase && !r.Held(), "erase_owed", "its disks were to be erased and were not; a release intent for it will erase them")
+	add(r.Marked && r.Owner != "" && !r.Held(), "orphaned", "it has the agent's mark but no allocation; adopt it, or release it with force")
+	return list
+}
+
+// Summary is what intents and allocations show of the machine.
+func (r *MachineRecord) Summary() api.MachineSummary {
+	return api.MachineSummary{
+		SystemID: r.SystemID, Hostname: r.Hostname, FQDN: r.public.FQDN, Status: r.public.Status, PowerState: r.PowerState,
+		PowerAddress: r.public.PowerAddress, PXEMAC: r.PXEMAC, IPAddresses: r.public.IPAddresses,
+		Pool: r.Pool, Zone: r.Zone, Tags: r.public.Tags, Member: r.Hold.Member.Name, Held: r.Held(),
+	}
+}
+
+// Survey is the stored record of how far the agent has followed MAAS.
+type Survey struct {
+	// Cursor is the id of the last MAAS event that has been dealt with.
+	Cursor int `json:"cursor"`
+	// Complete says that every machine has been read once.
+	Complete bool `json:"complete"`
+}

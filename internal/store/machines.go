@@ -1,0 +1,97 @@
+package store
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// UpdateMachine changes a known machine's record, and returns it as it then is, or nil if there is none.
+// The events follow from what looks different; change may name one more.
+func (s *Store) UpdateMachine(ctx context.Context, id string, change func(*model.MachineRecord) (event string)) (*model.MachineRecord, error) {
+	return s.ObserveMachine(ctx, id, func(record *model.MachineRecord, known bool) string {
+		if !known {
+			return ""
+		}
+		return change(record)
+	})
+}
+
+// ObserveMachine is UpdateMachine for a machine that may be new. Giving a new one a system id discovers it.
+func (s *Store) ObserveMachine(ctx context.Context, id string, change func(record *model.MachineRecord, known bool) (event string)) (*model.MachineRecord, error) {
+	unlock, err := s.Machines.lock(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	before := s.Machines.Get(id)
+	var after model.MachineRecord
+	if before != nil {
+		after = *before
+	}
+	named := change(&after, before != nil)
+	if after.SystemID == "" || named == "" && reflect.DeepEqual(before, &after) {
+		return before, nil
+	}
+
+	after.Refresh()
+	var whats []string
+	switch {
+	case before == nil:
+		whats = append(whats, "discovered")
+	case before.Status != after.Status:
+		whats = append(whats, "status")
+	case named == "" && !reflect.DeepEqual(before.Public(), after.Public()):
+		whats = append(whats, "changed")
+	}
+	if named != "" {
+		whats = append(whats, named)
+	}
+	var events []*event
+	for _, what := range whats {
+		after.Revision++
+		after.Public().Revision = after.Revision
+		events = append(events, s.newEvent("machine", id, what, after.Public()))
+	}
+	return &after, s.Machines.save(ctx, id, &after, events...)
+}
+
+// RemoveMachine forgets a machine that MAAS no longer has.
+func (s *Store) RemoveMachine(ctx context.Context, id string) error {
+	unlock, err := s.Machines.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	record := s.Machines.Get(id)
+	if record == nil {
+		return nil
+	}
+	last := *record.Public()
+	last.Revision++
+	return s.Machines.save(ctx, id, nil, s.newEvent("machine", id, "removed", last))
+}
+
+const surveyID = "maas"
+
+// Survey says how far the agent has followed MAAS. It is nil before the first look.
+func (s *Store) Survey() *model.Survey { return s.survey.Get(surveyID) }
+
+// UpdateSurvey changes the survey.
+func (s *Store) UpdateSurvey(ctx context.Context, change func(*model.Survey)) error {
+	unlock, err := s.survey.lock(ctx, surveyID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var after model.Survey
+	before := s.Survey()
+	if before != nil {
+		after = *before
+	}
+	if change(&after); before != nil && *before == after {
+		return nil
+	}
+	return s.survey.save(ctx, surveyID, &after)
+}

@@ -1,0 +1,251 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+const (
+	// maxCarried is how many bytes of unpublished events a record may have before its next write waits.
+	maxCarried = 64 << 10
+	// tidyDelay lets a record's next write clear its published events for nothing.
+	tidyDelay = 2 * time.Second
+)
+
+// event is an event that a record carries until it has been published.
+type event struct {
+	Subject string `json:"subject"`
+	ID      string `json:"id"`
+	// Order sorts the events that a new leader finds.
+	Order int64           `json:"order"`
+	Body  json.RawMessage `json:"body"`
+
+	published atomic.Bool
+}
+
+type rowRef struct {
+	table table
+	id    string
+}
+
+type queued struct {
+	*event
+	from rowRef
+}
+
+// outbox publishes events one at a time in the order of their saves, which keeps each record's in order.
+type outbox struct {
+	mu        sync.Mutex
+	queue     []queued
+	lastOrder int64
+	// untidied holds the rows whose stored value has published events, and since when.
+	untidied map[rowRef]time.Time
+	ready    chan struct{}
+	// advanced is closed at the next publication.
+	advanced chan struct{}
+}
+
+func (s *Store) newEvent(record, name, what string, data any) *event {
+	now := time.Now()
+	id := rand.Text()
+	body := encode(api.Event{
+		SpecVersion: "1.0", ID: id, Source: "/maas/" + string(s.options.Site), Type: "maas." + record + "." + what,
+		Subject: name, Time: now.UTC(), DataContentType: "application/json", Data: encode(data),
+	})
+	s.outbox.mu.Lock()
+	defer s.outbox.mu.Unlock()
+	s.outbox.lastOrder = max(s.outbox.lastOrder+1, now.UnixNano())
+	return &event{Subject: s.options.Site.EventSubject(record, name, what), ID: id, Order: s.outbox.lastOrder, Body: body}
+}
+
+// Announce publishes an agent event, which belongs to no record.
+func (s *Store) Announce(what string, health api.Health) {
+	s.outbox.add(nil, "", []*event{s.newEvent("agent", "", what, health)})
+}
+
+// Unpublished is the number of events that wait for the stream.
+func (s *Store) Unpublished() int {
+	s.outbox.mu.Lock()
+	defer s.outbox.mu.Unlock()
+	return len(s.outbox.queue)
+}
+
+// Drain waits until the events that are queued now have been published.
+func (s *Store) Drain(ctx context.Context) error {
+	s.outbox.mu.Lock()
+	var last *event
+	if len(s.outbox.queue) > 0 {
+		last = s.outbox.queue[len(s.outbox.queue)-1].event
+	}
+	s.outbox.mu.Unlock()
+	return s.outbox.await(ctx, func() bool { return last == nil || last.published.Load() })
+}
+
+// Flush publishes and tidies what it can before ctx ends. It is for after Run, at a clean stop.
+func (s *Store) Flush(ctx context.Context) {
+	for more := true; more; {
+		more = s.publishNext(ctx)
+	}
+	s.tidy(ctx, time.Now())
+}
+
+func (s *Store) publishUntil(ctx context.Context) {
+	for ctx.Err() == nil {
+		if s.publishNext(ctx) {
+			continue
+		}
+		select {
+		case <-s.outbox.ready:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Store) publishNext(ctx context.Context) bool {
+	o := &s.outbox
+	o.mu.Lock()
+	if len(o.queue) == 0 {
+		o.queue = nil
+		o.mu.Unlock()
+		return false
+	}
+	next := o.queue[0]
+	o.mu.Unlock()
+
+	sequence, err := persist(ctx, s, next.Subject, func() (uint64, error) { return s.backend.Publish(ctx, next.Subject, next.ID, next.Body) })
+	if errors.Is(err, ErrTooLarge) {
+		s.options.Logger.Error("dropped an event that is larger than NATS allows; raise max_payload", "subject", next.Subject)
+	} else if err != nil {
+		return false
+	}
+	s.sequence.Store(max(sequence, s.Sequence()))
+	next.published.Store(true)
+
+	o.mu.Lock()
+	o.queue[0] = queued{}
+	o.queue = o.queue[1:]
+	if o.advanced != nil {
+		close(o.advanced)
+		o.advanced = nil
+	}
+	o.mu.Unlock()
+	if next.from.table != nil {
+		o.untidy(next.from.table, next.from.id)
+	}
+	return true
+}
+
+func (s *Store) sweepUntil(ctx context.Context) {
+	tick := time.NewTicker(tidyDelay)
+	defer tick.Stop()
+	for {
+		select {
+		case now := <-tick.C:
+			s.tidy(ctx, now.Add(-tidyDelay))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// tidy goes one row at a time, so that it takes little from the writes that intents wait for.
+func (s *Store) tidy(ctx context.Context, before time.Time) {
+	o := &s.outbox
+	due := map[rowRef]time.Time{}
+	o.mu.Lock()
+	for ref, since := range o.untidied {
+		if !since.After(before) {
+			due[ref] = since
+			delete(o.untidied, ref)
+		}
+	}
+	o.mu.Unlock()
+	for ref := range due {
+		if ref.table.tidy(ctx, ref.id) != nil {
+			o.untidy(ref.table, ref.id)
+		}
+	}
+}
+
+func (o *outbox) add(from table, id string, events []*event) {
+	if len(events) == 0 {
+		return
+	}
+	o.mu.Lock()
+	for _, e := range events {
+		o.queue = append(o.queue, queued{e, rowRef{from, id}})
+		o.lastOrder = max(o.lastOrder, e.Order)
+	}
+	o.mu.Unlock()
+	select {
+	case o.ready <- struct{}{}:
+	default:
+	}
+}
+
+func (o *outbox) sort() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	slices.SortStableFunc(o.queue, func(a, b queued) int { return cmp.Compare(a.Order, b.Order) })
+}
+
+func (o *outbox) untidy(from table, id string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.untidied == nil {
+		o.untidied = map[rowRef]time.Time{}
+	}
+	o.untidied[rowRef{from, id}] = time.Now()
+}
+
+// withRoom returns those of events that are unpublished, once they are few enough to carry.
+func (o *outbox) withRoom(ctx context.Context, events []*event) ([]*event, error) {
+	err := o.await(ctx, func() bool {
+		events = unpublished(events)
+		size := 0
+		for _, e := range events {
+			size += len(e.Body)
+		}
+		return size <= maxCarried
+	})
+	return events, err
+}
+
+func (o *outbox) await(ctx context.Context, done func() bool) error {
+	for {
+		o.mu.Lock()
+		if done() {
+			o.mu.Unlock()
+			return nil
+		}
+		if o.advanced == nil {
+			o.advanced = make(chan struct{})
+		}
+		advanced := o.advanced
+		o.mu.Unlock()
+		select {
+		case <-advanced:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func unpublished(events []*event) []*event {
+	var left []*event
+	for _, e := range events {
+		if !e.published.Load() {
+			left = append(left, e)
+		}
+	}
+	return left
+}

@@ -1,0 +1,214 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// table is what the store needs of a Table of any type.
+type table interface {
+	absorb(id string, entry Entry, leading bool) (seen uint64, err error)
+	tidy(ctx context.Context, id string) error
+}
+
+// Table holds the records of one kind, ordered by id. Readers must not change what they get.
+type Table[T any] struct {
+	store *Store
+	name  string
+	// prepare fills in what a record derives from its stored fields.
+	prepare  func(*T)
+	watchers []func(before, after *T)
+
+	mu   sync.RWMutex
+	rows map[string]*row[T]
+	ids  []string
+}
+
+type row[T any] struct {
+	// record is nil when it is gone, and its key is yet to be deleted.
+	record   *T
+	revision uint64
+	// events are those in the stored value, published or not.
+	events []*event
+}
+
+func newTable[T any](s *Store, name string, prepare func(*T)) *Table[T] {
+	t := &Table[T]{store: s, name: name, prepare: prepare, rows: map[string]*row[T]{}}
+	s.tables[name] = t
+	return t
+}
+
+// OnChange calls watch after each write, before its events go out. It must be
+// called before any writing starts, and watch must not block.
+func (t *Table[T]) OnChange(watch func(before, after *T)) { t.watchers = append(t.watchers, watch) }
+
+// Get returns a record, or nil.
+func (t *Table[T]) Get(id string) *T { return t.row(id).record }
+
+// All returns every record.
+func (t *Table[T]) All() []*T { return t.After("") }
+
+// After returns the records whose ids sort after id.
+func (t *Table[T]) After(id string) []*T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	start, found := slices.BinarySearch(t.ids, id)
+	if found {
+		start++
+	}
+	records := make([]*T, 0, len(t.ids)-start)
+	for _, id := range t.ids[start:] {
+		records = append(records, t.rows[id].record)
+	}
+	return records
+}
+
+// Len is the number of records.
+func (t *Table[T]) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.ids)
+}
+
+// Forget drops a record from memory now, and from the bucket once its events are out. After a
+// crash it may be back, so it is for records that spare, asked under the lock, will pick again.
+func (t *Table[T]) Forget(ctx context.Context, id string, spare func(*T) bool) error {
+	unlock, err := t.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if record := t.Get(id); record != nil && spare(record) {
+		t.forget(id)
+	}
+	return nil
+}
+
+func (t *Table[T]) forget(id string) {
+	if current := t.row(id); current.record != nil {
+		t.set(id, &row[T]{revision: current.revision, events: current.events})
+		t.store.outbox.untidy(t, id)
+	}
+}
+
+func (t *Table[T]) key(id string) string { return recordPrefix + "." + t.name + "." + id }
+
+// lock covers an intent together with its tasks, whose ids extend the intent's, since they share a revision.
+func (t *Table[T]) lock(ctx context.Context, id string) (unlock func(), err error) {
+	if t.name == "task" {
+		intent, _, _ := strings.Cut(id, ".")
+		return t.store.Intents.lock(ctx, intent)
+	}
+	return t.store.locks.lock(ctx, t.key(id))
+}
+
+func (t *Table[T]) row(id string) row[T] {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if current := t.rows[id]; current != nil {
+		return *current
+	}
+	return row[T]{}
+}
+
+func (t *Table[T]) set(id string, next *row[T]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	present := next != nil && next.record != nil
+	if at, listed := slices.BinarySearch(t.ids, id); present && !listed {
+		t.ids = slices.Insert(t.ids, at, id)
+	} else if !present && listed {
+		t.ids = slices.Delete(t.ids, at, at+1)
+	}
+	if next == nil {
+		delete(t.rows, id)
+	} else {
+		t.rows[id] = next
+	}
+}
+
+// save stores a record, or with nil its removal, together with its events. The caller holds the lock.
+func (t *Table[T]) save(ctx context.Context, id string, record *T, events ...*event) error {
+	before := t.row(id)
+	// A record carries its unpublished events, so while the stream refuses them it must stop growing.
+	carried, err := t.store.outbox.withRoom(ctx, before.events)
+	if err != nil {
+		return err
+	}
+	if err := t.write(ctx, id, before, record, append(carried, events...)); err != nil {
+		return err
+	}
+	if before.record != record {
+		for _, watch := range t.watchers {
+			watch(before.record, record)
+		}
+	}
+	t.store.outbox.add(t, id, events)
+	return nil
+}
+
+func (t *Table[T]) write(ctx context.Context, id string, before row[T], record *T, events []*event) error {
+	value := encode(envelope[T]{Version: formatVersion, Writer: t.store.writer, Seen: t.store.Sequence(), Record: record, Events: events})
+	revision, err := t.store.put(ctx, t.key(id), value, before.revision)
+	if err == nil {
+		t.set(id, &row[T]{record: record, revision: revision, events: events})
+	}
+	return err
+}
+
+func (t *Table[T]) rewrite(ctx context.Context, id string) error {
+	unlock, err := t.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	current := t.row(id)
+	return t.write(ctx, id, current, current.record, current.events)
+}
+
+// tidy takes published events out of the stored value, and deletes the key of a record that is gone.
+func (t *Table[T]) tidy(ctx context.Context, id string) error {
+	unlock, err := t.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	current := t.row(id)
+	switch {
+	case current.revision == 0, len(unpublished(current.events)) > 0:
+		return nil
+	case current.record == nil:
+		if err := t.store.delete(ctx, t.key(id), current.revision); err != nil {
+			return err
+		}
+		t.set(id, nil)
+	case len(current.events) > 0:
+		return t.write(ctx, id, current, current.record, nil)
+	}
+	return nil
+}
+
+func (t *Table[T]) absorb(id string, entry Entry, leading bool) (uint64, error) {
+	if entry.Deleted {
+		t.set(id, nil)
+		return 0, nil
+	}
+	stored, err := decode[T](entry.Value)
+	if err != nil {
+		return 0, err
+	}
+	if stored.Record != nil && t.prepare != nil {
+		t.prepare(stored.Record)
+	}
+	if !leading {
+		stored.Events = nil
+	}
+	t.set(id, &row[T]{record: stored.Record, revision: entry.Revision, events: stored.Events})
+	t.store.outbox.add(t, id, stored.Events)
+	if leading && stored.Record == nil {
+		t.store.outbox.untidy(t, id)
+	}
+	return stored.Seen, nil
+}

@@ -1,0 +1,119 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// parallelWrites hides the round trip to NATS when many records are written at once.
+const parallelWrites = 16
+
+// persist calls the backend until it gives an answer.
+func persist[T any](ctx context.Context, s *Store, what string, call func() (T, error)) (T, error) {
+	pace := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 2, MaxInterval: 5 * time.Second}
+	warned := false
+	return backoff.Retry(ctx, func() (T, error) {
+		result, err := call()
+		if errors.Is(err, ErrConflict) || errors.Is(err, ErrNotFound) || errors.Is(err, ErrTooLarge) {
+			return result, backoff.Permanent(err)
+		}
+		if err != nil && !warned && ctx.Err() == nil {
+			warned = true
+			s.options.Logger.Warn("NATS did not answer; trying again until it does", "for", what, "error", err)
+		}
+		return result, err
+	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0))
+}
+
+func (s *Store) get(ctx context.Context, key string) (Entry, error) {
+	entry, err := persist(ctx, s, key, func() (Entry, error) { return s.backend.Get(ctx, key) })
+	if err == nil && entry.Deleted {
+		return entry, ErrNotFound
+	}
+	return entry, err
+}
+
+// put is a compare-and-swap. A conflict is our own write whose reply was lost, or the end of our term.
+func (s *Store) put(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
+	next, err := persist(ctx, s, key, func() (uint64, error) { return s.backend.Put(ctx, key, value, revision) })
+	if !errors.Is(err, ErrConflict) {
+		return next, err
+	}
+	entry, err := s.get(ctx, key)
+	switch {
+	case err == nil && bytes.Equal(entry.Value, value):
+		return entry.Revision, nil
+	case err == nil, errors.Is(err, ErrNotFound):
+		return 0, s.fence()
+	}
+	return 0, err
+}
+
+func (s *Store) delete(ctx context.Context, key string, revision uint64) error {
+	_, err := persist(ctx, s, key, func() (struct{}, error) { return struct{}{}, s.backend.Delete(ctx, key, revision) })
+	if errors.Is(err, ErrConflict) {
+		if _, err = s.get(ctx, key); err == nil {
+			return s.fence()
+		}
+	}
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// overwrite sets a key that is not kept in memory, whatever it held.
+func (s *Store) overwrite(ctx context.Context, key string, value []byte) error {
+	write := func(revision uint64) error {
+		_, err := persist(ctx, s, key, func() (uint64, error) { return s.backend.Put(ctx, key, value, revision) })
+		return err
+	}
+	err := write(0)
+	for errors.Is(err, ErrConflict) {
+		var entry Entry
+		if entry, err = s.get(ctx, key); err == nil {
+			err = write(entry.Revision)
+		} else if errors.Is(err, ErrNotFound) {
+			err = write(0)
+		}
+	}
+	return err
+}
+
+// keyLocks gives each key a lock that is held across a write, so waiting for it must heed a context.
+type keyLocks struct {
+	mu   sync.Mutex
+	held map[string]chan struct{}
+}
+
+func (l *keyLocks) lock(ctx context.Context, key string) (unlock func(), err error) {
+	for ctx.Err() == nil {
+		l.mu.Lock()
+		released, taken := l.held[key]
+		if !taken {
+			if l.held == nil {
+				l.held = map[string]chan struct{}{}
+			}
+			released = make(chan struct{})
+			l.held[key] = released
+			l.mu.Unlock()
+			return func() {
+				l.mu.Lock()
+				delete(l.held, key)
+				l.mu.Unlock()
+				close(released)
+			}, nil
+		}
+		l.mu.Unlock()
+		select {
+		case <-released:
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}
