@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -93,6 +94,15 @@ func ReadJSON(name string, data []byte) (*Document, error) {
 // Scalar wraps the value of a variable or flag, so that it decodes as it would in a file.
 func Scalar(name, text string) *Document {
 	return &Document{file: name, node: &node{kind: plainKind, text: text}}
+}
+
+// List is Scalar for a value that is a list.
+func List(name string, items []string) *Document {
+	list := &node{kind: listKind}
+	for _, item := range items {
+		list.items = append(list.items, &node{kind: plainKind, text: strings.TrimSpace(item)})
+	}
+	return &Document{file: name, node: list}
 }
 
 // Line is where the value, or its key, is written.

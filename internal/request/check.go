@@ -1,0 +1,137 @@
+package request
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/changes"
+	"github.com/maas-agent/maas-agent/internal/place"
+	"github.com/maas-agent/maas-agent/internal/render"
+)
+
+// Check validates an intent, whose id may be empty, and returns it in its one
+// spelling. It fills in no defaults, and does not change what r points to.
+func Check(r api.Request) (api.Request, *api.Error) {
+	checked, err := checkContent(r)
+	if err != nil {
+		return r, err
+	}
+	if size := encodedSize(checked); size > api.MaxRequestSize {
+		return r, tooLarge(size)
+	}
+	return checked, nil
+}
+
+func checkContent(r api.Request) (api.Request, *api.Error) {
+	r = clone(r)
+	// The limits come before the steps that compile rules and templates.
+	for _, step := range []func(*api.Request) *api.Error{checkFields, checkValues, normalise, checkCombination, checkRules} {
+		if err := step(&r); err != nil {
+			return r, err
+		}
+	}
+	return r, nil
+}
+
+func checkFields(r *api.Request) *api.Error {
+	if err := checkKind(r.Kind); err != nil {
+		return err
+	}
+	value := reflect.ValueOf(r).Elem()
+	for field := range givenFields(value) {
+		if err := checkBelongs(r.Kind, field); err != nil {
+			return err
+		}
+	}
+	if err := checkLimits(value, ""); err != nil {
+		return err
+	}
+	return checkPublicSize(*r)
+}
+
+func checkValues(r *api.Request) *api.Error {
+	switch {
+	case Reserved(r.ID):
+		return hinted(invalid("id", "ids that start with auto- are the agent's own"), "choose another")
+	case r.Count < 0 || r.Count > MaxCount:
+		return countOutOfRange()
+	case r.MaxReplacements != nil && (*r.MaxReplacements < 0 || *r.MaxReplacements > MaxReplacements):
+		return invalid("max_replacements", "must be from 0 to %d", MaxReplacements)
+	case r.Members != nil && len(r.Members) == 0:
+		return invalid("members", "is empty")
+	}
+	return cmp.Or(
+		checkName("id", r.ID), checkName("allocation", r.Allocation), checkName("intent", r.Intent),
+		checkChoice("boot", r.Boot), checkChoice("spread", r.Spread), checkChoice("state", r.State),
+		checkChoice("wait_for", r.WaitFor), checkChoice("on_failure", r.OnFailure),
+		checkNotHidden(*r),
+	)
+}
+
+// checkName lets the empty name pass.
+func checkName(field, name string) *api.Error {
+	if name == "" || ValidName(name) {
+		return nil
+	}
+	return invalid(field, NameRule)
+}
+
+func normalise(r *api.Request) *api.Error {
+	lower(&r.Architecture, &r.DistroSeries, &r.HWEKernel)
+	r.Erase = r.Erase || r.SecureErase || r.QuickErase
+	if e := r.OnRelease; e != nil {
+		e.Erase = e.Erase || e.SecureErase || e.QuickErase
+	}
+	normaliseMatch(r.Match)
+	normaliseMatch(r.Expect)
+	for _, member := range r.Members {
+		normaliseMatch(member.Match)
+	}
+	return cmp.Or(under("machine", normaliseMachine(r.Machine)), under("bmc", normaliseBMC(r.BMC)))
+}
+
+func normaliseMatch(m *api.Match) {
+	if m != nil {
+		lower(&m.Arch)
+	}
+}
+
+func lower(texts ...*string) {
+	for _, text := range texts {
+		*text = strings.ToLower(strings.TrimSpace(*text))
+	}
+}
+
+func checkRules(r *api.Request) *api.Error {
+	if err := cmp.Or(under("match", checkMatch(r.Match)), under("expect", checkMatch(r.Expect)), under("set", checkSet(r.Set))); err != nil {
+		return err
+	}
+	for i, member := range r.Members {
+		err := cmp.Or(checkName("name", member.Name), under("match", checkMatch(member.Match)), under("set", checkSet(member.Set)))
+		if first := slices.IndexFunc(r.Members, func(m api.Member) bool { return m.Name == member.Name }); err == nil && member.Name != "" && first < i {
+			err = invalid("name", "is also that of members[%d]", first)
+		}
+		if err != nil {
+			return under(fmt.Sprintf("members[%d]", i), err)
+		}
+	}
+	return nil
+}
+
+func checkMatch(match *api.Match) *api.Error {
+	if match == nil {
+		return nil
+	}
+	return place.Check(*match)
+}
+
+func checkSet(set *api.Set) *api.Error {
+	if set == nil {
+		return nil
+	}
+	return cmp.Or(render.Check(*set), changes.Check(*set))
+}

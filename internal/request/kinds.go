@@ -1,0 +1,137 @@
+// Package request reads and checks intents, and parts them from their secrets.
+package request
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/document"
+)
+
+// NamePattern is what ids and names must match.
+const NamePattern = `^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`
+
+// NameRule says NamePattern in words.
+const NameRule = "must be 1 to 64 letters, digits, - and _, and start with a letter or digit"
+
+var namePattern = regexp.MustCompile(NamePattern)
+
+// ValidName reports whether name may be an id, or the name of an allocation, member, caller or site.
+func ValidName(name string) bool { return namePattern.MatchString(name) }
+
+// Reserved reports whether id is one that only the agent gives.
+func Reserved(id string) bool { return strings.HasPrefix(id, "auto-") }
+
+// Kinds lists the kinds of intent.
+func Kinds() []api.Kind {
+	return []api.Kind{
+		api.KindCommission, api.KindAllocate, api.KindConfigure, api.KindDeploy,
+		api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel,
+	}
+}
+
+var (
+	commonFields   = []string{"id", "kind", "labels", "timeout"}
+	allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "mark", "adopt", "ttl", "on_release", "set"}
+
+	kindFields = map[api.Kind][]string{
+		api.KindCommission: {"machine", "bmc", "architecture", "boot", "options", "expect", "recommission", "set"},
+		api.KindAllocate:   allocateFields,
+		api.KindConfigure:  {"machine", "allocation", "set"},
+		api.KindDeploy: slices.Concat(allocateFields, []string{
+			"machine", "distro_series", "hwe_kernel", "user_data", "comment", "install_kvm", "install_rackd",
+			"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
+		}),
+		api.KindRelease: {"allocation", "machine", "erase", "secure_erase", "quick_erase", "comment", "force"},
+		api.KindPower:   {"machine", "allocation", "state", "force"},
+		api.KindRenew:   {"allocation", "ttl"},
+		api.KindCancel:  {"intent"},
+	}
+)
+
+// Fields lists the fields that an intent of this kind may have.
+func Fields(kind api.Kind) []string { return slices.Concat(commonFields, kindFields[kind]) }
+
+// Choices lists the values of a field that takes one of a few, and is nil for any other.
+func Choices(field string) []string {
+	switch field {
+	case "kind":
+		return texts(Kinds()...)
+	case "boot":
+		return texts(api.BootIfOff, api.BootAlways, api.BootNever)
+	case "spread":
+		return []string{"zone"}
+	case "wait_for":
+		return texts(api.WaitForDeployed, api.WaitForCloudInit)
+	case "on_failure":
+		return texts(api.OnFailureRelease, api.OnFailureKeep, api.OnFailureReplace)
+	case "state":
+		return texts(api.PowerOn, api.PowerOff, api.PowerCycle)
+	}
+	return nil
+}
+
+func texts[T ~string](values ...T) []string {
+	list := make([]string, len(values))
+	for i, value := range values {
+		list[i] = string(value)
+	}
+	return list
+}
+
+// checkChoice lets the empty value pass.
+func checkChoice[T ~string](field string, value T) *api.Error {
+	choices := Choices(field)
+	if value == "" || slices.Contains(choices, string(value)) {
+		return nil
+	}
+	return hinted(invalid(field, "%.40q is not known", value), document.Suggest(string(value), choices))
+}
+
+func checkKind(kind api.Kind) *api.Error {
+	if kind == "" {
+		return hinted(invalid("kind", "is required"), "use one of: "+strings.Join(Choices("kind"), ", "))
+	}
+	return checkChoice("kind", kind)
+}
+
+// checkBelongs refuses a field that this kind does not take.
+func checkBelongs(kind api.Kind, field string) *api.Error {
+	if slices.Contains(commonFields, field) || slices.Contains(kindFields[kind], field) {
+		return nil
+	}
+	owners := slices.DeleteFunc(Kinds(), func(other api.Kind) bool { return !slices.Contains(kindFields[other], field) })
+	if len(owners) == 0 {
+		return invalid(document.JoinPath("", field), "unknown field; %s", document.Suggest(field, Fields(kind)))
+	}
+	hint := "it is for " + strings.Join(texts(owners...), ", ")
+	if kind == api.KindAllocate && field == "machine" {
+		hint = "name the machine in match, by system_id or hostname"
+	}
+	return hinted(invalid(field, "is not a field of %s", kind), hint)
+}
+
+func invalid(field, format string, args ...any) *api.Error {
+	return under(field, &api.Error{Code: api.CodeInvalid, Message: fmt.Sprintf(format, args...)})
+}
+
+func hinted(err *api.Error, hint string) *api.Error {
+	err.Hint = hint
+	return err
+}
+
+// under returns err with its field below parent, and its message led by the whole path.
+func under(parent string, err *api.Error) *api.Error {
+	if err == nil || parent == "" {
+		return err
+	}
+	moved := *err
+	if moved.Field = parent + "." + err.Field; err.Field == "" || err.Field[0] == '[' {
+		moved.Field = parent + err.Field
+	}
+	moved.Message = moved.Field + ": " + strings.TrimPrefix(err.Message, err.Field+": ")
+	return &moved
+}

@@ -1,0 +1,167 @@
+package request
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/document"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// hidden stands for a secret in what is printed.
+const hidden = "(hidden)"
+
+// Secrets are the parts of an intent that go to MAAS and nowhere else.
+type Secrets struct {
+	Password         string                `json:"password,omitempty"`
+	BMCParameters    map[string]api.Scalar `json:"bmc_parameters,omitempty"`
+	ScriptParameters map[string]api.Scalar `json:"script_parameters,omitempty"`
+	UserData         string                `json:"user_data,omitempty"`
+	// MemberUserData is keyed by the member's index.
+	MemberUserData map[int]string `json:"member_user_data,omitempty"`
+}
+
+// Empty reports whether there is nothing to keep.
+func (s Secrets) Empty() bool {
+	return s.Password == "" && s.UserData == "" && len(s.BMCParameters)+len(s.ScriptParameters)+len(s.MemberUserData) == 0
+}
+
+// String keeps the secrets out of anything printed by mistake.
+func (Secrets) String() string { return hidden }
+
+// Split parts an intent from its secrets. It does not change what r points to.
+func Split(r api.Request) (public api.Request, secrets Secrets) {
+	public = clone(r)
+	secrets.UserData, public.UserData = r.UserData, ""
+	for i, member := range r.Members {
+		if member.UserData != "" {
+			put(&secrets.MemberUserData, i, member.UserData)
+			public.Members[i].UserData = ""
+		}
+	}
+	if r.Options != nil {
+		secrets.ScriptParameters, public.Options.ScriptParameters = public.Options.ScriptParameters, nil
+	}
+	if r.BMC != nil {
+		secrets.Password, public.BMC.Password = r.BMC.Password, ""
+		for name, value := range r.BMC.Parameters {
+			if model.SecretParameter(name) || holdsSecret(string(value)) {
+				put(&secrets.BMCParameters, name, value)
+				delete(public.BMC.Parameters, name)
+			}
+		}
+	}
+	return public, secrets
+}
+
+// Join undoes Split. It does not change what its arguments point to.
+func Join(public api.Request, secrets Secrets) api.Request {
+	r := clone(public)
+	r.UserData = cmp.Or(secrets.UserData, r.UserData)
+	for i := range r.Members {
+		r.Members[i].UserData = cmp.Or(secrets.MemberUserData[i], r.Members[i].UserData)
+	}
+	if r.Options != nil {
+		for name, value := range secrets.ScriptParameters {
+			put(&r.Options.ScriptParameters, name, value)
+		}
+	}
+	if r.BMC != nil {
+		r.BMC.Password = cmp.Or(secrets.Password, r.BMC.Password)
+		for name, value := range secrets.BMCParameters {
+			put(&r.BMC.Parameters, name, value)
+		}
+	}
+	return r
+}
+
+// Redact returns an intent that is safe to print, with a mark in place of each secret.
+func Redact(r api.Request) api.Request {
+	public, secrets := Split(r)
+	hide(&secrets.Password)
+	hide(&secrets.UserData)
+	hideAll(secrets.BMCParameters)
+	hideAll(secrets.ScriptParameters)
+	hideAll(secrets.MemberUserData)
+	// These hold a secret only in an intent that has not been checked.
+	if public.BMC != nil && holdsSecret(public.BMC.Address) {
+		public.BMC.Address = hidden
+	}
+	if public.Machine != nil && holdsSecret(public.Machine.PowerAddress) {
+		public.Machine.PowerAddress = hidden
+	}
+	return Join(public, secrets)
+}
+
+func hide(text *string) {
+	if *text != "" {
+		*text = hidden
+	}
+}
+
+func hideAll[K comparable, V ~string](values map[K]V) {
+	for key := range values {
+		values[key] = hidden
+	}
+}
+
+// checkNotHidden refuses printed output that is sent back in, since a wrong password can lock a BMC.
+func checkNotHidden(r api.Request) *api.Error {
+	_, secrets := Split(r)
+	var fields []string
+	note := func(field, value string) {
+		if value == hidden {
+			fields = append(fields, field)
+		}
+	}
+	note("bmc.password", secrets.Password)
+	note("user_data", secrets.UserData)
+	if r.BMC != nil {
+		for name, value := range r.BMC.Parameters {
+			note(document.JoinPath("bmc.parameters", name), string(value))
+		}
+	}
+	for name, value := range secrets.ScriptParameters {
+		note(document.JoinPath("options.script_parameters", name), string(value))
+	}
+	for i, value := range secrets.MemberUserData {
+		note(fmt.Sprintf("members[%d].user_data", i), value)
+	}
+	if fields == nil {
+		return nil
+	}
+	return hinted(invalid(slices.Min(fields), "is the mark that printed output has in place of a secret"), "give the real value")
+}
+
+func put[K comparable, V any](values *map[K]V, key K, value V) {
+	if *values == nil {
+		*values = map[K]V{}
+	}
+	(*values)[key] = value
+}
+
+// clone copies the parts of r that this package changes.
+func clone(r api.Request) api.Request {
+	r.Machine, r.BMC, r.Options, r.OnRelease = copyOf(r.Machine), copyOf(r.BMC), copyOf(r.Options), copyOf(r.OnRelease)
+	r.Match, r.Expect, r.Members = copyOf(r.Match), copyOf(r.Expect), slices.Clone(r.Members)
+	for i := range r.Members {
+		r.Members[i].Match = copyOf(r.Members[i].Match)
+	}
+	if r.BMC != nil {
+		r.BMC.Parameters = maps.Clone(r.BMC.Parameters)
+	}
+	if r.Options != nil {
+		r.Options.ScriptParameters = maps.Clone(r.Options.ScriptParameters)
+	}
+	return r
+}
+
+func copyOf[T any](value *T) *T {
+	if value == nil {
+		return nil
+	}
+	return new(*value)
+}
