@@ -36,7 +36,7 @@ func storageRoutes() routeTable {
 	}
 	table := groupRoutes()
 	table["nodes/*/blockdevices/"] = map[string]route{
-		"GET": {anyUser, func(c *call) (any, error) { return each(c.mc.devices, c.mc.showDisk), nil }},
+		"GET": {anyUser, (*call).listDevices},
 	}
 	table["nodes/*/blockdevices/*/"] = withShared("block device", "machine", map[string]route{
 		"POST set_boot_disk": {admin, withDevice((*call).setBootDisk)},
@@ -47,6 +47,14 @@ func storageRoutes() routeTable {
 	}
 	table["nodes/*/blockdevices/*/partition/*"] = withShared("partition", "node", map[string]route{}) // no final slash
 	return table
+}
+
+func (c *call) listDevices() (any, error) {
+	disks := each(c.mc.devices, c.mc.showDisk)
+	for i := range disks {
+		disks[i].firmwareJSON = nil
+	}
+	return disks, nil
 }
 
 // withDevice finds the block device or partition in the path.

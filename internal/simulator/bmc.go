@@ -18,6 +18,16 @@ type bmc struct {
 
 func (b *bmc) address() string { return b.parameters["power_address"] }
 
+// sameAs leaves out the password, which MAAS stores elsewhere. So a twin's own password is dropped in silence.
+func (b *bmc) sameAs(other *bmc) bool {
+	for key, value := range b.parameters {
+		if key != "power_pass" && other.parameters[key] != value {
+			return false
+		}
+	}
+	return b.powerType == other.powerType
+}
+
 // driver lists a power type's parameters as "name", "name!" if required, or "name=default".
 // Those in own tell apart the machines behind one address.
 type driver struct{ shared, own string }
@@ -159,7 +169,7 @@ func (m *MAAS) setPower(mc *machine, p powerSettings) {
 		sharers = filter(m.byAddress[mc.bmc.address()], func(other *machine) bool { return other.bmc == mc.bmc })
 	}
 	if twin := find(m.byAddress[next.address()], func(other *machine) bool {
-		return other.bmc.powerType == next.powerType && maps.Equal(other.bmc.parameters, next.parameters)
+		return other.bmc != mc.bmc && other.bmc.sameAs(next)
 	}); twin != nil {
 		next = twin.bmc
 	}

@@ -78,9 +78,15 @@ func (m *MAAS) netboot(s *server) {
 	}
 	mc := m.recordOf(s)
 	if mc == nil {
-		m.enlistServer(s)
+		if s.racked { // one that was only assumed has gone with its record
+			m.enlistServer(s)
+		}
 		return
 	}
+	if m.isPlaceholder(mc) && !s.racked { // a real server has been racked in its place meanwhile
+		return
+	}
+	m.noteBoot(mc, s)
 	r := m.newRun(mc, s)
 	switch mc.status {
 	case statusNew, statusCommissioning:
@@ -98,6 +104,17 @@ func (m *MAAS) netboot(s *server) {
 	case statusDeployed:
 	default:
 		r.shutDown()
+	}
+}
+
+// noteBoot records what a network boot shows. An enlisting server boots before it has a record to note this in.
+func (m *MAAS) noteBoot(mc *machine, s *server) {
+	mc.uefi = true
+	for _, d := range mc.devices {
+		d.legacy = false
+	}
+	if n := find(mc.nics, func(n *nic) bool { return n.mac == s.MACs[0] }); n != nil && n.vlan == nil {
+		m.setVLAN(n, m.subnets[0].vlan)
 	}
 }
 

@@ -18,15 +18,21 @@ const callOutTimeout = 30 * time.Second
 func loopbackClient() *http.Client {
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		host, port, _ := net.SplitHostPort(address)
-		if host == "localhost" {
-			host = "127.0.0.1"
-		}
-		if ip, err := netip.ParseAddr(host); err != nil || !ip.IsLoopback() {
+		ip, ok := loopback(host)
+		if !ok {
 			return nil, fmt.Errorf("the simulator calls loopback addresses only, not %s", host)
 		}
-		return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(host, port))
+		return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(ip.String(), port))
 	}
 	return &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+}
+
+func loopback(host string) (netip.Addr, bool) {
+	if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	ip, _ := netip.ParseAddr(host)
+	return ip, ip.IsLoopback()
 }
 
 func (m *MAAS) callOut(ctx context.Context, method, target, body string, header http.Header) (int, []byte, error) {
@@ -59,7 +65,8 @@ func (m *MAAS) webhookFor(mc *machine) webhook {
 }
 
 func (w webhook) call(ctx context.Context, method, action string) ([]byte, error) {
-	request := http.Request{Header: http.Header{"System_Id": {w.systemID}, "Accept": {"application/json"}}}
+	request := http.Request{Header: http.Header{"Accept": {"application/json"}}}
+	request.Header.Set("System_Id", w.systemID)
 	if token := w.parameters["power_token"]; token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	} else if user := w.parameters["power_user"]; user != "" {

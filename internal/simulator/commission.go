@@ -66,13 +66,13 @@ func (c *call) startCommissioning(mc *machine) (any, error) {
 	c.log(mc, levelInfo, "Commissioning", "")
 	mc.owner, mc.enlisting, mc.commissionOptions = c.user, false, c.form
 	mc.commissioning = scriptSet{c.nextID("scripts"), resultPending}
-	if mc.testing = (scriptSet{result: resultUnknown}); c.get("testing_scripts") != "none" {
+	if c.get("testing_scripts") != "none" {
 		mc.testing = scriptSet{c.nextID("scripts"), resultPending}
 	}
-	if !c.flag("skip_storage") {
+	if !mc.option("skip_storage") {
 		mc.clearStorage()
 	}
-	if !c.flag("skip_networking") {
+	if !mc.option("skip_networking") {
 		for _, n := range mc.nics {
 			mc.dropLinks(n)
 		}
@@ -95,9 +95,10 @@ func (mc *machine) abandonScripts() {
 	}
 }
 
+// option reads a commissioning flag as MAAS does, like a check box: even "0" means true.
 func (mc *machine) option(name string) bool {
-	value, _ := parseBool(last(mc.commissionOptions[name]))
-	return value
+	value := last(mc.commissionOptions[name])
+	return value != "" && !strings.EqualFold(value, "false")
 }
 
 func (c *call) accept() (any, error) {
@@ -284,7 +285,7 @@ func (c *call) abort() (any, error) {
 			return
 		}
 		mc.abandonScripts()
-		if mc.status == statusDeploying {
+		if mc.status == statusDeploying && !c.v37 {
 			mc.releaseAutoAddresses()
 		}
 		c.setStatus(mc, plan.to)

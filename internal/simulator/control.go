@@ -61,6 +61,7 @@ func (m *MAAS) AddReady(spec Server) string {
 
 func (m *MAAS) addReady(spec Server) *machine {
 	mc := m.addKnown(spec)
+	mc.uefi = true
 	m.scan(mc)
 	mc.testing = scriptSet{m.nextID("scripts"), resultPassed}
 	mc.status, mc.statusMessage = statusReady, "Ready"

@@ -97,7 +97,7 @@ func (c *call) deploy() (any, error) {
 		mc.agentName = "maas-kvm-pod"
 		c.bridgeBootNIC(mc)
 	}
-	if !d.ephemeral {
+	if d.resultID = mc.deployment.resultID; !d.ephemeral {
 		d.resultID = c.nextID("scripts")
 	}
 	mc.deployment = d
@@ -124,6 +124,7 @@ func (r *run) install() {
 			r.log(r.mc, levelInfo, title, "")
 		}
 		r.log(r.mc, levelDebug, "Node installation", "'curtin' "+command)
+		r.mc.statusAction = new("cmd-install/stage-" + command)
 	}
 	r.then(installTime/9, func() {
 		stage("", "curtin command install")

@@ -25,6 +25,7 @@ var levelNames = []string{"AUDIT", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICA
 // event is a row of the event log. Its id is its index plus one.
 type event struct {
 	mc                      *machine
+	hostname                string // as it was then
 	kind, description, user string
 	created                 int64 // Unix nanoseconds
 	level                   level
@@ -38,12 +39,18 @@ func (m *MAAS) log(mc *machine, l level, kind, description string) {
 func (m *MAAS) logAs(user string, mc *machine, l level, kind, description string) {
 	late := m.options.EventLag > 0 && m.random.IntN(4) == 0
 	mc.events = append(mc.events, len(m.events))
-	m.events = append(m.events, event{mc, kind, description, user, m.now.UnixNano(), l, late})
+	m.events = append(m.events, event{mc, mc.hostname, kind, description, user, m.now.UnixNano(), l, late})
 	if l >= levelInfo {
 		if mc.statusMessage, mc.statusAction = kind, nil; description != "" {
 			mc.statusMessage += " - " + description
 		}
 	}
+}
+
+// logFromRack keeps no hostname, so the event shows the current one.
+func (m *MAAS) logFromRack(mc *machine, l level, kind, description string) {
+	m.log(mc, l, kind, description)
+	m.events[len(m.events)-1].hostname = ""
 }
 
 func (c *call) logRequest(mc *machine, kind string) {
@@ -133,7 +140,7 @@ func (c *call) findEvents(floor level, after, before, limit int) []eventJSON {
 		}
 		if e := &c.events[row]; e.level >= floor && c.wantsEvent(e) {
 			found = append(found, eventJSON{
-				ID: row + 1, Node: e.mc.systemID, Hostname: e.mc.hostname, Username: cmp.Or(e.user, "unknown"),
+				ID: row + 1, Node: e.mc.systemID, Hostname: cmp.Or(e.hostname, e.mc.hostname), Username: cmp.Or(e.user, "unknown"),
 				Level: levelNames[e.level], Created: time.Unix(0, e.created).UTC().Format("Mon, 02 Jan. 2006 15:04:05"),
 				Type: e.kind, Description: e.description,
 			})

@@ -128,6 +128,8 @@ func (c *call) parseNIC(n *nic, problems fieldErrors) nic {
 	}
 	if c.has("tags") {
 		next.tags = words(c.get("tags"))
+	} else if len(n.tags) > 1 { // any other update loses all tags but the last
+		next.tags = []string{last(n.tags)}
 	}
 	if c.get("enabled") != "" && n.kind == "physical" {
 		next.disabled = !c.flag("enabled")

@@ -95,7 +95,7 @@ func (c *call) parseLayout(name string, problems fieldErrors) layout {
 			l.cacheSize = size("cache_size", l.cache.size, alignment, l.cache.size-tableOverhead)
 		}
 	}
-	room := align(l.root.size - tableOverhead)
+	room := align(l.root.size - l.root.overhead())
 	if l.root == boot {
 		room -= efiSize + align(l.bootSize)
 	}
@@ -116,7 +116,9 @@ func (m *MAAS) buildLayout(mc *machine, l layout) {
 		return
 	}
 	boot := mc.bootDevice()
-	m.format(m.addPartition(boot, efiSize, true), "fat32", "efi", "/boot/efi")
+	if mc.uefi {
+		m.format(m.addPartition(boot, efiSize, true), "fat32", "efi", "/boot/efi")
+	}
 	if l.bootSize > 0 {
 		m.format(m.addPartition(boot, l.bootSize, true), "ext4", "boot", "/boot")
 	}

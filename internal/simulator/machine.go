@@ -36,6 +36,7 @@ type machine struct {
 	faults     map[string]bool
 
 	cpus, memory int
+	uefi         bool // MAAS has seen it boot, and until then assumes a BIOS
 	nics         []*nic
 	gateway      *link
 	storage

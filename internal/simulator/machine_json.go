@@ -155,8 +155,10 @@ func (m *MAAS) show(mc *machine) machineJSON {
 	if len(out.Interfaces) > 0 {
 		out.BootInterface = &out.Interfaces[0]
 	}
-	if mc.scanned {
+	if mc.uefi {
 		out.BootMethod = new("uefi")
+	}
+	if mc.scanned {
 		out.HardwareInfo["system_serial"] = cmp.Or(mc.server.Serial, "Unknown")
 	}
 	if mc.server != nil && mc.server.virtual {

@@ -100,7 +100,7 @@ func (l *link) hasGateway() bool {
 func (mc *machine) showGateways() (out gatewaysJSON) {
 	if l := mc.gateway; l != nil {
 		out.IPv4 = gatewayJSON{new(l.subnet.gateway), new(l.id)}
-	} else if l := find(mc.links(), (*link).hasGateway); l != nil {
+	} else if l := find(mc.links(), func(l *link) bool { return l.subnet != nil && l.subnet.gateway.IsValid() }); l != nil {
 		out.IPv4.Address = new(l.subnet.gateway)
 	}
 	return out

@@ -103,8 +103,8 @@ func (m *MAAS) changePower(mc *machine, change powerChange) <-chan error {
 			m.logPowerResult(mc, change.on, err)
 			outcome <- err
 		}
-		m.logPowerStart(mc, change)
-		m.after(m.bmcDelay, func() {
+		m.after(powerTime/10, func() { m.logPowerStart(mc, change) })
+		m.after(max(m.bmcDelay, powerTime/10), func() {
 			if m.v37 && change.on && mc.epoch != epoch { // 3.7 cancels its workflow; 3.4 carries on
 				outcome <- nil
 				return
@@ -150,9 +150,9 @@ func (m *MAAS) logPowerStart(mc *machine, change powerChange) {
 	switch {
 	case m.v37 || !mc.automatic():
 	case change.reboot && mc.powerState == "on":
-		m.log(mc, levelInfo, "Power cycling", "")
+		m.logFromRack(mc, levelInfo, "Power cycling", "")
 	default:
-		m.log(mc, levelInfo, "Powering "+onOff(change.on), "")
+		m.logFromRack(mc, levelInfo, "Powering "+onOff(change.on), "")
 	}
 }
 
@@ -160,9 +160,9 @@ func (m *MAAS) logPowerResult(mc *machine, on bool, err error) {
 	switch {
 	case m.v37 || !mc.automatic():
 	case err != nil:
-		m.log(mc, levelError, "Failed to power "+onOff(on)+" node", err.Error())
+		m.logFromRack(mc, levelError, "Failed to power "+onOff(on)+" node", err.Error())
 	default:
-		m.log(mc, levelDebug, "Node powered "+onOff(on), "")
+		m.logFromRack(mc, levelDebug, "Node powered "+onOff(on), "")
 	}
 }
 
@@ -170,7 +170,9 @@ func (m *MAAS) logPowerResult(mc *machine, on bool, err error) {
 func (m *MAAS) bootInto(mc *machine) <-chan error {
 	m.watch(mc)
 	return m.changePower(mc, powerChange{on: true, reboot: true, done: func(err error) {
-		if err != nil {
+		if err != nil && m.v37 {
+			m.fail(mc, "Activity task failed")
+		} else if err != nil {
 			m.fail(mc, "Power on for the node failed: "+err.Error())
 		}
 	}})

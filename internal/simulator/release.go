@@ -62,7 +62,10 @@ func (m *MAAS) startReleasing(mc *machine) <-chan error {
 	m.setStatus(mc, statusReleasing)
 	m.log(mc, levelInfo, "Releasing", "")
 	mc.agentName = ""
-	mc.deployment = deployment{ephemeral: mc.deployment.ephemeral}
+	last := mc.deployment
+	if mc.deployment = (deployment{}); m.v37 {
+		mc.deployment = deployment{resultID: last.resultID, ephemeral: last.ephemeral}
+	}
 	mc.dropAcquiredFilesystems()
 	if mc.powerState == "off" || !mc.automatic() {
 		m.finishReleasing(mc)

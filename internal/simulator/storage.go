@@ -37,6 +37,7 @@ type device struct {
 	from          *group  // what a virtual device is made by
 	partitions    []*device
 	bootable      bool
+	legacy        bool // room and a partition number are kept for a BIOS boot loader
 	fs            *filesystem
 }
 
@@ -66,7 +67,11 @@ func align(size int64) int64 { return max(size, 0) / alignment * alignment }
 func (d *device) fullName() string {
 	switch {
 	case d.disk != nil:
-		return fmt.Sprintf("%s-part%d", d.disk.fullName(), slices.Index(d.disk.partitions, d)+1)
+		number := slices.Index(d.disk.partitions, d) + 1
+		if d.legacy {
+			number++
+		}
+		return fmt.Sprintf("%s-part%d", d.disk.fullName(), number)
 	case d.from != nil && d.from.kind == volumeGroups:
 		return d.from.name + "-" + d.name
 	}
@@ -93,11 +98,18 @@ func totalSize(devices []*device) (size int64) {
 	return size
 }
 
+func (d *device) overhead() int64 {
+	if d.legacy {
+		return tableOverhead + 1<<20
+	}
+	return tableOverhead
+}
+
 func (d *device) available() int64 {
 	if d.fs != nil {
 		return 0
 	}
-	return align(d.size - tableOverhead - totalSize(d.partitions))
+	return align(d.size - d.overhead() - totalSize(d.partitions))
 }
 
 func (fs *filesystem) usedFor() string {
@@ -174,6 +186,9 @@ func (m *MAAS) scanStorage(mc *machine) {
 			id: m.nextID("device"), name: disk.Name, size: disk.Size, tags: slices.Clone(disk.Tags), model: disk.Model, serial: disk.Serial,
 		}
 	})
+	for _, d := range mc.devices {
+		d.legacy = !mc.uefi
+	}
 	if boot := mc.bootDevice(); boot.available() >= efiSize+alignment {
 		m.buildLayout(mc, layout{name: "flat", root: boot})
 	}
@@ -181,7 +196,7 @@ func (m *MAAS) scanStorage(mc *machine) {
 
 // addPartition takes the rest of the disk if size is 0. The caller has checked that it fits.
 func (m *MAAS) addPartition(d *device, size int64, bootable bool) *device {
-	p := &device{id: m.nextID("partition"), size: align(cmp.Or(size, d.available())), uuid: m.newUUID(), disk: d, bootable: bootable}
+	p := &device{id: m.nextID("partition"), size: align(cmp.Or(size, d.available())), uuid: m.newUUID(), disk: d, bootable: bootable, legacy: d.legacy}
 	d.partitions = append(d.partitions, p)
 	return p
 }

@@ -90,9 +90,13 @@ func showFilesystem(fs *filesystem) filesystemJSON {
 	return out
 }
 
-// showUse hides ordinary file systems during a test, when MAAS looks for the owner's copies and there are none.
+// hidesFilesystems is true while testing and releasing, when MAAS looks for the owner's copies and there are none.
+func (mc *machine) hidesFilesystems() bool {
+	return mc.kept == nil && !mc.status.in(statusNew, statusCommissioning, statusFailedCommissioning, statusReady, statusBroken)
+}
+
 func (mc *machine) showUse(d *device) (*filesystemJSON, string) {
-	if d.fs == nil || d.fs.group == nil && mc.kept == nil && mc.status.in(statusTesting, statusFailedTesting) {
+	if d.fs == nil || d.fs.group == nil && mc.hidesFilesystems() {
 		return nil, "Unused"
 	}
 	return new(showFilesystem(d.fs)), d.fs.usedFor()
@@ -126,7 +130,7 @@ func (mc *machine) showDisk(d *device) diskJSON {
 		out.Used = d.size
 	}
 	if n := len(d.partitions); n > 0 {
-		out.TableType, out.Used = new("GPT"), totalSize(d.partitions)+tableOverhead
+		out.TableType, out.Used = new("GPT"), totalSize(d.partitions)+d.overhead()
 		if out.UsedFor = fmt.Sprintf("GPT partitioned with %d partitions", n); n == 1 {
 			out.UsedFor = strings.TrimSuffix(out.UsedFor, "s")
 		}
@@ -152,6 +156,9 @@ func (mc *machine) showStorage() storageJSON {
 		Storage: float64(totalSize(physical)) / 1e6, BlockDevices: all, Physical: all[:len(physical)], Virtual: all[len(physical):],
 		Special: each(mc.special, showFilesystem),
 		RAIDs:   refs(raids), VolumeGroups: refs(volumeGroups), Bcaches: refs(bcaches), CacheSets: refs(cacheSets),
+	}
+	if mc.hidesFilesystems() {
+		out.Special = []filesystemJSON{}
 	}
 	for i, d := range physical {
 		if d == mc.bootDevice() {

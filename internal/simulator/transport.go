@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -209,12 +210,34 @@ func encode(answer any, err error) reply {
 	if text, ok := answer.(plainText); ok {
 		return reply{status: status, contentType: "text/plain", body: []byte(text)}
 	}
-	// MAAS indents by four, which is two fifths of the bytes that it sends.
-	body, err := json.MarshalIndent(answer, "", "    ")
+	body, err := marshal(answer)
 	if err != nil {
 		return encode(nil, err)
 	}
 	return reply{status: status, contentType: "application/json; charset=utf-8", body: body}
+}
+
+// marshal indents by four as MAAS does, which is two fifths of the bytes. A machine has the same size in a list
+// as alone, as was measured.
+func marshal(answer any) ([]byte, error) {
+	machines, ok := answer.([]machineJSON)
+	if !ok {
+		return json.MarshalIndent(answer, "", "    ")
+	}
+	list := []byte("[")
+	for i := range machines {
+		item, err := marshal(&machines[i])
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			list = slices.Grow(list, (len(item)+256)*len(machines))
+		} else {
+			list = append(list, ",\n"...)
+		}
+		list = append(list, item...)
+	}
+	return append(list, ']'), nil
 }
 
 func (r reply) response(request *http.Request) *http.Response {
