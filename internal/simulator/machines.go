@@ -83,7 +83,7 @@ func (c *call) parseSettings(mc *machine, problems fieldErrors) settings {
 	}
 	if host, domain, dotted := strings.Cut(s.hostname, "."); dotted {
 		if s.hostname, s.domain = host, c.domains.byName(domain); s.domain == nil {
-			problems.add("hostname", "Nonexistant domain.") //nolint:misspell // MAAS's own spelling
+			problems.add("hostname", "Nonexistant domain.") // MAAS's own spelling
 		}
 	}
 	checkLabel(s.hostname, problems)
