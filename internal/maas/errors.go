@@ -41,6 +41,7 @@ const (
 	faultFinal
 	faultLocked
 	faultUnsupported
+	faultBMC
 	faultBMCLogin
 )
 
@@ -71,7 +72,7 @@ func IsUnreachable(err error) bool { return errorIn(err).fault == faultUnreachab
 // still have happened, so look before trying it again.
 func IsPassing(err error) bool {
 	e := errorIn(err)
-	return e.fault == faultUnreachable || e.fault == faultPassing ||
+	return e.fault == faultUnreachable || e.fault == faultPassing || e.fault == faultBMC ||
 		e.fault == faultByStatus && (e.Status >= 500 || e.Status == http.StatusTooManyRequests)
 }
 
@@ -97,6 +98,10 @@ func IsUnsupported(err error) bool { return errorIn(err).fault == faultUnsupport
 
 // IsBMCLogin reports that the BMC refused the credentials. Trying again may lock its account.
 func IsBMCLogin(err error) bool { return errorIn(err).fault == faultBMCLogin }
+
+// IsBMCFailure reports that MAAS could not use the BMC. MAAS mostly words a wrong
+// password just as it does a dead BMC, so keep the tries few even where IsPassing.
+func IsBMCFailure(err error) bool { return errorIn(err).fault == faultBMC || IsBMCLogin(err) }
 
 // AsAPIError words err for the sender of an intent.
 func AsAPIError(err error) *api.Error {
@@ -142,15 +147,17 @@ var wordings = []struct {
 	{5, regexp.MustCompile(`Invalid character in key name`), faultFinal, "use only letters, digits, dots, dashes and underscores in keys"},
 	{5, bmcLogin, faultBMCLogin, bmcLoginHint},
 	{5, regexp.MustCompile(`Unable to connect to any rack controller`), faultByStatus, "check that a rack controller is connected"},
-	{5, regexp.MustCompile(`No rack controllers can access the BMC|Could not contact node's BMC`), faultByStatus,
-		"check the BMC's address, and that a rack controller can reach it"},
+	{5, regexp.MustCompile(`No rack controllers can access the BMC|(?i)could not contact .*BMC`), faultBMC, bmcHint},
 }
 
-const bmcLoginHint = "check the BMC's user and password; more tries may lock its account"
+const (
+	bmcHint      = "check the BMC's address, user and password, and that a rack controller can reach it"
+	bmcLoginHint = "check the BMC's user and password; more tries may lock its account"
+)
 
 var (
 	bmcLogin = regexp.MustCompile(`(?i)Could not authenticate|Incorrect (password|username|K_g)|(password|username|k_g) invalid|` +
-		`Authentication (timeout|failed)|Access denied while|status code:? 40[13]|401 Unauthorized`)
+		`Authentication (timeout|failed)|Access denied while|refused the (user|password)|status code:? 40[13]|401 Unauthorized`)
 	// proxyWords are how proxies say, in plain text, that they have no MAAS behind them.
 	proxyWords = regexp.MustCompile(`(?i)^$|^<|upstream|backend|no (available )?server|service (temporarily )?unavailable`)
 )

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -65,15 +66,29 @@ func (c *Client) QueryPower(ctx context.Context, id string) (string, error) {
 	case "on", "off":
 		return reply.State, nil
 	case "error":
-		return "", &Error{
-			Op: r.label(), Message: "MAAS could not get the power state from the BMC", fault: faultPassing,
-			hint: "check the BMC's address and credentials; the machine's events in MAAS say more",
-		}
+		return "", c.powerError(ctx, r, id)
 	}
 	return "unknown", nil
 }
 
-// PowerOn starts a machine that the agent's user owns. Over IPMI it restarts one that is running.
+// powerError looks for the cause of the state "error" in the event log, the only place where MAAS gives it.
+func (c *Client) powerError(ctx context.Context, r request, id string) error {
+	e := &Error{Op: r.label(), Message: "MAAS could not get the power state from the BMC", fault: faultBMC, hint: bmcHint}
+	events, _ := c.MachineEvents(ctx, id, 5) // the error stands without its cause
+	for _, event := range slices.Backward(events) {
+		if event.Type == "Failed to query node's BMC" {
+			e.Message += ": " + event.Description
+			break
+		}
+	}
+	if bmcLogin.MatchString(e.Message) {
+		e.fault, e.hint = faultBMCLogin, bmcLoginHint
+	}
+	return e
+}
+
+// PowerOn starts a machine that the agent's user owns. Over IPMI it restarts one
+// that is running, and MAAS deploys one that is only Allocated.
 func (c *Client) PowerOn(ctx context.Context, id string) (*model.Machine, error) {
 	return c.power(ctx, id, "power_on")
 }

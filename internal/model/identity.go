@@ -41,8 +41,9 @@ func ParseMAC(s string) (string, error) {
 	if err != nil || len(octets) != 6 {
 		return "", fmt.Errorf("%.40q is not a MAC address: it has %d digits, where six octets have 12", s, len(digits))
 	}
-	if slices.ContainsFunc(groups, func(group string) bool { return len(group) != len(groups[0]) }) {
-		return "", fmt.Errorf("%.40q is not a MAC address: its groups differ in length", s)
+	// Four groups of three are a padded IPv4 address.
+	if len(groups) == 4 || slices.ContainsFunc(groups, func(group string) bool { return len(group) != len(groups[0]) }) {
+		return "", fmt.Errorf("%.40q is not a MAC address: its digits are oddly grouped", s)
 	}
 	return net.HardwareAddr(octets).String(), nil
 }

@@ -109,15 +109,22 @@ func (a address) check(powerType string) error {
 	if powerType == "virsh" && a.scheme != "" && a.name == "" && a.path != "" {
 		return nil // qemu:///system is the rack controller itself
 	}
+	if _, err := strconv.Atoi(strings.TrimPrefix(a.path, "/")); err == nil && a.scheme == "" {
+		return fmt.Errorf("%.60q is not a BMC address: leave out the length of the subnet", a.public)
+	}
 	if ip, ok := parseIP(a.name); ok {
 		if ip.IsUnspecified() || ip.IsMulticast() {
 			return fmt.Errorf("%.60q cannot be the address of a BMC", a.public)
 		}
 	} else if !isDNSName(a.name) {
-		return fmt.Errorf("%.60q is not a BMC address: want an IP address, a host name or a URL", a.public)
+		// What follows a colon may be a password, so it is not repeated.
+		start, _, cut := strings.Cut(a.name, ":")
+		if cut {
+			start += ":…"
+		}
+		return fmt.Errorf("%.60q is not a BMC address: want an IP address, a host name or a URL", cmp.Or(start, a.public))
 	}
 	if port, err := strconv.ParseUint(a.port, 10, 16); a.port != "" && (err != nil || port == 0) {
-		// What follows the colon may be a password, so it is not repeated.
 		return fmt.Errorf("the port of the BMC address %.60q is not a number from 1 to 65535", a.name)
 	}
 	return nil
