@@ -3,7 +3,9 @@
 package place
 
 import (
-	"errors"
+	"cmp"
+	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -12,35 +14,87 @@ import (
 
 // Candidate is one machine of the fleet.
 type Candidate struct {
-	Facts       *model.Machine
-	Public      *api.Machine
+	Facts *model.Machine
+	// Public is what a where rule reads.
+	Public *api.Machine
+	// Unavailable is empty for a free machine, or else the reason in a few words.
 	Unavailable string
-	Later       bool
+	// Later says that an unavailable machine may become free.
+	Later bool
 }
 
 // Want is a request for machines.
 type Want struct {
+	// Slots holds, for each machine wanted, the matches that must all fit.
 	Slots       [][]api.Match
 	SpreadZones bool
-	InZone      map[string]int
-	Deny        func(Candidate) (constraint string)
-	Prefer      []string
-	Facts       rule.Facts
+	// InZone counts the members that each zone has already.
+	InZone map[string]int
+	// Deny names what rules a machine out, or returns "". It may be nil, and is
+	// asked at most once, only about a machine that fits and could be used.
+	Deny func(Candidate) (constraint string)
+	// Prefer lists system ids to keep if they still fit. Where it can, the
+	// first goes to the first slot, and so on; "" holds a place.
+	Prefer []string
+	// Facts give where rules their intent and allocation.
+	Facts rule.Facts
 }
 
 // Result is the answer to a Want.
 type Result struct {
-	Chosen    []Candidate
-	RuledOut  []api.RuledOut
-	Earmark   []string
+	// Chosen has one machine for each slot, or is nil.
+	Chosen []Candidate
+	// RuledOut counts machines under the first constraint that they fail, most first.
+	RuledOut []api.RuledOut
+	// Earmark lists the free machines that a request with a shortfall would
+	// use. It is empty unless waiting could satisfy the request.
+	Earmark []string
+	// Shortfall is the no_capacity error, if there are not enough machines.
 	Shortfall *api.Error
 }
 
-// Check says what is wrong with a match.
-func Check(match api.Match) *api.Error { return nil }
+// Choose picks a machine for every slot, or none. It finds a way whenever
+// there is one, and takes the smallest machines that will do. The order of
+// fleet makes no difference. An error is an *api.Error about a match.
+func Choose(want Want, fleet []Candidate) (Result, error) {
+	s, err := newSurvey(want, smallestFirst(fleet))
+	if err != nil {
+		return Result{}, err
+	}
+	m := newMatcher(s)
+	s.offer(m, func(c Candidate) bool { return c.Unavailable == "" })
+	m.keep(want.Prefer)
+	if want.SpreadZones {
+		m.spread(want.InZone)
+	} else {
+		m.fill()
+	}
+	if m.open == 0 {
+		return Result{Chosen: m.chosen(want.Prefer), RuledOut: s.ruledOut(m)}, nil
+	}
 
-// Choose picks a machine for every slot, or none.
-func Choose(want Want, fleet []Candidate) (Result, error) { return Result{}, errors.ErrUnsupported }
+	result := Result{RuledOut: s.ruledOut(m)}
+	result.Shortfall = shortfall(len(want.Slots), len(m.picks), len(fleet), result.RuledOut)
+	free := slices.Clone(m.picks)
+	s.offer(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later })
+	if m.fill(); m.open == 0 {
+		for _, machine := range free {
+			result.Earmark = append(result.Earmark, s.fleet[machine].Facts.SystemID)
+		}
+		slices.Sort(result.Earmark)
+	}
+	return result, nil
+}
 
-// Mismatch says each way in which a machine differs from a match.
-func Mismatch(match api.Match, c Candidate) ([]string, error) { return nil, errors.ErrUnsupported }
+// smallestFirst orders machines by MAAS's measure, in which a core weighs as much as a GiB.
+func smallestFirst(fleet []Candidate) []Candidate {
+	size := func(m *model.Machine) int64 { return int64(m.CPUCount)*1024 + m.MemoryMiB }
+	sorted := slices.Clone(fleet)
+	slices.SortFunc(sorted, func(a, b Candidate) int {
+		if order := cmp.Compare(size(a.Facts), size(b.Facts)); order != 0 {
+			return order
+		}
+		return strings.Compare(a.Facts.SystemID, b.Facts.SystemID)
+	})
+	return sorted
+}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -15,8 +16,7 @@ import (
 func Merge(sets ...api.Set) api.Set {
 	var merged api.Set
 	for _, set := range sets {
-		replace(&merged.Hostname, set.Hostname)
-		replace(&merged.Domain, set.Domain)
+		mergeName(&merged, set)
 		replace(&merged.Pool, set.Pool)
 		replace(&merged.Zone, set.Zone)
 		replace(&merged.Description, set.Description)
@@ -34,12 +34,36 @@ func Merge(sets ...api.Set) api.Set {
 
 func replace[T comparable](value *T, later T) { *value = cmp.Or(later, *value) }
 
+// mergeName lets the later domain win, whether it is given by itself or in a dotted hostname.
+func mergeName(merged *api.Set, later api.Set) {
+	if later.Domain != "" {
+		merged.Hostname, _ = cutDomain(merged.Hostname)
+	}
+	if _, dotted := cutDomain(later.Hostname); dotted {
+		merged.Domain = ""
+	}
+	replace(&merged.Hostname, later.Hostname)
+	replace(&merged.Domain, later.Domain)
+}
+
+// cutDomain removes a domain that is spelt out after any template actions.
+func cutDomain(hostname string) (host string, found bool) {
+	start := strings.LastIndex(hostname, "}}") + 1
+	tail, _, found := strings.Cut(hostname[start:], ".")
+	return hostname[:start] + tail, found
+}
+
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
 func mergeTags(earlier, drop, add []string) []string {
 	seen := make(map[string]bool, len(earlier)+len(add))
-	dropped := make(map[string]bool, len(drop))
-	for _, tag := range drop {
-		dropped[tag] = true
-	}
+	dropped := setOf(drop)
 	var tags []string
 	for i, tag := range slices.Concat(earlier, add) {
 		if !seen[tag] && (i >= len(earlier) || !dropped[tag]) {
