@@ -32,18 +32,19 @@ const (
 // CheckMAAS says which of maas.url and maas.api_key is missing or malformed, and how to give it.
 func (c Config) CheckMAAS() error {
 	var mistakes []error
-	need := func(key, value, form string, valid bool, inFile string) {
+	need := func(key string, set, valid bool, form, ways string) {
 		fault := "is malformed"
-		if value == "" {
+		if !set {
 			fault = "is not set"
 		}
 		if !valid {
-			mistakes = append(mistakes, fmt.Errorf("%s %s: it must be %s; give it as %s in the config file (--config), or in the variable %s or %s",
-				key, fault, form, inFile, plainVariables[key], variableFor(key)))
+			mistakes = append(mistakes, fmt.Errorf("%s %s: it must be %s; give it as %s", key, fault, form, ways))
 		}
 	}
-	need("maas.url", c.MAAS.URL, urlForm, validWebURL(c.MAAS.URL), "maas.url")
-	need("maas.api_key", string(c.MAAS.APIKey), keyForm, validAPIKey(c.MAAS.APIKey), "maas.api_key or maas.api_key_file")
+	need("maas.url", c.MAAS.URL != "", validWebURL(c.MAAS.URL), urlForm,
+		"maas.url in the config file, the variable MAAS_API_URL or the flag --maas-url")
+	need("maas.api_key", c.MAAS.APIKey != "", validAPIKey(c.MAAS.APIKey), keyForm,
+		"maas.api_key or maas.api_key_file in the config file, or the variable MAAS_API_KEY")
 	return errors.Join(mistakes...)
 }
 

@@ -10,19 +10,21 @@ type Config struct {
 	// Site names the MAAS region in subjects and streams.
 	Site api.Site `json:"site"`
 	// StateDir holds the embedded NATS server's data and its generated token.
-	StateDir    string                `json:"state_dir"`
-	MAAS        MAAS                  `json:"maas"`
-	NATS        NATS                  `json:"nats"`
-	HTTP        HTTP                  `json:"http"`
-	Poll        Poll                  `json:"poll"`
-	Limits      Limits                `json:"limits"`
-	Timeouts    Timeouts              `json:"timeouts"`
-	Retention   Retention             `json:"retention"`
-	Secrets     Secrets               `json:"secrets"`
-	Log         Log                   `json:"log"`
+	StateDir  string    `json:"state_dir"`
+	MAAS      MAAS      `json:"maas"`
+	NATS      NATS      `json:"nats"`
+	HTTP      HTTP      `json:"http"`
+	Poll      Poll      `json:"poll"`
+	Limits    Limits    `json:"limits"`
+	Timeouts  Timeouts  `json:"timeouts"`
+	Retention Retention `json:"retention"`
+	Secrets   Secrets   `json:"secrets"`
+	Log       Log       `json:"log"`
+	// Credentials are BMC logins, by the name that intents use.
 	Credentials map[string]Credential `json:"credentials,omitempty"`
-	Callers     map[string]Caller     `json:"callers,omitempty"`
-	// PolicyFiles are paths or globs, relative to the config file.
+	// Callers are the named senders of intents.
+	Callers map[string]Caller `json:"callers,omitempty"`
+	// PolicyFiles are paths or globs. In the config file they are relative to it.
 	PolicyFiles []string `json:"policy_files,omitempty"`
 
 	// File is the config file that was read, if any. Its policies are read from it.
@@ -34,6 +36,7 @@ type Secret string
 
 // MAAS says how to reach MAAS, and how much to ask of it.
 type MAAS struct {
+	// URL is the region's address, with or without /MAAS or /api/2.0/.
 	URL string `json:"url"`
 	// APIKey must be an admin's.
 	APIKey Secret `json:"api_key"`
@@ -41,23 +44,30 @@ type MAAS struct {
 	CACert string `json:"ca_cert"`
 	// Timeout bounds one request.
 	Timeout api.Duration `json:"timeout"`
-	// Concurrency is the most requests under way at once, and Rate the most in a second.
-	Concurrency int     `json:"concurrency"`
-	Rate        float64 `json:"rate"`
+	// Concurrency is the most requests under way at once.
+	Concurrency int `json:"concurrency"`
+	// Rate is the most requests in a second.
+	Rate float64 `json:"rate"`
 }
 
 // NATS says how to reach NATS. With no URL the agent embeds a server.
 type NATS struct {
-	URL   string `json:"url"`
+	// URL lists external servers, with commas between them.
+	URL string `json:"url"`
+	// Token is the operator's. Without it the embedded server makes one in the state directory.
 	Token Secret `json:"token"`
-	// Creds is a credentials file, and NKey a file with an NKey seed.
+	// Creds is a credentials file.
 	Creds string `json:"creds"`
-	NKey  string `json:"nkey"`
-	// CACert, TLSCert and TLSKey are PEM files. The embedded server serves the last two.
-	CACert   string `json:"ca_cert"`
-	TLSCert  string `json:"tls_cert"`
-	TLSKey   string `json:"tls_key"`
-	Replicas int    `json:"replicas"`
+	// NKey is a file with a user's NKEY seed.
+	NKey string `json:"nkey"`
+	// CACert is a PEM file with a private certificate authority.
+	CACert string `json:"ca_cert"`
+	// TLSCert is a PEM file: the client's certificate, or the embedded server's.
+	TLSCert string `json:"tls_cert"`
+	// TLSKey is a PEM file with the key of TLSCert.
+	TLSKey string `json:"tls_key"`
+	// Replicas is how many copies of each stream and bucket a cluster keeps.
+	Replicas int `json:"replicas"`
 	// Listen is the embedded server's address.
 	Listen string `json:"listen"`
 }
@@ -74,8 +84,10 @@ type HTTP struct {
 	HookSecret Secret `json:"hook_secret"`
 	// PublicURL is how deployed machines reach the agent, for wait_for: cloud-init.
 	PublicURL string `json:"public_url"`
-	TLSCert   string `json:"tls_cert"`
-	TLSKey    string `json:"tls_key"`
+	// TLSCert is a PEM file with the certificate to serve.
+	TLSCert string `json:"tls_cert"`
+	// TLSKey is a PEM file with the key of TLSCert.
+	TLSKey string `json:"tls_key"`
 }
 
 // Poll says how often the agent looks at MAAS. All but Events are cron schedules.
@@ -92,8 +104,10 @@ type Poll struct {
 
 // Limits cap the work under way. What is over a cap is queued.
 type Limits struct {
+	// Commissioning is the most machines that commission at once.
 	Commissioning int `json:"commissioning"`
-	Deploying     int `json:"deploying"`
+	// Deploying is the most machines that deploy at once.
+	Deploying int `json:"deploying"`
 	// OpenIntents is how many intents may be queued or running; more are rejected.
 	OpenIntents int `json:"open_intents"`
 }
@@ -141,6 +155,7 @@ type Credential struct {
 
 // Caller is a named sender of intents, and what it may do.
 type Caller struct {
+	// Token is the caller's for HTTP and for the embedded NATS server.
 	Token Secret `json:"token"`
 	// Kinds defaults to allocate, deploy, release, power, renew and cancel.
 	Kinds []api.Kind `json:"kinds,omitempty"`

@@ -1,0 +1,32 @@
+package generate_test
+
+import (
+	"bytes"
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/maas-agent/maas-agent/internal/schema/generate"
+)
+
+var update = flag.Bool("update", false, "write the files in schemas/")
+
+func TestFilesAreCurrent(t *testing.T) {
+	t.Chdir("../../..")
+	files, err := generate.Files()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range files {
+		path := filepath.Join("schemas", name+".json")
+		if *update {
+			if err := os.WriteFile(path, want, 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got, err := os.ReadFile(path); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s is stale; run go generate ./schemas", path)
+		}
+	}
+}
