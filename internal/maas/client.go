@@ -51,7 +51,7 @@ type Options struct {
 // Client talks to one MAAS region. It is safe for concurrent use.
 type Client struct {
 	options Options
-	library *gomaas.APIClient
+	library gomaas.APIClient
 	// network is the transport that New made, if it made one.
 	network *http.Transport
 	budget  *budget
@@ -69,15 +69,20 @@ func New(options Options) (*Client, error) {
 	if !apiKeyShape.MatchString(options.APIKey) {
 		return nil, fmt.Errorf("%w: it must be three parts joined by colons, as \"maas apikey --username ADMIN\" prints it", ErrBadKey)
 	}
-	library, err := gomaas.GetAPIClient(base, options.APIKey, "2.0")
+	endpoints, err := gomaas.GetClient(base, options.APIKey, "2.0")
 	if err != nil {
 		return nil, errors.New("the MAAS URL and API key cannot be used")
+	}
+	// Every endpoint carries the same AuthClient, which can send what the typed calls cannot.
+	machines, ok := endpoints.Machines.(*gomaas.Machines)
+	if !ok {
+		return nil, errors.New("this version of gomaasclient does not give its AuthClient")
 	}
 	options.Timeout = cmp.Or(max(options.Timeout, 0), defaultTimeout)
 	options.Concurrency = cmp.Or(max(options.Concurrency, 0), defaultConcurrency)
 	c := &Client{
 		options: options,
-		library: library,
+		library: machines.APIClient,
 		budget:  newBudget(options.Concurrency, options.Rate),
 		breaker: newBreaker(options.OnReachable),
 	}
