@@ -31,7 +31,9 @@ type Options struct {
 	Sheet string
 	// PowerType is for rows with an address and no type. It defaults to ipmi.
 	PowerType string
-	// Credentials names the login for rows with an address and no password.
+	// User is for rows with a password and no user.
+	User string
+	// Credentials names the login for rows with an address or a user, and no password.
 	Credentials string
 	Boot        api.Boot
 	Timeout     api.Duration

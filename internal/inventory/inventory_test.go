@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"text/template"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/render"
 )
 
 const rack = `hostname,power_type,power_address,power_user,power_password,mac,serial,zone,tags,Room
@@ -133,8 +133,9 @@ func TestColumns(t *testing.T) {
 			},
 		},
 		"passwords are never labels": {
-			file: "serial,BMC Pass,Root Password,BIOS PW,rootpw,API key,Mot de passe,Пароль,Copy\nS1,hunter,a,b,c,d,e,f,hunter",
-			want: api.Request{Machine: serial, BMC: &api.BMC{Password: "hunter"}},
+			file:    "serial,BMC Pass,Root Password,BIOS PW,rootpw,API key,Mot de passe,Пароль,Copy\nS1,hunter,a,b,c,d,e,f,hunter",
+			options: Options{User: "ADMIN"},
+			want:    api.Request{Machine: serial, BMC: &api.BMC{User: "ADMIN", Password: "hunter"}},
 		},
 		"second keys": {
 			file: "BMC URL,power_parameters_power_port\nhttps://192.0.2.9/redfish/v1/Systems/2,81",
@@ -171,10 +172,13 @@ func TestMemory(t *testing.T) {
 
 func TestCellTextIsNoTemplate(t *testing.T) {
 	const text = "{{.Intent}} {{{ x }}} {{- /* {"
-	var rendered strings.Builder
 	set := requestsOf(t, "serial,description\nS1,"+text, Options{})[0].Set
-	if err := template.Must(template.New("").Parse(*set.Description)).Execute(&rendered, nil); err != nil || rendered.String() != text {
-		t.Errorf("renders as %q (%v)", rendered.String(), err)
+	rendered, _, err := render.Set(*set, render.Vars{}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if *rendered.Description != text {
+		t.Errorf("renders as %q", *rendered.Description)
 	}
 }
 

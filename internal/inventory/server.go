@@ -217,8 +217,11 @@ func (s *server) request(options Options) api.Request {
 	// The id comes before the options, so that another time-out or login does not make another intent.
 	r.ID = idFor(r, cmp.Or(s.set.Hostname, s.machine.Serial, s.bmc.Address, s.machine.MAC, s.machine.BMCMAC))
 	r.Boot, r.Timeout = options.Boot, options.Timeout
-	if options.Credentials != "" && s.bmc.Address != "" && s.bmc.Password+s.bmc.Credentials == "" {
+	if options.Credentials != "" && s.bmc.Address+s.bmc.User != "" && s.bmc.Password+s.bmc.Credentials == "" {
 		r.BMC.Credentials, r.BMC.User = options.Credentials, ""
+	}
+	if s.bmc.Password != "" {
+		r.BMC.User = cmp.Or(s.bmc.User, options.User)
 	}
 	return r
 }
