@@ -52,7 +52,7 @@ func (s *Server) machineHook(w http.ResponseWriter, r *http.Request, _ string) e
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusAccepted, probe{"accepted"})
+	return writeJSON(w, http.StatusAccepted, outcome{"accepted"})
 }
 
 // parseMachineRef reads a reference, bare or under "machine" as in an intent.
@@ -93,7 +93,7 @@ func (s *Server) phoneHome(w http.ResponseWriter, r *http.Request, _ string) err
 	if err := s.backend.PhoneHome(r.Context(), r.PathValue("token")); err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, probe{"ok"})
+	return writeJSON(w, http.StatusOK, outcome{"ok"})
 }
 
 // powerAnswer is read by MAAS's default regexes: status.*\:.*running and status.*\:.*stopped.
