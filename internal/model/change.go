@@ -1,5 +1,7 @@
 package model
 
+import "slices"
+
 // Op is a kind of write to MAAS.
 type Op string
 
@@ -118,4 +120,12 @@ func (l Link) Fits(have Link) bool {
 		return false
 	}
 	return l.SubnetID == have.SubnetID
+}
+
+// Index finds the link in a list: the very same one, or else the first that fits. It is -1 for none.
+func (l Link) Index(links []Link) int {
+	if i := slices.IndexFunc(links, func(have Link) bool { return have.ID == l.ID && l.Fits(have) }); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(links, l.Fits)
 }

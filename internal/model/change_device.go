@@ -1,6 +1,10 @@
 package model
 
-import "strconv"
+import (
+	"iter"
+	"slices"
+	"strconv"
+)
 
 // DeviceKind is a kind of Device.
 type DeviceKind string
@@ -38,3 +42,15 @@ func PartitionName(device string, position int) string {
 
 // GroupName names a volume group apart from the block devices, whose names it may share.
 func GroupName(name string) string { return name + "/" }
+
+// PartitionsByPosition yields the partitions in the order of making, each under its PartitionName.
+func (d BlockDevice) PartitionsByPosition() iter.Seq2[string, Partition] {
+	return func(yield func(string, Partition) bool) {
+		byID := slices.SortedStableFunc(slices.Values(d.Partitions), func(a, b Partition) int { return a.ID - b.ID })
+		for i, partition := range byID {
+			if !yield(PartitionName(d.Name, i+1), partition) {
+				return
+			}
+		}
+	}
+}
