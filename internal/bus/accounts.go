@@ -38,6 +38,7 @@ accounts {
     exports: [
       {stream: "{{$site.EventsSubject}}"}
       {service: "{{$site.QuerySubject "*"}}"}
+      {service: "$JS.API.INFO"}
       {service: "$JS.API.STREAM.INFO.{{$events}}"}
       {service: "$JS.API.DIRECT.GET.{{$events}}", response_type: stream, response_threshold: "10s"}
       {{- range .Callers}}
@@ -50,6 +51,7 @@ accounts {
     imports: [
       {stream: {account: MAAS, subject: "{{$site.EventsSubject}}"}}
       {service: {account: MAAS, subject: "{{$site.QuerySubject "*"}}"}}
+      {service: {account: MAAS, subject: "$JS.API.INFO"}}
       {service: {account: MAAS, subject: "$JS.API.STREAM.INFO.{{$events}}"}}
       {service: {account: MAAS, subject: "$JS.API.DIRECT.GET.{{$events}}"}}
       {service: {account: MAAS, subject: "{{$site.IntentSubject "*" .}}"}}

@@ -161,7 +161,7 @@ func (k bucket) entry(msg *nats.Msg, revision uint64) store.Entry {
 }
 
 func (b *Bus) publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
-	ack, err := b.js.PublishMsg(ctx, msg)
+	ack, err := b.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload), hasCode(err, codeTooLarge):
 		return 0, store.ErrTooLarge

@@ -70,11 +70,11 @@ func (b *Bus) Ensure(ctx context.Context) error {
 		{b.site.EventStream(), b.shapeEvents},
 		{b.site.IntentStream(), b.shapeIntents},
 	} {
-		if err := b.ensureStream(ctx, stream.name, stream.shape); err != nil {
+		if err := b.repeat(ctx, func(ctx context.Context) error { return b.ensureStream(ctx, stream.name, stream.shape) }); err != nil {
 			return fmt.Errorf("set up the NATS stream %s: %w", stream.name, explain(err))
 		}
 	}
-	if err := b.ensureConsumer(ctx); err != nil {
+	if err := b.repeat(ctx, b.ensureConsumer); err != nil {
 		return fmt.Errorf("set up the consumer of %s: %w", b.site.IntentStream(), err)
 	}
 	return nil
@@ -82,11 +82,6 @@ func (b *Bus) Ensure(ctx context.Context) error {
 
 // ensureStream changes only the settings that shape sets, so an operator's stay.
 func (b *Bus) ensureStream(ctx context.Context, name string, shape func(*jetstream.StreamConfig)) error {
-	ctx, cancel, err := b.call(ctx)
-	if err != nil {
-		return err
-	}
-	defer cancel()
 	stream, err := b.js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		fresh := jetstream.StreamConfig{Name: name, Storage: jetstream.FileStorage, Replicas: b.replicas}
@@ -165,6 +160,23 @@ func (b *Bus) call(ctx context.Context) (context.Context, context.CancelFunc, er
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	return ctx, cancel, nil
+}
+
+// repeat tries again when there is no answer: a cluster drops requests about a
+// stream or consumer that is still electing its first leader.
+func (b *Bus) repeat(ctx context.Context, try func(context.Context) error) (err error) {
+	for _, patience := range []time.Duration{time.Second, 2 * time.Second, callTimeout} {
+		if !b.nc.IsConnected() {
+			return errDisconnected
+		}
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		err = try(attempt)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
 }
 
 func (b *Bus) state(ctx context.Context, name string) (jetstream.StreamState, error) {

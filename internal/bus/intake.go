@@ -75,28 +75,23 @@ func (b *Bus) restart(ctx context.Context) (*reader, error) {
 	if err := b.Ensure(ctx); err != nil {
 		return nil, err
 	}
-	ctx, cancel, err := b.call(ctx)
+	source := &reader{bus: b}
+	err := b.repeat(ctx, func(ctx context.Context) error {
+		err := b.js.DeleteConsumer(ctx, b.site.IntentStream(), consumerName)
+		if err == nil || errors.Is(err, jetstream.ErrConsumerNotFound) {
+			source.consumer, err = b.createConsumer(ctx)
+		}
+		return err
+	})
 	if err != nil {
-		return nil, err
-	}
-	defer cancel()
-	if err := b.js.DeleteConsumer(ctx, b.site.IntentStream(), consumerName); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, fmt.Errorf("replace the consumer of %s: %w", b.site.IntentStream(), err)
 	}
-	consumer, err := b.createConsumer(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("replace the consumer of %s: %w", b.site.IntentStream(), err)
-	}
-	return &reader{bus: b, consumer: consumer}, nil
+	return source, nil
 }
 
 func (b *Bus) ensureConsumer(ctx context.Context) error {
-	ctx, cancel, err := b.call(ctx)
-	if err != nil {
-		return err
-	}
-	defer cancel()
-	if _, err = b.js.Consumer(ctx, b.site.IntentStream(), consumerName); errors.Is(err, jetstream.ErrConsumerNotFound) {
+	_, err := b.js.Consumer(ctx, b.site.IntentStream(), consumerName)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		_, err = b.createConsumer(ctx)
 	}
 	return err
