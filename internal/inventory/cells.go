@@ -18,6 +18,7 @@ var (
 	// A service tag such as 12E3456 has neither the sign nor the point.
 	scientific   = regexp.MustCompile(`^(?i)\d+([.,]\d+E[+-]?|E\+)\d+$`)
 	decimal      = regexp.MustCompile(`^\d+[.,]0+$|^\d{1,3}(,\d{3})+$`)
+	wholeNumber  = regexp.MustCompile(`^(\d+)[.,]0+$`)
 	digits       = regexp.MustCompile(`^[\d,]+$`)
 	formulaError = regexp.MustCompile(`^#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|N/A|#+)$`)
 	absent       = regexp.MustCompile(`^(?i)(n/a|n\.a\.|tbd|tba|unknown|none|null|nan|[-–—?]+)$`)

@@ -72,6 +72,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		"no final newline":   strings.TrimSpace(rack),
 		"Windows-1252":       encode(charmap.Windows1252, rack),
 		"Unicode text":       encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), separated("\t")),
+		"decomposed":         strings.ReplaceAll(rack, "ü", "u\u0308"),
 		"pipes":              separated("|"),
 		"sep line":           "sep=^\n" + strings.ReplaceAll(separated("^"), "db^nvme", "db,nvme"),
 		"padded":             separated(" ,\u00a0"),
@@ -138,7 +139,7 @@ func TestColumns(t *testing.T) {
 			want:    api.Request{Machine: serial, BMC: &api.BMC{User: "ADMIN", Password: "hunter"}},
 		},
 		"second keys": {
-			file: "BMC URL,power_parameters_power_port\nhttps://192.0.2.9/redfish/v1/Systems/2,81",
+			file: "BMC URL,power_parameters_power_port\nhttps://192.0.2.9/redfish/v1/Systems/2,81.0",
 			want: api.Request{BMC: &api.BMC{Type: "redfish", Address: "192.0.2.9", Parameters: map[string]api.Scalar{"node_id": "2", "power_port": "81"}}},
 		},
 		"options": {

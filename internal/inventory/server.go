@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -56,9 +58,13 @@ func (s *server) fault(format string, args ...any) {
 	s.faults = append(s.faults, fmt.Sprintf(format, args...))
 }
 
-// take stores a cell. Free text and secrets are kept as they are.
+// take stores a cell. Free text and secrets may read like anything, such as N/A.
 func (s *server) take(c column, cell string) error {
 	name, isParameter := c.field.parameter()
+	isSecret := c.field == fieldPassword || isParameter && model.SecretParameter(name)
+	if !isSecret {
+		cell = norm.NFC.String(cell) // macOS may save é as two characters
+	}
 	switch {
 	case c.field == fieldIgnore:
 	case c.field == fieldLabel:
@@ -68,7 +74,7 @@ func (s *server) take(c column, cell string) error {
 	case c.field == fieldPassword:
 		s.bmc.Password, s.secrets = cell, append(s.secrets, cell)
 		return checkIntact(cell)
-	case isParameter && model.SecretParameter(name):
+	case isSecret:
 		s.bmc.Parameters, s.secrets = with(s.bmc.Parameters, name, api.Scalar(cell)), append(s.secrets, cell)
 	case absent.MatchString(cell):
 	case c.field == fieldTags:
@@ -122,6 +128,7 @@ func (s *server) takeValue(c column, cell string) (err error) {
 		s.memory, err = parseMemory(cell, c.name)
 	default:
 		name, _ := c.field.parameter()
+		cell = wholeNumber.ReplaceAllString(cell, "$1") // node 2, saved as 2.0
 		s.bmc.Parameters = with(s.bmc.Parameters, name, api.Scalar(cell))
 	}
 	return err
