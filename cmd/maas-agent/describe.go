@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+func machineName(m api.MachineSummary) string {
+	return cmp.Or(m.Hostname, m.SystemID, m.Member, m.PowerAddress, "the server")
+}
+
+func errorText(err *api.Error) string {
+	if err == nil {
+		return ""
+	}
+	return string(err.Code) + ": " + err.Message
+}
+
+func (p *printer) problem(indent string, err *api.Error) {
+	if err != nil {
+		p.fields(indent, [][]string{{"Error:", errorText(err)}, {"Field:", err.Field}, {"Hint:", err.Hint}})
+	}
+}
+
+func (p *printer) machines(machines []api.MachineSummary) {
+	if len(machines) == 0 {
+		return
+	}
+	rows := [][]string{{"HOSTNAME", "SYSTEM ID", "STATUS", "HELD", "ZONE", "POOL", "PXE MAC", "ADDRESSES"}}
+	for _, m := range machines {
+		rows = append(rows, []string{m.Hostname, m.SystemID, m.Status, only(m.Held, "yes"), m.Zone, m.Pool, m.PXEMAC, listed(m.IPAddresses)})
+	}
+	p.table("  ", rows)
+}
+
+// result prints how an intent stands or ended: its machines, its error and the hint.
+func (p *printer) result(intent api.Intent) {
+	took := only(!intent.EndedAt.IsZero() && !intent.CreatedAt.IsZero(), "after "+intent.EndedAt.Sub(intent.CreatedAt).Round(time.Second).String())
+	p.line("%s: %s", intent.ID, joined(" ", string(intent.Kind), string(intent.State), took))
+	p.fields("  ", [][]string{{"Allocation:", intent.Allocation}, {"Policies:", listed(intent.Policies)}, {"Note:", intent.Message}})
+	var machines []api.MachineSummary
+	for _, m := range intent.Machines {
+		if m.SystemID != "" {
+			machines = append(machines, m.MachineSummary)
+		}
+	}
+	p.machines(machines)
+	for _, m := range intent.Machines {
+		name := machineName(m.MachineSummary)
+		if !intent.State.Ended() {
+			p.line("  %s: %s", name, joined(": ", m.Step, m.Message))
+		}
+		for _, note := range m.Notes {
+			p.line("  %s: %s", name, note)
+		}
+		if m.Error != nil && (intent.Error == nil || *m.Error != *intent.Error) {
+			p.line("  %s: %s", name, m.Error)
+		}
+		for _, event := range m.Events {
+			p.line("  %s: MAAS logged: %s", name, event)
+		}
+	}
+	p.problem("  ", intent.Error)
+}
+
+func (p *printer) intentDetail(intent api.Intent) {
+	p.result(intent)
+	p.fields("  ", [][]string{
+		{"Caller:", intent.Caller}, {"Labels:", pairs(intent.Labels)}, {"Created:", when(intent.CreatedAt)}, {"Ended:", when(intent.EndedAt)},
+	})
+	rows := [][]string{{"MACHINE", "STEP", "STARTED", "TOOK"}}
+	for _, m := range intent.Machines {
+		for _, step := range m.Steps {
+			took := only(!step.EndedAt.IsZero(), step.EndedAt.Sub(step.StartedAt).Round(100*time.Millisecond).String())
+			rows = append(rows, []string{machineName(m.MachineSummary), step.Name, when(step.StartedAt), took})
+		}
+	}
+	if len(rows) > 1 {
+		p.table("  ", rows)
+	}
+}
+
+func (p *printer) machineDetail(m api.Machine) {
+	p.line("%s (%s)", cmp.Or(m.FQDN, m.Hostname), m.SystemID)
+	rows := [][]string{
+		{"Status:", joined(", ", m.Status, m.StatusMessage, only(m.Locked, "locked"), only(m.Placeholder, "a placeholder"))},
+		{"Owner:", m.Owner}, {"Allocation:", m.Allocation}, {"Series:", m.DistroSeries}, {"Description:", m.Description},
+		{"Zone:", m.Zone}, {"Pool:", m.Pool}, {"Tags:", listed(m.Tags)}, {"Annotations:", pairs(m.Annotations)},
+		{"Power:", joined(", ", m.PowerState, m.PowerType, m.PowerAddress, m.BMCMAC)},
+		{"PXE MAC:", m.PXEMAC}, {"Addresses:", listed(m.IPAddresses)}, {"Serial:", m.Serial}, {"Model:", joined(" ", m.Vendor, m.Product)},
+		{"Hardware:", joined(", ", m.Architecture, only(m.CPUCount > 0, counted(m.CPUCount, "core")), only(m.Memory > 0, fmt.Sprintf("%d MiB", m.Memory)))},
+	}
+	for _, disk := range m.Disks {
+		rows = append(rows, []string{"Disk:", joined(", ", disk.Name, fmt.Sprintf("%d GB", disk.Size/1e9), disk.Model, listed(disk.Tags))})
+	}
+	for _, nic := range m.Interfaces {
+		vlan := joined(" ", nic.Fabric, only(nic.VID > 0, "VID "+strconv.Itoa(nic.VID)))
+		speed := only(nic.Speed > 0, fmt.Sprintf("%d Mbit/s", nic.Speed))
+		rows = append(rows, []string{"Interface:", joined(", ", nic.Name, nic.Type, nic.MAC, speed, vlan, listed(nic.Subnets))})
+	}
+	for _, attention := range m.Attention {
+		rows = append(rows, []string{"Attention:", joined(": ", attention.Reason, attention.Message)})
+	}
+	p.fields("  ", rows)
+}
+
+func (p *printer) allocationDetail(a api.Allocation) {
+	p.line("%s: %s", a.Name, a.State)
+	rows := [][]string{
+		{"Caller:", a.Caller}, {"Intent:", a.Intent}, {"Labels:", pairs(a.Labels)}, {"Created:", when(a.CreatedAt)}, {"Expires:", when(a.ExpiresAt)},
+	}
+	if e := a.OnRelease; e != nil {
+		rows = append(rows, []string{"On release:", joined(", ", only(e.Erase, "erase"), only(e.SecureErase, "secure_erase"), only(e.QuickErase, "quick_erase"))})
+	}
+	for _, drift := range a.Drift {
+		rows = append(rows, []string{"Drift:", joined(" ", when(drift.At), drift.SystemID, drift.What+":", drift.Message)})
+	}
+	p.fields("  ", rows)
+	p.machines(a.Machines)
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// list describes one kind of record for get.
+type list[T any] struct {
+	noun, short string
+	fetch       func(*api.Client, context.Context, api.Query) (api.Page[T], error)
+	header      []string
+	row         func(T) []string
+	detail      func(*printer, T)
+}
+
+func (c *cli) getCommand() *cobra.Command {
+	var q api.Query
+	intents := listCommand(c, &q, list[api.Intent]{
+		noun: "intent", short: "List intents, or show the one with this id",
+		fetch: (*api.Client).Intents, detail: (*printer).intentDetail,
+		header: []string{"ID", "KIND", "STATE", "CALLER", "ALLOCATION", "MACHINES", "CREATED", "ERROR"},
+		row: func(i api.Intent) []string {
+			code := cmp.Or(i.Error, &api.Error{}).Code
+			return []string{i.ID, string(i.Kind), string(i.State), i.Caller, i.Allocation, strconv.Itoa(len(i.Machines)), when(i.CreatedAt), string(code)}
+		},
+	})
+	intents.Flags().StringVar((*string)(&q.Kind), "kind", "", "only intents of this `kind`")
+	intents.Flags().StringVar(&q.State, "state", "", "only this `state`: queued, running, succeeded, failed, cancelled or rejected")
+
+	machines := listCommand(c, &q, list[api.Machine]{
+		noun: "machine", short: "List machines, or show the one with this system id, hostname, MAC, serial or BMC address",
+		fetch: (*api.Client).Machines, detail: (*printer).machineDetail,
+		header: []string{"HOSTNAME", "SYSTEM ID", "STATUS", "POWER", "ZONE", "POOL", "ALLOCATION", "BMC", "ATTENTION"},
+		row: func(m api.Machine) []string {
+			var reasons []string
+			for _, attention := range m.Attention {
+				reasons = append(reasons, attention.Reason)
+			}
+			return []string{m.Hostname, m.SystemID, m.Status, m.PowerState, m.Zone, m.Pool, m.Allocation, m.PowerAddress, listed(reasons)}
+		},
+	})
+	machines.Flags().StringVar(&q.Hostname, "hostname", "", "only the machine with this `name`")
+	machines.Flags().StringVar(&q.Status, "status", "", "only this `status`, such as ready or failed_deployment")
+	machines.Flags().StringVar(&q.Pool, "pool", "", "only this `pool`")
+	machines.Flags().StringVar(&q.Zone, "zone", "", "only this `zone`")
+	machines.Flags().StringSliceVar(&q.Tags, "tag", nil, "only machines with this `tag`; may be repeated")
+	machines.Flags().BoolVar(&q.Attention, "attention", false, "only machines that a person should look at")
+
+	allocations := listCommand(c, &q, list[api.Allocation]{
+		noun: "allocation", short: "List allocations, or show the one with this name",
+		fetch: (*api.Client).Allocations, detail: (*printer).allocationDetail,
+		header: []string{"NAME", "STATE", "CALLER", "MACHINES", "CREATED", "EXPIRES"},
+		row: func(a api.Allocation) []string {
+			return []string{a.Name, a.State, a.Caller, strconv.Itoa(len(a.Machines)), when(a.CreatedAt), when(a.ExpiresAt)}
+		},
+	})
+	allocations.Flags().StringVar(&q.State, "state", "", "only this `state`: active (default) or released")
+	for _, cmd := range []*cobra.Command{intents, allocations} {
+		cmd.Flags().StringVar(&q.Caller, "by", "", "only those of this `caller`")
+		cmd.Flags().StringToStringVar(&q.Labels, "label", nil, "only those with this label, as `KEY=VALUE`; may be repeated")
+	}
+
+	get := &cobra.Command{
+		Use:     "get intents|machines|allocations [NAME]",
+		Short:   "List intents, machines or allocations, or show one",
+		Example: "  maas-agent get machines --status ready --zone zone-a\n  maas-agent get intents web-1 --output json",
+		Args:    cobra.ArbitraryArgs,
+		RunE: func(_ *cobra.Command, args []string) error {
+			return badInput{fmt.Errorf("get what? Say intents, machines or allocations%s", only(len(args) > 0, ", not "+strings.Join(args, " ")))}
+		},
+	}
+	get.PersistentFlags().StringVar(&q.Allocation, "allocation", "", "only those of the allocation with this `name`")
+	get.PersistentFlags().StringVar(&q.SystemID, "system-id", "", "only those of the machine with this system `id`")
+	get.AddCommand(intents, machines, allocations)
+	return get
+}
+
+func listCommand[T any](c *cli, query *api.Query, l list[T]) *cobra.Command {
+	return &cobra.Command{
+		Use: l.noun + "s [NAME]", Aliases: []string{l.noun}, Short: l.short,
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if query.Name = strings.Join(args, ""); len(args) > 0 && query.Name == "" {
+				return badInput{fmt.Errorf("the %s's name is empty", l.noun)}
+			}
+			conn, err := c.connect()
+			if err != nil {
+				return err
+			}
+			defer conn.close()
+			items, complete, err := listAll(cmd.Context(), func(ctx context.Context, q api.Query) (api.Page[T], error) {
+				return l.fetch(conn.Client, ctx, q)
+			}, *query)
+			if err != nil {
+				return blameInput(err)
+			}
+			if !complete && l.noun == "machine" {
+				c.log.line("The agent is still learning the fleet, so machines may be missing.")
+			}
+			return l.print(c, query.Name, items)
+		},
+	}
+}
+
+func (l list[T]) print(c *cli, name string, items []T) error {
+	switch {
+	case len(items) == 0 && name != "":
+		return fmt.Errorf("found no %s %q", l.noun, name)
+	case len(items) == 0:
+		c.log.line("Found no %ss.", l.noun)
+	case c.json():
+		for _, item := range items {
+			c.out.record(item)
+		}
+	case len(items) == 1 && name != "":
+		l.detail(c.out, items[0])
+	default:
+		rows := [][]string{l.header}
+		for _, item := range items {
+			rows = append(rows, l.row(item))
+		}
+		c.out.table("", rows)
+	}
+	return nil
+}
+
+// listAll reads every page.
+func listAll[T any](ctx context.Context, fetch func(context.Context, api.Query) (api.Page[T], error), q api.Query) (items []T, complete bool, err error) {
+	q.Limit, complete = 1000, true
+	for {
+		page, err := fetch(ctx, q)
+		if err != nil {
+			return nil, false, err
+		}
+		items, complete = append(items, page.Items...), complete && page.Complete
+		if q.Next = page.Next; q.Next == "" {
+			return items, complete, nil
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/request"
+)
+
+// byCount fails an intent for 9 machines, never ends one for 8, and lets the others succeed.
+func byCount(r api.Request) api.Intent {
+	machines := []api.IntentMachine{{MachineSummary: api.MachineSummary{SystemID: "abc123", Hostname: "web-01", Status: "allocated"}, Step: "configure"}}
+	switch r.Count {
+	case 9:
+		return api.Intent{State: api.StateFailed, Error: &api.Error{Code: api.CodeNoCapacity, Message: "only 3 fit\x1b[2J", Hint: "add wait"}}
+	case 8:
+		return api.Intent{State: api.StateRunning, Machines: machines}
+	}
+	return api.Intent{State: api.StateSucceeded, Machines: machines}
+}
+
+func allocate(id string, count int) string {
+	return fmt.Sprintf("---\nid: %s\nkind: allocate\nmatch: {}\ncount: %d\n", id, count)
+}
+
+func (f *fakeAgent) expectStarted(want string) {
+	f.t.Helper()
+	if got := f.ids(); got != want {
+		f.t.Errorf("the agent started %q, want %q", got, want)
+	}
+}
+
+func TestSubmit(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	f.run(allocate("a", 1)+allocate("b", 9), "submit", "-").
+		expect(t, exitFailed, "a: allocate succeeded", "web-01 abc123 allocated", `no_capacity: only 3 fit\u001b[2J`, "Hint: add wait")
+	f.run(allocate("a", 1), "submit", "-").expect(t, exitOK, "no new work")
+	f.run(allocate("a", 2), "submit", "-").expect(t, exitFailed, "other content")
+	f.run("", "get", "intents", "b").expect(t, exitOK, "b: allocate failed")
+	f.run("", "get", "intents", "c").expect(t, exitFailed, `no intent "c"`)
+	f.expectStarted("a b")
+
+	got := f.run("{kind: allocate, match: {}}", "submit", "-", "--output", "json").expect(t, exitOK)
+	if record := decode[api.Intent](t, got.stdout); !request.ValidName(record.ID) || !strings.Contains(got.stderr, "sent as "+record.ID) {
+		t.Errorf("an intent with no id: %+v", got)
+	}
+	f.run(allocate("slow", 8), "submit", "-", "--no-wait").expect(t, exitOK, "slow: stored")
+}
+
+func TestOneBadFileStopsAll(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	bad, twin := filepath.Join(t.TempDir(), "bad.yaml"), filepath.Join(t.TempDir(), "twin.yaml")
+	must(t, os.WriteFile(twin, []byte(allocate("a", 2)), 0o600))
+	must(t, os.WriteFile(bad, []byte("kind: paint"), 0o600))
+	f.run(allocate("a", 1), "submit", "-", twin, bad).expect(t, exitBadInput, "the id a is also", "bad.yaml:1")
+	f.run(allocate("b", 1), "submit", "-").expect(t, exitOK)
+	f.expectStarted("b")
+}
+
+func TestRetry(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	f.run(allocate("web", 9), "submit", "-", "--retry").expect(t, exitFailed)
+	f.run(allocate("web", 9), "submit", "-").expect(t, exitFailed, "use --retry")
+	f.run(allocate("web", 9), "submit", "-", "--retry").expect(t, exitFailed, "web-r2")
+	f.run(allocate("web", 3), "submit", "-", "--retry").expect(t, exitOK, "web-r3: allocate succeeded")
+	f.run(allocate("web", 3), "submit", "-", "--retry").expect(t, exitOK, "no new work")
+	f.expectStarted("web web-r2(web) web-r3(web)")
+}
+
+func TestLongIDsKeepTheirRetriesApart(t *testing.T) {
+	a, b := attemptID(strings.Repeat("x", 63)+"a", 12), attemptID(strings.Repeat("x", 63)+"b", 12)
+	if a == b || !request.ValidName(a) || !strings.HasSuffix(a, "-r12") {
+		t.Errorf("got %s and %s", a, b)
+	}
+}
+
+func TestInterruptLeavesTheIntentRunning(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	for range 2 {
+		lines, interrupt := background(t, allocate("slow", 8), "submit", "-", "--retry", "--nats-url", f.url)
+		awaitLine(t, lines, "slow: web-01: configure (allocated)")
+		interrupt().expect(t, exitFailed, "maas-agent cancel slow")
+	}
+	f.expectStarted("slow")
+	f.run("", "cancel", "slow").expect(t, exitOK, "cancel succeeded")
+}
+
+func TestLiveProgressFitsTheTerminal(t *testing.T) {
+	var screen, rows strings.Builder
+	live := newLiveProgress(&screen, 4, 20, 6)
+	for n, count := range []int{1, 8, 8, 8} {
+		intent := byCount(api.Request{Count: count})
+		intent.ID = fmt.Sprint("i", n)
+		live.show(intent)
+	}
+	must(t, live.drawOpen(&rows, decor.Statistics{}))
+	live.stop()
+	if want := "  i1: web-01: confi\n  i2: web-01: confi\n  and 1 more\n"; rows.String() != want {
+		t.Errorf("drew %q", rows.String())
+	}
+}
+
+func TestWatch(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	f.run(allocate("a", 1)+allocate("b", 9), "submit", "-").expect(t, exitFailed)
+	lines, interrupt := background(t, "", "watch", "intents", "b", "--all", "-o", "json", "--nats-url", f.url)
+	for _, want := range []string{"maas.intent.accepted", "maas.intent.failed"} {
+		if event := decode[api.Event](t, awaitLine(t, lines, "specversion")); event.Type != want || event.Subject != "b" {
+			t.Errorf("got %s of %s, want %s of b", event.Type, event.Subject, want)
+		}
+	}
+	interrupt().expect(t, exitOK)
+}
+
+func TestGetPagesAndFilters(t *testing.T) {
+	f := startFakeAgent(t, byCount, api.Machine{Hostname: "one"}, api.Machine{Hostname: "two"}, api.Machine{Hostname: "three"})
+	got := f.run("", "get", "machines", "--zone", "zone-a", "--tag", "x,y", "-o", "json").expect(t, exitOK, "three")
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if strings.Count(got.stdout, "\n") != 3 || f.asked.Zone != "zone-a" || len(f.asked.Tags) != 2 {
+		t.Errorf("asked %+v and printed %s", f.asked, got.stdout)
+	}
+}
+
+func TestPlan(t *testing.T) {
+	f := startFakeAgent(t, byCount, api.Machine{Hostname: "old"})
+	f.run(allocate("a", 1), "plan", "-").expect(t, exitOK, "hostname: old → web-01", "7 min_cpu_count")
+	f.expectStarted("")
+	startFakeAgent(t, byCount).run(allocate("a", 1), "plan", "-").expect(t, exitFailed, "would fail", "no_capacity")
+}
