@@ -103,10 +103,10 @@ func (u *unwiring) undoAttributes(key string) {
 	for _, attribute := range keys(entry.Ours) {
 		switch {
 		case now[attribute] == old[attribute]:
-		case u.ours(key, attribute, now[attribute]), isOption(attribute) && slices.Contains(entry.Ours[attribute], ""):
-			copyAttribute(u.target[key], entry.Old, attribute)
 		case attribute == "vlan" && !connected(have):
 			u.add("%s is left on no fabric; it was on %s, and MAAS deletes a fabric that has become empty", entry.Old.Name, vlanText(entry.Old.VLAN))
+		case u.ours(key, attribute, now[attribute]), isOption(attribute) && slices.Contains(entry.Ours[attribute], ""):
+			copyAttribute(u.target[key], entry.Old, attribute)
 		default:
 			u.add("the %s of %s is left, since someone has changed it", attribute, have.Name)
 		}
@@ -180,6 +180,9 @@ func (u *unwiring) bringBack() {
 	}
 	for _, key := range gone.ordered() {
 		old := gone[key]
+		if enslaves(old.Type) && !slices.ContainsFunc(old.Parents, func(key string) bool { return u.target[key] == nil || connected(u.target[key]) }) {
+			old.VLAN, old.Links = model.VLAN{}, nil
+		}
 		switch _, removed := u.baseline[key].Ours[shapeKey]; {
 		case !removed:
 			u.add("%s is gone from MAAS, so it cannot be put back", old.Name)

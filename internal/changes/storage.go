@@ -172,11 +172,10 @@ func (s stack) without(fits func(model.Device) bool) stack {
 
 // sameDevice compares how two devices are built, but not their file systems.
 func sameDevice(a, b model.Device) bool {
-	sized := a.Kind == model.KindPartition || a.Kind == model.KindVolume
 	// MAAS's versions round the room that is left in slightly different ways.
 	near := max(a.Size, b.Size)-min(a.Size, b.Size) < alignment+a.Size/4096
 	return a.Kind == b.Kind && a.Name == b.Name && a.Level == b.Level &&
-		slices.Equal(a.On, b.On) && slices.Equal(a.Spares, b.Spares) && (near || !sized)
+		slices.Equal(a.On, b.On) && slices.Equal(a.Spares, b.Spares) && (near || !a.IsPiece())
 }
 
 func sameMount(a, b model.Filesystem) bool {
@@ -227,7 +226,7 @@ func (s stack) play(change model.Change) stack {
 
 // summary says in a line what is on the disks.
 func (s stack) summary() string {
-	words := each(where(s, inUse), func(device model.Device) string { return deviceName(device.Name) + " " + deviceText(device) })
+	words := each(where(s, inUse), func(device model.Device) string { return model.ShownName(device.Name) + " " + deviceText(device) })
 	return cmp.Or(strings.Join(words, "; "), "empty disks")
 }
 

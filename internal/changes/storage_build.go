@@ -43,7 +43,7 @@ func (s stack) free(m *model.Machine, name string) int64 {
 // pieces lists a device's partitions, or a group's volumes.
 func (s stack) pieces(name string) stack {
 	return where(s, func(device model.Device) bool {
-		return (device.Kind == model.KindPartition || device.Kind == model.KindVolume) && device.On[0] == name
+		return device.IsPiece() && device.On[0] == name
 	})
 }
 
@@ -62,7 +62,7 @@ func (b *builder) cut(field string, device model.Device, size int64) string {
 	}
 	if b.err == nil && (device.Size > room || device.Size == 0) {
 		b.err = mismatch(field, "the %s %s needs %s, but %s has only %s left; %s",
-			device.Kind, device.Name, sizeText(max(size, alignment)), deviceName(device.On[0]), sizeText(room), diskInventory(b.m))
+			device.Kind, device.Name, sizeText(max(size, alignment)), model.ShownName(device.On[0]), sizeText(room), diskInventory(b.m))
 	}
 	b.stack = append(b.stack, device)
 	return device.Name

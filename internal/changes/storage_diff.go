@@ -98,7 +98,7 @@ func (r *rebuilding) standing(target stack) stack {
 
 func (r *rebuilding) takeDown(stale stack) {
 	for _, device := range slices.Backward(stale) {
-		r.do(model.Change{Op: model.OpDeleteDevice, Device: device, What: "delete " + string(device.Kind) + " " + deviceName(device.Name), Old: deviceText(device)})
+		r.do(model.Change{Op: model.OpDeleteDevice, Device: device, What: "delete " + string(device.Kind) + " " + model.ShownName(device.Name), Old: deviceText(device)})
 	}
 }
 
@@ -119,8 +119,8 @@ func (r *rebuilding) vacate(target stack) {
 
 func (r *rebuilding) create(device model.Device) {
 	device.Filesystem = model.Filesystem{}
-	rest := (device.Kind == model.KindPartition || device.Kind == model.KindVolume) && device.Size == r.now.free(r.m, device.On[0])
-	r.do(model.Change{Op: model.OpCreateDevice, Device: device, Rest: rest, What: "create " + string(device.Kind) + " " + deviceName(device.Name), New: deviceText(device)})
+	rest := device.IsPiece() && device.Size == r.now.free(r.m, device.On[0])
+	r.do(model.Change{Op: model.OpCreateDevice, Device: device, Rest: rest, What: "create " + string(device.Kind) + " " + model.ShownName(device.Name), New: deviceText(device)})
 }
 
 func (r *rebuilding) fill(device model.Device) {

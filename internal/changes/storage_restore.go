@@ -62,7 +62,7 @@ func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change,
 	})
 	foreign = append(foreign, where(others, func(device model.Device) bool { return old.index(device.Name) >= 0 })...)
 	if len(foreign) > 0 {
-		kept.add("the storage on %s is left, since someone has changed %s", join(b.Disks), join(each(foreign.names(), deviceName)))
+		kept.add("the storage on %s is left, since someone has changed %s", join(b.Disks), join(each(foreign.names(), model.ShownName)))
 		return nil, kept
 	}
 	if slices.ContainsFunc(old, func(device model.Device) bool { return isDisk(device) && r.now.get(device.Name).Size != device.Size }) {

@@ -85,9 +85,6 @@ func filesystemText(fs model.Filesystem) string {
 	return text
 }
 
-// deviceName is a device's name as people know it.
-func deviceName(name string) string { return strings.TrimSuffix(name, model.GroupName("")) }
-
 func deviceText(device model.Device) string {
 	text := sizeText(device.Size)
 	switch device.Kind {

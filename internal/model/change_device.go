@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // DeviceKind is a kind of Device.
@@ -34,6 +35,9 @@ type Device struct {
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 }
 
+// IsPiece says that the device is cut from another, and so has a size of its own choosing.
+func (d Device) IsPiece() bool { return d.Kind == KindPartition || d.Kind == KindVolume }
+
 // PartitionName names a partition by its position, counted from 1 in the order
 // of making. MAAS's own number depends on the boot method and cannot be foretold.
 func PartitionName(device string, position int) string {
@@ -42,6 +46,9 @@ func PartitionName(device string, position int) string {
 
 // GroupName names a volume group apart from the block devices, whose names it may share.
 func GroupName(name string) string { return name + "/" }
+
+// ShownName is a Device's name as MAAS and people know it.
+func ShownName(name string) string { return strings.TrimSuffix(name, GroupName("")) }
 
 // PartitionsByPosition yields the partitions in the order of making, each under its PartitionName.
 func (d BlockDevice) PartitionsByPosition() iter.Seq2[string, Partition] {

@@ -1,0 +1,84 @@
+package maas
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// Apply makes the changes in order, and stops at the first error, which is a
+// *model.ChangeError. The list must have been planned for m. No write is sent
+// twice: after an error, read the machine and plan again.
+func (c *Client) Apply(ctx context.Context, m *model.Machine, list []model.Change) error {
+	a := &applier{Client: c, id: m.SystemID, interfaces: map[string]model.Interface{}}
+	for _, iface := range m.Interfaces {
+		a.interfaces[iface.Name] = iface
+	}
+	a.learnStorage(m.Storage)
+	for _, change := range list {
+		if err := a.apply(ctx, change); err != nil {
+			return &model.ChangeError{Change: change, Err: err}
+		}
+	}
+	return nil
+}
+
+// applier follows one machine's ids through a list, from the replies.
+type applier struct {
+	*Client
+	id         string
+	interfaces map[string]model.Interface
+	devices    map[string]deviceRef
+}
+
+func (a *applier) apply(ctx context.Context, change model.Change) error {
+	switch change.Op {
+	case model.OpCreatePool:
+		return a.ensure(ctx, "resourcepools/", change.Name)
+	case model.OpCreateTag:
+		return a.ensure(ctx, "tags/", change.Name)
+	case model.OpUpdate:
+		return a.call(ctx, http.MethodPut, machinePath(a.id), "", formOf(change.Values), nil)
+	case model.OpTag:
+		return a.Tag(ctx, a.id, change.Name)
+	case model.OpUntag:
+		return a.Untag(ctx, a.id, change.Name)
+	case model.OpAnnotate:
+		_, err := a.Annotate(ctx, a.id, change.Values)
+		return err
+	}
+	if change.Network() {
+		return a.applyNetwork(ctx, change)
+	}
+	return a.applyStorage(ctx, change)
+}
+
+// ensure creates a pool or tag, which another intent may just have done.
+func (a *applier) ensure(ctx context.Context, path, name string) error {
+	err := a.call(ctx, http.MethodPost, path, "", url.Values{"name": {name}}, nil)
+	if hasStatus(err, http.StatusBadRequest) && strings.Contains(errorIn(err).Message, "already exists") {
+		return nil
+	}
+	return err
+}
+
+func (a *applier) nodePath(format string, args ...any) string {
+	return "nodes/" + url.PathEscape(a.id) + "/" + fmt.Sprintf(format, args...)
+}
+
+// outOfDate is the error for a list that no longer fits the machine. A new plan will.
+func outOfDate(kind, name string) error {
+	return &Error{Op: "apply", Message: fmt.Sprintf("the machine has no %s %s any more", kind, name), fault: faultPassing}
+}
+
+func formOf(values map[string]string) url.Values {
+	form := url.Values{}
+	for name, value := range values {
+		form.Set(name, value)
+	}
+	return form
+}
