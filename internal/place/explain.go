@@ -47,11 +47,15 @@ func (s *survey) ruledOut(m *matcher) []api.RuledOut {
 	}
 	for machine := range s.fleet {
 		// A machine that fits one of the groups is not ruled out by another's constraints.
-		if i := slices.IndexFunc(groups, func(g int) bool { return s.groups[g].verdict(machine) == fits }); i < 0 {
+		if !slices.ContainsFunc(groups, func(g int) bool { return s.groups[g].verdict(machine) == fits }) {
+			previous := fits
 			for _, g := range groups {
-				count(s.obstacle(g, machine), machine)
+				if verdict := s.groups[g].verdict(machine); verdict != previous {
+					count(s.reasons[verdict], machine)
+					previous = verdict
+				}
 			}
-		} else if obstacle := s.obstacle(groups[i], machine); obstacle != "" {
+		} else if obstacle := cmp.Or(s.fleet[machine].Unavailable, s.denied[machine]); obstacle != "" {
 			count(obstacle, machine)
 		} else if m.open > 0 && !slices.Contains(groups, m.groupOf[machine]) {
 			count("needed for another member", machine)

@@ -154,7 +154,7 @@ func spaceTest(value string) (nicTest, error) {
 
 func subnetTest(value string) (nicTest, error) {
 	kind, rest := cutKind(value, "cidr", "name", "id", "ip", "fabric", "interface", "space", "vid", "vlan")
-	id, notNumber := parseNumber("subnet", rest)
+	id, notNumber := parseNumber("subnet", strings.TrimPrefix(rest, "subnet-"))
 	cidr, notCIDR := netip.ParsePrefix(rest)
 	subnetOf := func(link model.Link) netip.Prefix {
 		subnet, _ := netip.ParsePrefix(link.CIDR)

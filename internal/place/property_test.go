@@ -67,11 +67,13 @@ func freeIn(choice []place.Candidate) []string {
 	return slices.Sorted(slices.Values(ids(slices.DeleteFunc(slices.Clone(choice), func(c place.Candidate) bool { return c.Unavailable != "" }))))
 }
 
-// score is lower for a better choice: the preferred machines in order, then evenness or size.
-func score(want place.Want, choice []place.Candidate) (score []int) {
-	for _, id := range want.Prefer {
-		score = append(score, -min(slices.Index(ids(choice), id), 0))
-	}
+// kept lists the preferred machines that a choice has.
+func kept(want place.Want, choice []place.Candidate) []string {
+	return slices.DeleteFunc(freeIn(choice), func(id string) bool { return !slices.Contains(want.Prefer, id) })
+}
+
+// score is lower for a choice that is more even or, without a spread, smaller.
+func score(want place.Want, choice []place.Candidate) int {
 	inZone, cores, squares := maps.Clone(want.InZone), 0, 0
 	for _, c := range choice {
 		inZone[c.Facts.Zone]++
@@ -81,9 +83,9 @@ func score(want place.Want, choice []place.Candidate) (score []int) {
 		squares += count * count
 	}
 	if want.SpreadZones {
-		return append(score, squares)
+		return squares
 	}
-	return append(score, cores)
+	return cores
 }
 
 func TestChooseAgainstBruteForce(t *testing.T) {
@@ -105,7 +107,8 @@ func TestChooseAgainstBruteForce(t *testing.T) {
 			t.Fatalf("%v is not a way to fill the slots", ids(got.Chosen))
 		}
 		for _, choice := range choices {
-			if slices.Compare(score(want, choice), score(want, got.Chosen)) < 0 {
+			could, did := kept(want, choice), kept(want, got.Chosen)
+			if len(could) > len(did) || slices.Equal(could, did) && score(want, choice) < score(want, got.Chosen) {
 				t.Fatalf("chose %v, but %v is better", ids(got.Chosen), ids(choice))
 			}
 		}

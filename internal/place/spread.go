@@ -1,6 +1,7 @@
 package place
 
 import (
+	"cmp"
 	"slices"
 )
 
@@ -22,8 +23,8 @@ type spreader struct {
 	zoneOf []*zone
 	// kept are the preferred machines, which are never exchanged.
 	kept []int
-	// options lists the machines that fit each group, smallest first.
-	options [][]int32
+	// options counts the machines that fit each group.
+	options []int
 }
 
 func (m *matcher) spread(inZone map[string]int) {
@@ -36,7 +37,7 @@ func (m *matcher) spread(inZone map[string]int) {
 	for g := range order {
 		order[g] = g
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return len(s.options[a]) - len(s.options[b]) })
+	slices.SortStableFunc(order, func(a, b int) int { return s.options[a] - s.options[b] })
 
 	for m.open > 0 {
 		emptiest := s.emptiest()
@@ -59,7 +60,7 @@ func (m *matcher) spread(inZone map[string]int) {
 }
 
 func newSpreader(m *matcher, inZone map[string]int) *spreader {
-	s := &spreader{matcher: m, zoneOf: make([]*zone, len(m.groupOf)), kept: slices.Clone(m.picks), options: make([][]int32, len(m.members))}
+	s := &spreader{matcher: m, zoneOf: make([]*zone, len(m.groupOf)), kept: slices.Clone(m.picks), options: make([]int, len(m.members))}
 	byName := map[string]*zone{}
 	for machine, groups := range m.groupsOf {
 		if len(groups) == 0 {
@@ -76,7 +77,7 @@ func newSpreader(m *matcher, inZone map[string]int) *spreader {
 			z.count++
 		}
 		for _, g := range groups {
-			s.options[g] = append(s.options[g], int32(machine))
+			s.options[g]++
 		}
 	}
 	return s
@@ -101,19 +102,18 @@ func (s *spreader) takeFor(g, count int) bool {
 	for _, member := range s.members[g] {
 		own[s.zoneOf[member]]++
 	}
+	suits := func(machine int) bool {
+		return s.groupOf[machine] == none && s.survey.groups[g].verdict(machine) == fits
+	}
 	best := none
-	seen := map[*zone]bool{}
-	for _, machine := range s.options[g] {
-		z := s.zoneOf[machine]
-		if z.count != count || s.groupOf[machine] != none || seen[z] {
+	for _, z := range s.zones {
+		if z.count != count || z.spent {
 			continue
 		}
-		seen[z] = true
-		if best == none || own[z] < own[s.zoneOf[best]] {
-			best = int(machine)
-		}
-		if own[z] == 0 || len(seen) == len(s.zones) {
-			break
+		if i := slices.IndexFunc(z.machines, suits); i >= 0 {
+			if machine := z.machines[i]; best == none || cmp.Or(own[z]-own[s.zoneOf[best]], machine-best) < 0 {
+				best = machine
+			}
 		}
 	}
 	if best != none {

@@ -1,7 +1,6 @@
 package place
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -137,11 +136,12 @@ func (s *survey) reason(name string) reason {
 
 // offer lets the matcher use the wanted machines, where they fit and are not denied.
 func (s *survey) offer(m *matcher, wanted func(Candidate) bool) {
+	var groups []int32
 	for machine, candidate := range s.fleet {
 		if !wanted(candidate) {
 			continue
 		}
-		var groups []int32
+		groups = groups[:0]
 		for g := range s.groups {
 			if s.groups[g].verdict(machine) == fits {
 				groups = append(groups, int32(g))
@@ -151,12 +151,7 @@ func (s *survey) offer(m *matcher, wanted func(Candidate) bool) {
 			s.denied[machine] = s.want.Deny(candidate)
 		}
 		if s.denied[machine] == "" {
-			m.groupsOf[machine] = groups
+			m.groupsOf[machine] = slices.Clone(groups)
 		}
 	}
-}
-
-// obstacle says what keeps a machine from a group, or is empty.
-func (s *survey) obstacle(g, machine int) string {
-	return cmp.Or(s.reasons[s.groups[g].verdict(machine)], s.fleet[machine].Unavailable, s.denied[machine])
 }

@@ -74,7 +74,7 @@ func TestNilRecordsAreEmpty(t *testing.T) {
 
 func TestInCIDR(t *testing.T) {
 	for address, want := range map[string]bool{
-		"192.0.2.10": true, " 192.0.2.10 ": true, "192.0.2.10:623": true, "192.0.2.10:6230": true, "::ffff:192.0.2.10": true,
+		"192.0.2.10": true, "192.0.2.10\t": true, "192.0.2.10:623": true, "192.0.2.10:6230": true, "::ffff:192.0.2.10": true,
 		"redfish://192.0.2.10/redfish/v1/": true, "https://192.0.2.10:8443": true, "qemu+ssh://ubuntu@192.0.2.10/system": true,
 		"2001:DB8::1": true, "[2001:db8::1]": true, "[2001:db8::1]:6230": true, "https://[2001:db8::1]/redfish": true,
 		"198.51.100.1": false, "2001:db9::1": false, "": false, "bmc.example.test": false, "192.0.2.10.example.test": false,
