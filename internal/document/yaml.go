@@ -45,6 +45,8 @@ func yamlError(text string, err error) *Error {
 	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
 	line, cause := min(failure.Mark.Line, len(lines)), failure.Message
 	started := failure.ContextMark.Line
+	slashes := slices.IndexFunc(lines, func(s string) bool { return strings.HasPrefix(s, "//") })
+	noBreak := slices.IndexFunc(lines, func(s string) bool { return strings.ContainsRune(s, '\u00a0') })
 	switch {
 	case failure.Stage == yaml.ReaderStage:
 		control := func(r rune) bool { return r < ' ' && r != '\t' || r >= 0x7f && r < 0xa0 }
@@ -56,6 +58,12 @@ func yamlError(text string, err error) *Error {
 		cause = "an alias has no anchor; put text that starts with * in quotes"
 	case line > 0 && strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
 		cause = "it is indented with a tab; YAML needs spaces"
+	case line > 0 && strings.HasPrefix(lines[line-1], "```"):
+		cause = "it has a Markdown fence; remove the lines with ```"
+	case slashes >= 0 && slashes < line:
+		line, cause = slashes+1, "a comment starts with #, not //"
+	case noBreak >= 0 && noBreak < line && noBreak >= line-2:
+		line, cause = noBreak+1, "it has a no-break space, as pasted text often does; use a plain space"
 	case strings.Contains(cause, "expected ':'") && started > 0:
 		line, cause = started, "a key has no colon, or no space after it"
 	case strings.Contains(cause, "cannot start any token"):
