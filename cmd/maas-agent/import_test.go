@@ -64,7 +64,8 @@ func TestDelivery(t *testing.T) {
 	f.run(corrected, "import", "-", "--apply", "--retry").expect(t, exitFailed, "Ready: 2", "Failed: 0")
 	started(7)
 
-	got := f.run(corrected[:strings.Index(corrected, "swapped")], "import", "-", "--apply", "-o", "json").expect(t, exitOK, "2 of 2 servers Ready")
+	firstTwo, _, _ := strings.Cut(corrected, "swapped")
+	got := f.run(firstTwo, "import", "-", "--apply", "-o", "json").expect(t, exitOK, "2 of 2 servers Ready")
 	for line := range strings.Lines(got.stdout) {
 		if decode[api.Intent](t, line).State != api.StateSucceeded {
 			t.Errorf("printed %s", line)
