@@ -24,7 +24,7 @@ const (
 	firstLook   = 2 * time.Millisecond
 	slowestLook = 2 * time.Second
 	// boundsEvery is how often a quiet watch checks that the stream is still the same one.
-	boundsEvery = 10 * time.Second
+	boundsEvery = 5 * time.Second
 )
 
 var validFilter = regexp.MustCompile(`^(([\w-]+|\*)\.)*([\w-]+|\*|>)$`)
@@ -134,10 +134,11 @@ func (r *eventReader) next(ctx context.Context) ([]storedEvent, error) {
 		r.checked = time.Time{}
 		return nil, err
 	}
-	if len(events) == 0 {
-		r.covered = max(r.covered, r.last)
+	// What the read passed over was on other subjects, or has expired.
+	skipped := r.last > r.covered
+	if len(events) > 0 {
+		skipped = events[0].Sequence > r.covered+1
 	}
-	skipped := len(events) > 0 && events[0].Sequence > r.covered+1
 	if skipped || time.Since(r.checked) > boundsEvery {
 		// Asked after the read, so that nothing can expire between the check and the read.
 		first, last, err := r.client.bounds(ctx)
@@ -149,6 +150,9 @@ func (r *eventReader) next(ctx context.Context) ([]storedEvent, error) {
 		}
 		if r.covered > 0 && first > r.covered+1 && (skipped || len(events) == 0) {
 			return nil, fmt.Errorf("%w: those from %d to %d have expired", ErrGap, r.covered+1, first-1)
+		}
+		if len(events) == 0 {
+			r.covered = max(r.covered, r.last)
 		}
 		r.last, r.checked = last, time.Now()
 	}
@@ -162,10 +166,9 @@ func (r *eventReader) next(ctx context.Context) ([]storedEvent, error) {
 // read returns all of one batch or none of it.
 func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
 	nc := r.client.nc
-	ctx, cancel := context.WithTimeout(ctx, 2*natsTimeout)
-	defer cancel()
-	if !nc.IsConnected() {
-		return nil, cmp.Or(nc.LastError(), nats.ErrDisconnected)
+	reconnects := nc.Stats().Reconnects
+	if nc.IsReconnecting() {
+		return nil, nats.ErrDisconnected
 	}
 	replies, err := nc.SubscribeSync(nc.NewInbox())
 	if err != nil {
@@ -179,7 +182,7 @@ func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
 
 	var events []storedEvent
 	for previous := "0"; ; {
-		reply, err := replies.NextMsgWithContext(ctx)
+		reply, err := r.client.nextReply(ctx, replies, reconnects)
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", r.client.site.EventStream(), err)
 		}
@@ -203,6 +206,21 @@ func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
 			return nil, fmt.Errorf("read an event's sequence: %w", err)
 		}
 		events = append(events, event)
+	}
+}
+
+// nextReply gives up early on a reply that a broken connection has lost.
+func (c *Client) nextReply(ctx context.Context, replies *nats.Subscription, reconnects uint64) (*nats.Msg, error) {
+	for waited := retryPause; ; waited += retryPause {
+		wait, cancel := context.WithTimeout(ctx, retryPause)
+		reply, err := replies.NextMsgWithContext(wait)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return reply, err
+		}
+		if waited >= natsTimeout || c.nc.Stats().Reconnects != reconnects {
+			return nil, nats.ErrTimeout
+		}
 	}
 }
 
