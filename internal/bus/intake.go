@@ -54,14 +54,10 @@ func (b *Bus) Intake(ctx context.Context, handle func(ctx context.Context, batch
 			report(nil)
 			err = b.deliver(ctx, source, handle, pauses.Reset)
 		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err != nil {
-			report(err)
-		}
-		if b.nc.IsClosed() {
-			return nats.ErrConnectionClosed
+		if err != nil && ctx.Err() == nil {
+			if report(err); b.nc.IsClosed() {
+				return nats.ErrConnectionClosed
+			}
 		}
 		if !sleep(ctx, pauses.NextBackOff()) {
 			return nil

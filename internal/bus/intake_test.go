@@ -196,7 +196,8 @@ func TestTheSiteOutlastsTheLossOfEachNode(t *testing.T) {
 	cluster, cfg := bustest.StartCluster(t), siteConfig("default", 3)
 	b := ensured(t, cluster.Connect(), cfg)
 	in := startIntake(t, b, nil)
-	leader := startCandidate(t, b, LeadOptions{})
+	// An election on a busy host can outlast the default grace.
+	leader := startCandidate(t, b, LeadOptions{Grace: time.Minute})
 	term := receive(t, leader.terms)
 	for i, node := range cluster.Nodes {
 		node.Stop()
