@@ -21,7 +21,7 @@ func raidLevel(level api.Scalar) string {
 // storageChecker also remembers what may appear only once in a layout.
 type storageChecker struct {
 	*checker
-	names, mounts map[string]bool
+	names, volumes, mounts map[string]bool
 	// used holds the devices that are partitioned, formatted or part of something.
 	used map[string]bool
 }
@@ -31,7 +31,7 @@ func (c *checker) storage(want api.Storage) {
 	c.short("storage.disks", len(want.Disks))
 	c.short("storage.raids", len(want.RAIDs))
 	c.short("storage.volume_groups", len(want.VolumeGroups))
-	s := storageChecker{c, map[string]bool{}, map[string]bool{}, map[string]bool{}}
+	s := storageChecker{c, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	hasBoot := false
 	for i, disk := range want.Disks {
 		field := item("storage.disks", i)
@@ -156,7 +156,7 @@ func (s storageChecker) group(field string, group api.VolumeGroup) {
 	for i, volume := range group.Volumes {
 		field := item(field+".volumes", i)
 		s.needed(field+".name", volume.Name, deviceForm)
-		s.once(s.names, field+".name", group.Name+"-"+volume.Name, "two devices are called %s")
+		s.once(s.volumes, field+".name", volume.Name, "two volumes are called %s, which MAAS refuses even in different groups")
 		s.device(field, "", volume.Filesystem)
 		s.piece(field, volume.Size, i == len(group.Volumes)-1)
 	}

@@ -35,8 +35,7 @@ func rewire(m *model.Machine, target network) *rewiring {
 		}
 	}
 	order := target.ordered()
-	// The second update takes back what a child's MTU has done to its parent.
-	for _, step := range []func(key string){r.update, r.create, r.update, r.unlink, r.link, r.gateway} {
+	for _, step := range []func(key string){r.update, r.create, r.unlink, r.link, r.gateway} {
 		for _, key := range order {
 			step(key)
 		}

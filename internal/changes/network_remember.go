@@ -74,10 +74,15 @@ func record(baseline map[string]model.InterfaceBaseline, key string, before, aft
 	}
 	remade := before == nil || after == nil
 	old, values := attributes(before), attributes(after)
-	for _, attribute := range append(keys(old), keys(values)...) {
-		if remade || old[attribute] != values[attribute] {
-			touch(attribute, values[attribute])
+	for _, attribute := range slices.Concat(keys(old), keys(values), where(keys(entry.Ours), isOption)) {
+		if !remade && old[attribute] == values[attribute] {
+			continue
 		}
+		if _, touched := entry.Ours[attribute]; !touched && !remade && isOption(attribute) && shape(before) != shape(entry.Old) {
+			// It has the default that it got when we made it.
+			touch(attribute, old[attribute])
+		}
+		touch(attribute, values[attribute])
 	}
 	if remade {
 		touch(shapeKey, shape(after))

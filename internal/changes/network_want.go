@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -135,7 +136,11 @@ func (w *wiring) vlanName(parent string, vid int) string {
 		return name
 	}
 	// PARENT.VID is longer than Linux allows.
-	return vlan + strconv.Itoa(w.target[parent].ID) + "." + strconv.Itoa(vid)
+	for n := 0; ; n++ {
+		if name := fmt.Sprintf("vlan%d.%d", n, vid); w.target.named(name) == nil {
+			return name
+		}
+	}
 }
 
 // checkParents also catches what was on top of an interface that has changed its type.
@@ -217,8 +222,8 @@ func (w *wiring) checkMTUs() *api.Error {
 			return invalid(w.field(key)+".mtu", "%d is above the MTU of %s beneath it, %d", asked(key), w.target[limit].Name, asked(limit))
 		case asked(key) != 0:
 			lowest[key] = key
-		case limit != "" && shape(w.have[key]) != shape(w.target[key]):
-			// It is made anew with the MTU that it had, which must not raise its parents'.
+		case limit != "":
+			// If it is made anew, the MTU that it had must not raise its parents'.
 			w.target[key].MTU = min(w.target[key].MTU, asked(limit))
 		}
 	}

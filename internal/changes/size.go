@@ -14,7 +14,7 @@ const (
 	gib int64 = 1 << 30
 )
 
-var sizeForm = regexp.MustCompile(`(?i)^(\d{1,19}(?:\.\d{1,19})?) ?(?:([kmgtp])(i?))?b?$`)
+var sizeForm = regexp.MustCompile(`^(\d{1,19}(?:\.\d{1,19})?) ?(?:([kKmMgGtTpP])([iI]?))?[bB]?$`)
 
 // ParseSize reads a size such as 400GB, 512MiB, 1.5T or a count of bytes. As
 // in MAAS, K, M, G, T and P are powers of 1000; with an i they are powers of 1024.

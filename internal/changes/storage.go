@@ -158,6 +158,16 @@ func (s stack) mounts() []string {
 	return each(s, func(device model.Device) string { return device.Filesystem.Mount })
 }
 
+// twins returns the devices that MAAS would refuse, since an earlier one has their name.
+func (s stack) twins() stack {
+	seen := map[string]bool{}
+	return where(s, func(device model.Device) bool {
+		twin := seen[device.OwnName()]
+		seen[device.OwnName()] = true
+		return twin
+	})
+}
+
 // without drops the devices that fit, and all that is built on them.
 func (s stack) without(fits func(model.Device) bool) stack {
 	var dropped []string

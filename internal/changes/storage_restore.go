@@ -60,7 +60,7 @@ func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change,
 	foreign := where(mine, func(device model.Device) bool {
 		return !b.Unknown && !slices.ContainsFunc(known, func(other model.Device) bool { return explains(other, device) })
 	})
-	foreign = append(foreign, where(others, func(device model.Device) bool { return old.index(device.Name) >= 0 })...)
+	foreign = append(foreign, slices.Concat(old, others).twins()...)
 	if len(foreign) > 0 {
 		kept.add("the storage on %s is left, since someone has changed %s", join(b.Disks), join(each(foreign.names(), model.ShownName)))
 		return nil, kept
@@ -82,8 +82,8 @@ func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change,
 	target := slices.Concat(others, old)
 	reached := r.reach(target, boot, b.Disks)
 	// One of MAAS's layouts takes one request, and is the only way back to a bcache.
-	if (!reached || slices.ContainsFunc(r.finish(), model.Change.NeedsReady) && len(r.list) > 1) && !slices.ContainsFunc(others, inUse) {
-		if short := byLayout(m, target, boot); short != nil {
+	if (!reached || slices.ContainsFunc(r.finish(), model.Change.NeedsReady)) && !slices.ContainsFunc(others, inUse) {
+		if short := byLayout(m, target, boot); short != nil && (!reached || len(short) < len(r.list)) {
 			return short, kept
 		}
 	}
@@ -93,18 +93,21 @@ func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change,
 	return r.finish(), kept
 }
 
-// byLayout returns nil unless one of MAAS's layouts builds exactly the target.
+// byLayout returns nil unless one of MAAS's layouts builds exactly a part of the target, to which the rest can be added.
 func byLayout(m *model.Machine, target stack, boot string) []model.Change {
+	differs := func(device model.Device) bool {
+		want := target.get(device.Name)
+		return !sameDevice(want, device) || want.Bootable != device.Bootable || want.Filesystem != device.Filesystem || device.IsPiece() && want.Size != device.Size
+	}
 	for _, name := range []string{flat, lvm, bcache} {
 		r := newRebuilding(m)
 		change, err := layout{name: name, boot: boot}.change(m, r.now)
-		differs := func(device model.Device) bool {
-			want := target.get(device.Name)
-			return want.Bootable != device.Bootable || want.Filesystem != device.Filesystem || device.Kind != model.KindOther && want.Size != device.Size
+		if err != nil || slices.ContainsFunc(where(change.Result, inUse), differs) {
+			continue
 		}
-		if err == nil && alike(change.Result, target) && !slices.ContainsFunc(change.Result, differs) {
-			r.bootFrom(boot)
-			r.do(change)
+		r.bootFrom(boot)
+		r.do(change)
+		if r.reach(target, boot, nil) {
 			return r.finish()
 		}
 	}

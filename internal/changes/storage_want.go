@@ -106,7 +106,7 @@ func (s *sketch) chooseBoot() {
 	}
 	s.boot = s.picks[entry]
 	// A new boot disk is of no use while the system stays on the old one.
-	if s.want.Layout == "" && !s.described(entry) && !slices.Contains(s.mounts, "/") && !slices.Contains(s.now.holding(mountedAt(systemMounts...)), s.boot) {
+	if s.want.Layout == "" && !s.described(entry) && !overlap(s.mounts, systemMounts) && !slices.Contains(s.now.holding(mountedAt(systemMounts...)), s.boot) {
 		s.want.Layout = flat
 		if roots := where(s.now, mountedAt("/")); len(roots) > 0 && roots[0].Kind == model.KindVolume {
 			s.want.Layout = lvm
@@ -228,7 +228,11 @@ func (s *sketch) build(r *rebuilding, scope []string) *api.Error {
 			others[i].Filesystem.Mount, others[i].Filesystem.MountOptions = "", ""
 		}
 	}
-	if !r.reach(slices.Concat(others, described), s.boot, scope) {
+	target := slices.Concat(others, described)
+	if twins := target.twins(); len(twins) > 0 {
+		return mismatch("storage", "two devices would be called %s, which MAAS refuses even in different volume groups; %s has %s", twins[0].OwnName(), s.m.Hostname, s.now.summary())
+	}
+	if !r.reach(target, s.boot, scope) {
 		return at("storage", model.Hinted(api.CodeHardwareMismatch, "give a layout, such as blank",
 			"the disks are part of a bcache or datastore, which cannot be removed alone; %s has %s", s.m.Hostname, s.now.summary()))
 	}

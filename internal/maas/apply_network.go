@@ -1,6 +1,7 @@
 package maas
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -26,14 +27,7 @@ func (a *applier) applyNetwork(ctx context.Context, change model.Change) error {
 	case model.OpDeleteInterface:
 		return a.call(ctx, http.MethodDelete, path, "", nil, nil)
 	case model.OpUpdateInterface:
-		form := formOf(change.Values)
-		err := a.callInterface(ctx, http.MethodPut, path, "", form)
-		// MAAS deletes a fabric when its last NIC leaves it, and does not let one be made under the same name.
-		if change.OrDisconnect && hasStatus(err, http.StatusBadRequest) && slices.Contains(errorIn(err).fields, "vlan") && form.Get("vlan") != "" {
-			form.Set("vlan", "")
-			err = a.callInterface(ctx, http.MethodPut, path, "", form)
-		}
-		return err
+		return a.updateInterface(ctx, path, change)
 	case model.OpLink:
 		if change.Link.Mode == "link_up" && iface.VLAN == (model.VLAN{}) {
 			return nil // it was disconnected just above
@@ -49,6 +43,26 @@ func (a *applier) applyNetwork(ctx context.Context, change model.Change) error {
 		return a.callInterface(ctx, http.MethodPost, path, "unlink_subnet", url.Values{"id": {id}})
 	}
 	return a.callInterface(ctx, http.MethodPost, path, "set_default_gateway", url.Values{"link_id": {id}})
+}
+
+func (a *applier) updateInterface(ctx context.Context, path string, change model.Change) error {
+	form := formOf(change.Values)
+	err := a.callInterface(ctx, http.MethodPut, path, "", form)
+	// MAAS deletes a fabric when its last NIC leaves it, and does not let one be made under the same name.
+	if change.OrDisconnect && hasStatus(err, http.StatusBadRequest) && slices.Contains(errorIn(err).fields, "vlan") && form.Get("vlan") != "" {
+		form.Set("vlan", "")
+		err = a.callInterface(ctx, http.MethodPut, path, "", form)
+	}
+	if err != nil || !form.Has("mtu") || form.Get("mtu") != "" {
+		return err
+	}
+	// That an empty MTU removes it is not documented, so the reply is checked.
+	iface := a.interfaces[cmp.Or(form.Get("name"), change.Name)]
+	plain := model.PlainMTU(iface.VLAN, convert(iface.Parents, func(name string) int { return a.interfaces[name].MTU }))
+	if iface.MTU == 0 || iface.MTU == plain {
+		return nil
+	}
+	return a.callInterface(ctx, http.MethodPut, path, "", url.Values{"mtu": {strconv.Itoa(plain)}})
 }
 
 func (a *applier) createInterface(ctx context.Context, change model.Change) error {

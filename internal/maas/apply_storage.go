@@ -132,7 +132,7 @@ func (a *applier) createDevice(ctx context.Context, change model.Change) error {
 	case model.KindVolume:
 		path, err = a.groupPath(ctx, model.KindGroup, device.On[0])
 		op = "create_logical_volume"
-		form.Set("name", strings.TrimPrefix(device.Name, model.ShownName(device.On[0])+"-"))
+		form.Set("name", device.OwnName())
 	default:
 		if path = a.nodePath("raids/"); device.Kind == model.KindGroup {
 			path = a.nodePath("volume-groups/")

@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Op is a kind of write to MAAS.
 type Op string
@@ -107,6 +110,15 @@ type ChangeError struct {
 func (e *ChangeError) Error() string { return e.Change.What + ": " + e.Err.Error() }
 
 func (e *ChangeError) Unwrap() error { return e.Err }
+
+// PlainMTU is the MTU that comes closest to having none: the VLAN's, but no more than a parent's.
+func PlainMTU(on VLAN, parents []int) int {
+	mtu := cmp.Or(on.MTU, 1500)
+	for _, parent := range parents {
+		mtu = min(mtu, cmp.Or(parent, mtu))
+	}
+	return mtu
+}
 
 // Fits says whether have is a link that l asks for. An address counts only on
 // a static link, and a DHCP link that names no subnet fits any.

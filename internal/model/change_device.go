@@ -38,6 +38,14 @@ type Device struct {
 // IsPiece says that the device is cut from another, and so has a size of its own choosing.
 func (d Device) IsPiece() bool { return d.Kind == KindPartition || d.Kind == KindVolume }
 
+// OwnName is the name that MAAS stores, which no two devices may share. A volume's lacks its group's.
+func (d Device) OwnName() string {
+	if d.Kind == KindVolume {
+		return strings.TrimPrefix(d.Name, ShownName(d.On[0])+"-")
+	}
+	return d.Name
+}
+
 // PartitionName names a partition by its position, counted from 1 in the order
 // of making. MAAS's own number depends on the boot method and cannot be foretold.
 func PartitionName(device string, position int) string {
