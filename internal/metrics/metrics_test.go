@@ -131,7 +131,9 @@ func shippedExpressions(t *testing.T) (expressions []string) {
 	type query struct{ Expr string }
 	var dashboard struct {
 		Panels     []struct{ Targets []query }
-		Templating struct{ List []struct{ Type, Query string } }
+		Templating struct {
+			List []struct{ Type, Query string }
+		}
 	}
 	var alerts struct{ Groups []struct{ Rules []query } }
 	read := func(name string, decode func([]byte, any) error, into any) {

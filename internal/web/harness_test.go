@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -38,13 +37,12 @@ type rig struct {
 
 func newRig(t testing.TB, changes ...func(*Options)) *rig {
 	t.Helper()
-	var log bytes.Buffer
 	agent := newFakeAgent()
 	options := Options{
 		Backend: agent, Token: operatorToken, HookToken: hookToken, HookSecret: hookSecret,
 		Callers: map[string]string{"ci": callerToken, "nats-only": ""},
 		Metrics: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "up 1\n") }),
-		Logger:  slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Logger:  slog.New(slog.NewTextHandler(secretCheck{t}, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
 	for _, change := range changes {
 		change(&options)
@@ -53,12 +51,16 @@ func newRig(t testing.TB, changes ...func(*Options)) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		if strings.Contains(log.String(), "s3cret") {
-			t.Errorf("the log holds a secret:\n%s", &log)
-		}
-	})
 	return &rig{t, agent, server, server.routes(t.Context())}
+}
+
+type secretCheck struct{ t testing.TB }
+
+func (c secretCheck) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("s3cret")) {
+		c.t.Errorf("the log holds a secret: %s", line)
+	}
+	return len(line), nil
 }
 
 // do makes a request such as "GET /v1/machines" from another host, with headers as name, value pairs.
@@ -111,14 +113,17 @@ func (r *rig) wantCalls(calls ...string) {
 // serve runs the server until the test ends or stop is called.
 func (r *rig) serve(listener net.Listener) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error)
-	go func() { ended <- r.server.Serve(ctx, listener) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-ended; err != nil {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if err := r.server.Serve(ctx, listener); err != nil {
 			r.t.Errorf("Serve: %v", err)
 		}
-	})
+	}()
+	stop = func() {
+		cancel()
+		<-ended
+	}
 	r.t.Cleanup(stop)
 	return stop
 }

@@ -17,7 +17,7 @@ import (
 const (
 	// feedSize is how many bytes of events are kept for all clients together,
 	// and so how far one may fall behind before it is dropped.
-	feedSize = 16 << 20
+	feedSize = 8 << 20
 	// batchSize bounds what a stalled client keeps from being freed.
 	batchSize = 64 << 10
 	// maxStreams keeps event streams from taking all of the process's file descriptors.
