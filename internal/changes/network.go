@@ -127,6 +127,18 @@ func (n network) master(key string) string {
 	return ""
 }
 
+// gateway finds the link that is chosen as an address family's default gateway. The interface is nil for none.
+func (n network) gateway(ipv6 bool) (*model.Interface, model.Link) {
+	for _, iface := range n {
+		for _, link := range iface.Links {
+			if link.DefaultGateway && isIPv6(link) == ipv6 {
+				return iface, link
+			}
+		}
+	}
+	return nil, model.Link{}
+}
+
 // remove drops an interface and, as MAAS does, each child that has no other parent.
 func (n network) remove(key string) {
 	delete(n, key)

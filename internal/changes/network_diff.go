@@ -100,7 +100,11 @@ func (r *rewiring) create(key string) {
 		return
 	}
 	if start := r.start[key]; start != nil && want.Links == nil && start.VLAN.ID == want.VLAN.ID && r.target.master(key) == "" {
-		want.Links = addressing(start.Links)
+		want.Links = each(addressing(start.Links), func(link model.Link) model.Link {
+			holder, _ := r.target.gateway(isIPv6(link))
+			link.DefaultGateway = link.DefaultGateway && holder == nil
+			return link
+		})
 	}
 	values := attributes(want)
 	if enslaves(want.Type) {
@@ -171,12 +175,8 @@ func (r *rewiring) gateway(key string) {
 
 func (r *rewiring) setGateway(name string, link model.Link) {
 	change := model.Change{Op: model.OpSetGateway, Name: name, Link: link, What: "default gateway", New: link.CIDR + " on " + name}
-	for _, iface := range r.now {
-		for _, old := range iface.Links {
-			if old.DefaultGateway && isIPv6(old) == isIPv6(link) {
-				change.Old = old.CIDR + " on " + iface.Name
-			}
-		}
+	if holder, old := r.now.gateway(isIPv6(link)); holder != nil {
+		change.Old = old.CIDR + " on " + holder.Name
 	}
 	r.do(change)
 }

@@ -38,6 +38,27 @@ func (w *wiring) addLinks() *api.Error {
 	return nil
 }
 
+// checkAddresses refuses an address that stays on another of the machine's interfaces.
+func (w *wiring) checkAddresses() *api.Error {
+	holders := map[string]string{}
+	for key, have := range w.have {
+		if want := w.target[key]; want != nil && want.Links == nil && want.VLAN.ID == have.VLAN.ID && w.target.master(key) == "" {
+			for _, link := range where(have.Links, func(link model.Link) bool { return link.Mode == static }) {
+				holders[link.Address] = have.Name
+			}
+		}
+	}
+	for _, key := range w.listed() {
+		for i, link := range w.target[key].Links {
+			if holder := holders[link.Address]; holder != "" && link.Address != "" {
+				return at(item(w.field(key)+".links", i)+".address", model.Hinted(api.CodeHardwareMismatch,
+					"to move it, give "+holder+" an entry with other links, or with links: []", "%s already has %s on %s", w.m.Hostname, link.Address, holder))
+			}
+		}
+	}
+	return nil
+}
+
 func (w *wiring) resolve(field string, want api.Link) (model.Link, *api.Error) {
 	link := model.Link{Mode: linkMode(want), DefaultGateway: want.DefaultGateway}
 	if want.Subnet == "" && want.Address == "" {

@@ -32,7 +32,7 @@ func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catal
 	for key, iface := range w.have {
 		w.names[iface.Name] = key
 	}
-	for _, step := range []func() *api.Error{w.pickNICs, w.addVirtual, w.addLinks, w.clearTheWay, w.checkMTUs, w.chooseVLANs} {
+	for _, step := range []func() *api.Error{w.pickNICs, w.addVirtual, w.addLinks, w.clearTheWay, w.checkMTUs, w.chooseVLANs, w.checkAddresses} {
 		if err := step(); err != nil {
 			return nil, err
 		}

@@ -51,6 +51,9 @@ func explains(known, have model.Device) bool {
 // restoreStorage puts back the disks that we changed, all or none, since a
 // system is spread over them. The other disks stay as they are.
 func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change, notes) {
+	if len(baseline.Storage.Disks) == 0 && len(baseline.BootDisk.Ours) == 0 {
+		return nil, nil
+	}
 	var kept notes
 	b, r := baseline.Storage, newRebuilding(m)
 	r.exact = true
