@@ -285,11 +285,11 @@ func keepInterface(baseline map[string]model.InterfaceBaseline, refused model.Ch
 		switch {
 		case refused.Op == model.OpClearGateways:
 			delete(entry.Ours, gatewayKey)
-		case refused.Op == model.OpLink && entry.Old != nil:
+		case refused.Op == model.OpLink && entry.Old != nil && refused.Link.Index(entry.Old.Links) >= 0:
 			entry.Old.Links = slices.DeleteFunc(entry.Old.Links, refused.Link.Fits)
 		case refused.Op == model.OpSetGateway && entry.Old != nil && refused.Link.Index(entry.Old.Links) >= 0:
 			entry.Old.Links[refused.Link.Index(entry.Old.Links)].DefaultGateway = false
-		case refused.Op == model.OpUpdateInterface && hasAny(entry.Ours, refused.Values):
+		case refused.Op == model.OpUpdateInterface && overlap(keys(entry.Ours), keys(refused.Values)):
 			for attribute := range refused.Values {
 				delete(entry.Ours, attribute)
 			}
@@ -299,8 +299,4 @@ func keepInterface(baseline map[string]model.InterfaceBaseline, refused model.Ch
 		}
 		baseline[key] = entry
 	}
-}
-
-func hasAny(ours map[string][]string, values map[string]string) bool {
-	return overlap(keys(ours), keys(values))
 }

@@ -3,6 +3,7 @@ package changes_test
 import (
 	"errors"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -205,6 +206,17 @@ func TestWhatCannotWorkFailsBeforeAnyWrite(t *testing.T) {
 		}
 		equal(t, "writes", s.sim.Stats().Writes, 0)
 	})
+}
+
+func TestTheExamplesInTheReferenceWork(t *testing.T) {
+	examples := strings.Split(string(must(os.ReadFile("../../docs/settings.md"))), "```yaml\nset:")[1:]
+	equal(t, "examples", len(examples), 2)
+	for _, example := range examples {
+		text, _, _ := strings.Cut(example, "```")
+		if len(newSite(t, "3.7", bigServer).set(text)) == 0 {
+			t.Errorf("it changes nothing:%s", text)
+		}
+	}
 }
 
 func TestOnlyFormattingAndMountingWorkWhileAllocated(t *testing.T) {

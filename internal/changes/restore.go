@@ -2,6 +2,7 @@ package changes
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -61,6 +62,10 @@ func Keep(prev *model.Baseline, refused model.Change) *model.Baseline {
 		b.Annotations = nil
 	case refused.Network():
 		keepInterface(b.Interfaces, refused)
+		if prev != nil && reflect.DeepEqual(b.Interfaces, prev.Interfaces) {
+			// No one interface accounts for the change, and it must not be listed again.
+			b.Interfaces = nil
+		}
 	default:
 		b.Storage, b.BootDisk = model.StorageBaseline{}, model.Setting{}
 	}
