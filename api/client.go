@@ -183,7 +183,11 @@ func ask[T any](ctx context.Context, c *Client, name string, question any) (T, e
 		ctx, cancel = context.WithTimeout(ctx, queryTimeout)
 		defer cancel()
 	}
-	reply, err := c.nc.RequestWithContext(ctx, c.site.QuerySubject(name), data)
+	message := &nats.Msg{Subject: c.site.QuerySubject(name), Data: data}
+	if c.caller != "" {
+		message.Header = nats.Header{CallerHeader: {c.caller}}
+	}
+	reply, err := c.nc.RequestMsgWithContext(ctx, message)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return answer, fmt.Errorf("%w answers on %s: start one, or check the site", ErrNoAgent, c.site.QuerySubject(name))
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -93,14 +92,14 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 	if len(jobs) == 1 {
 		name = jobs[0].request.ID
 	}
-	err = c.watch(ctx, c.site.EventSubject("intent", name, "*"), after, func(event storedEvent) error {
+	err = c.watch(ctx, c.site.EventSubject("intent", name, "*"), after, func(event Event) error {
 		news, what, ok := event.intent()
 		thread := threads[news.ID]
 		if !ok || thread == nil {
 			return nil
 		}
 		changed := thread.record.update(news, what == "progress")
-		answered := thread.answer(news, what, event.Cause.String(), c.caller)
+		answered := thread.answer(news, what, event.Cause)
 		if thread.share() && (changed || answered) && progress != nil {
 			progress(thread.record)
 		}
@@ -168,20 +167,11 @@ func (c *Client) store(ctx context.Context, request Request) (sequence uint64, e
 }
 
 // answer gives the agent's first word on a message to the job that sent it.
-func (t *thread) answer(news Intent, what, cause, caller string) (answered bool) {
+func (t *thread) answer(news Intent, what string, cause uint64) (answered bool) {
 	if !slices.Contains([]string{"accepted", "rejected", "duplicate", "conflict"}, what) {
 		return false
 	}
-	at := slices.IndexFunc(t.jobs, func(j *job) bool {
-		if j.answered {
-			return false
-		}
-		if cause != "" {
-			return cause == strconv.FormatUint(j.sequence, 10)
-		}
-		// With no cause, answers come in the order of the messages.
-		return what == "conflict" || what == "rejected" || news.Kind == j.request.Kind && news.Caller == caller
-	})
+	at := slices.IndexFunc(t.jobs, func(j *job) bool { return !j.answered && j.sequence == cause })
 	if at < 0 {
 		return false
 	}

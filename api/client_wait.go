@@ -41,7 +41,7 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(Intent)) (In
 			err = show(record.update(page.Items[0], false))
 		}
 		if err == nil {
-			err = c.watch(ctx, c.site.EventSubject("intent", id, "*"), page.Sequence, func(event storedEvent) error {
+			err = c.watch(ctx, c.site.EventSubject("intent", id, "*"), page.Sequence, func(event Event) error {
 				news, what, ok := event.intent()
 				return show(ok && record.update(news, what == "progress"))
 			})
@@ -58,7 +58,7 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(Intent)) (In
 	}
 }
 
-func (e storedEvent) intent() (record Intent, what string, ok bool) {
+func (e Event) intent() (record Intent, what string, ok bool) {
 	_, what = e.Split()
 	return record, what, json.Unmarshal(e.Data, &record) == nil && record.ID != ""
 }

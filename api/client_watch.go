@@ -58,20 +58,12 @@ func (c *Client) Watch(ctx context.Context, options WatchOptions, handle func(Ev
 			return err
 		}
 	}
-	return c.watch(ctx, subject, after, func(event storedEvent) error { return handle(event.Event) })
-}
-
-// storedEvent is an Event with the extension that only Do needs.
-type storedEvent struct {
-	Event
-	// Cause is the sequence, in the intent stream, of the message that an accepted,
-	// rejected, duplicate or conflict event answers.
-	Cause json.Number `json:"cause"`
+	return c.watch(ctx, subject, after, handle)
 }
 
 // watch reads the stream with direct gets, which need no consumer and so no
 // right to make one. Its subscription only says when to read.
-func (c *Client) watch(ctx context.Context, subject string, after uint64, handle func(storedEvent) error) error {
+func (c *Client) watch(ctx context.Context, subject string, after uint64, handle func(Event) error) error {
 	heard := make(chan struct{}, 1)
 	subscription, err := c.nc.Subscribe(subject, func(*nats.Msg) {
 		select {
@@ -86,7 +78,7 @@ func (c *Client) watch(ctx context.Context, subject string, after uint64, handle
 
 	reader := eventReader{client: c, subject: subject, after: after, covered: after}
 	for delay := firstLook; ; delay = min(2*delay, slowestLook) {
-		var events []storedEvent
+		var events []Event
 		if err := c.persist(ctx, func() (err error) { events, err = reader.next(ctx); return err }); err != nil {
 			return err
 		}
@@ -128,7 +120,7 @@ type eventReader struct {
 	checked time.Time
 }
 
-func (r *eventReader) next(ctx context.Context) ([]storedEvent, error) {
+func (r *eventReader) next(ctx context.Context) ([]Event, error) {
 	events, err := r.read(ctx)
 	if err != nil {
 		r.checked = time.Time{}
@@ -164,7 +156,7 @@ func (r *eventReader) next(ctx context.Context) ([]storedEvent, error) {
 }
 
 // read returns all of one batch or none of it.
-func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
+func (r *eventReader) read(ctx context.Context) ([]Event, error) {
 	nc := r.client.nc
 	reconnects := nc.Stats().Reconnects
 	if nc.IsReconnecting() {
@@ -180,7 +172,7 @@ func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
 		return nil, err
 	}
 
-	var events []storedEvent
+	var events []Event
 	for previous := "0"; ; {
 		reply, err := r.client.nextReply(ctx, replies, reconnects)
 		if err != nil {
@@ -198,9 +190,9 @@ func (r *eventReader) read(ctx context.Context) ([]storedEvent, error) {
 			return nil, errors.New("a read of the event stream lost a reply, or the NATS server is older than 2.11")
 		}
 		previous = lastValue(reply.Header, jetstream.SequenceHeader)
-		var event storedEvent
+		var event Event
 		if json.Unmarshal(reply.Data, &event) != nil {
-			event = storedEvent{}
+			event = Event{}
 		}
 		if event.Sequence, err = strconv.ParseUint(previous, 10, 64); err != nil {
 			return nil, fmt.Errorf("read an event's sequence: %w", err)

@@ -19,6 +19,8 @@ type Event struct {
 	Subject         string    `json:"subject,omitempty"`
 	Time            time.Time `json:"time"`
 	DataContentType string    `json:"datacontenttype"`
+	// Cause is on the event that answers a message: its sequence in the intent stream, as the publish ack gave it.
+	Cause uint64 `json:"cause,omitempty"`
 	// Data is an Intent, Machine, Allocation or Health, as Type says.
 	Data json.RawMessage `json:"data"`
 

@@ -41,6 +41,9 @@ type Page[T any] struct {
 	Complete bool `json:"complete"`
 }
 
+// CallerHeader on a plan query has the plan worked out for that caller. It needs no proof, since a plan changes nothing.
+const CallerHeader = "Maas-Agent-Caller"
+
 // Plan says what an intent would do now. The plan query takes a Request with its kind.
 type Plan struct {
 	ID         string           `json:"id,omitempty"`

@@ -26,6 +26,8 @@ type Decision struct {
 	Policies []string
 	// Set is merged, and its templates are not rendered yet.
 	Set api.Set
+	// Enforced is the part of Set that later intents for the machine cannot override either.
+	Enforced api.Set
 	// Commission is not nil if a policy that matched commissions the machine.
 	Commission *api.CommissionOptions
 	// Problems tells of each policy that was left out because its when failed to evaluate.
@@ -111,6 +113,7 @@ func (l *List) Decide(trigger Trigger, facts rule.Facts, own ...api.Set) Decisio
 			defaults = append(defaults, *p.Set)
 		}
 	}
+	decision.Enforced = render.Merge(enforced...)
 	decision.Set = render.Merge(slices.Concat(defaults, own, enforced)...)
 	return decision
 }

@@ -201,3 +201,12 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 		return false
 	}
 }
+
+// StoreIntent appends an intent, byte for byte, to the intent stream, and returns its sequence.
+func (b *Bus) StoreIntent(ctx context.Context, kind api.Kind, caller string, data []byte) (uint64, error) {
+	ack, err := b.js.Publish(ctx, b.site.IntentSubject(kind, caller), data)
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}

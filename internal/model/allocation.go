@@ -19,6 +19,8 @@ type Allocation struct {
 	// TTL is the length of the current lease, and Warned says that its expiring event is out.
 	TTL    time.Duration `json:"ttl,omitempty"`
 	Warned bool          `json:"warned,omitempty"`
+	// Expiry is the last intent that began to release the allocation because its lease had run out.
+	Expiry string `json:"expiry,omitempty"`
 	// SpreadZones carries over to replacements.
 	SpreadZones bool `json:"spread_zones,omitempty"`
 	// Locked lists the members whose lock has been reported.

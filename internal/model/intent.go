@@ -30,6 +30,7 @@ const (
 	TriggerReady            Trigger = "ready"
 	TriggerExternalAllocate Trigger = "external_allocate"
 	TriggerExpiry           Trigger = "expiry"
+	TriggerCleanUp          Trigger = "clean_up"
 )
 
 // Intent is the stored record of one request.

@@ -56,7 +56,8 @@ type Hold struct {
 	// Token is the agent_name in MAAS, and part of the mark.
 	Token  string `json:"token"`
 	Member Member `json:"member"`
-	// AskedAt is when an allocate was sent that MAAS has not answered.
+	// Asked says that an allocate was sent, and AskedAt when, if MAAS has not answered it.
+	Asked   bool      `json:"asked,omitempty"`
 	AskedAt time.Time `json:"asked_at,omitzero"`
 	// Owned says that MAAS has allocated the machine to us. Under mark: false it has not.
 	Owned bool `json:"owned,omitempty"`
@@ -75,6 +76,11 @@ func (h Hold) Mark(site api.Site) string { return string(site) + ":" + h.Allocat
 
 // Held reports whether an allocation has the machine.
 func (r *MachineRecord) Held() bool { return r != nil && r.Hold.Allocation != "" }
+
+// Orphaned reports whether MAAS holds the machine under this site's mark, and no allocation does.
+func (r *MachineRecord) Orphaned() bool {
+	return r.Marked && r.Owner != "" && !r.Held() && r.Drift == ""
+}
 
 // Quarantined reports whether the machine has the quarantine tag.
 func (m *Machine) Quarantined() bool { return slices.Contains(m.Tags, QuarantineTag) }
@@ -149,7 +155,7 @@ func (r *MachineRecord) attention() []api.Attention {
 	}
 	add(r.Drift != "", "drifted", r.Drift)
 	add(r.EraseOwed.Erase && !r.Held(), "erase_owed", "its disks were to be erased and were not; a release intent for it will erase them")
-	add(r.Marked && r.Owner != "" && !r.Held(), "orphaned", "it has the agent's mark but no allocation; adopt it, or release it with force")
+	add(r.Orphaned(), "orphaned", "it has the agent's mark but no allocation; adopt it, or release it with force")
 	return list
 }
 

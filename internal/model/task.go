@@ -13,6 +13,8 @@ type Task struct {
 	Index  int    `json:"index"`
 	// SystemID is empty while the task is looking for its machine.
 	SystemID string `json:"system_id,omitempty"`
+	// Allocation holds the machine, or is to.
+	Allocation string `json:"allocation,omitempty"`
 
 	Step    string `json:"step,omitempty"`
 	Undoing bool   `json:"undoing,omitempty"`
@@ -39,9 +41,13 @@ type Task struct {
 	// Configured says that the machine is held and set up, so the other members may deploy.
 	Configured bool `json:"configured,omitempty"`
 	// Started says that this task asked MAAS to commission or deploy; Deployed, that deploying worked.
-	Started     bool        `json:"started,omitempty"`
-	Deployed    bool        `json:"deployed,omitempty"`
-	Placeholder Placeholder `json:"placeholder,omitzero"`
+	Started  bool `json:"started,omitempty"`
+	Deployed bool `json:"deployed,omitempty"`
+	// Commissioned says that the machine went through commissioning during the task, whoever started it.
+	Commissioned bool        `json:"commissioned,omitempty"`
+	Placeholder  Placeholder `json:"placeholder,omitzero"`
+	// LastReady is the MAAS event at which the machine was last Ready before a forced release, or -1.
+	LastReady int `json:"last_ready,omitempty"`
 
 	// Passed are machines that someone else took first, and Failed those that did not deploy.
 	Passed []string `json:"passed,omitempty"`
@@ -66,7 +72,7 @@ type Task struct {
 
 // Try is what a step knows of its own write to MAAS.
 type Try struct {
-	// SentAt is stored before the write, and cleared when MAAS has plainly refused it.
+	// SentAt is stored before the write. Even one that MAAS answers with an error may have happened.
 	SentAt time.Time `json:"sent_at,omitzero"`
 	// Accepted says that MAAS answered yes.
 	Accepted bool `json:"accepted,omitempty"`
@@ -86,6 +92,8 @@ type Placeholder struct {
 	SystemID string `json:"system_id,omitempty"`
 	// MAC is made up, for the power types that need one.
 	MAC string `json:"mac,omitempty"`
+	// Taken says that the server has enlisted into this record, which is then the real one.
+	Taken bool `json:"taken,omitempty"`
 	// AskedAt is when a create was sent that MAAS has not answered.
 	AskedAt time.Time `json:"asked_at,omitzero"`
 }

@@ -70,21 +70,21 @@ func (s *Store) AddIntent(ctx context.Context, intent *model.Intent, secrets []b
 		what = string(intent.Outcome)
 	}
 	intent.Revision = 1
-	return nil, s.Intents.save(ctx, id, intent, s.newEvent("intent", id, what, intent.Public(nil)))
+	return nil, s.Intents.save(ctx, id, intent, s.newAnswer(intent.Sequence, "intent", id, what, intent.Public(nil)))
 }
 
 // AnnounceIntent publishes an event that changes nothing, such as duplicate, with the current record.
 // It is not stored, so the caller drains the outbox before it acknowledges the message.
-func (s *Store) AnnounceIntent(ctx context.Context, intent *model.Intent, what string) error {
+func (s *Store) AnnounceIntent(ctx context.Context, intent *model.Intent, what string, cause uint64) error {
 	unlock, err := s.Intents.lock(ctx, intent.ID())
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if latest := s.Intents.Get(intent.ID()); latest != nil {
+	if latest := s.Intents.Get(intent.ID()); latest != nil && latest.Digest == intent.Digest {
 		intent = latest
 	}
-	s.outbox.add(nil, "", []*event{s.newEvent("intent", intent.ID(), what, intent.Public(s.TasksOf(intent)))})
+	s.outbox.add(nil, "", []*event{s.newAnswer(cause, "intent", intent.ID(), what, intent.Public(s.TasksOf(intent)))})
 	return nil
 }
 

@@ -55,11 +55,16 @@ type outbox struct {
 }
 
 func (s *Store) newEvent(record, name, what string, data any) *event {
+	return s.newAnswer(0, record, name, what, data)
+}
+
+// newAnswer is an event about a message of the intent stream.
+func (s *Store) newAnswer(cause uint64, record, name, what string, data any) *event {
 	now := time.Now()
 	id := rand.Text()
 	body := encode(api.Event{
 		SpecVersion: "1.0", ID: id, Source: "/maas/" + string(s.options.Site), Type: "maas." + record + "." + what,
-		Subject: name, Time: now.UTC(), DataContentType: "application/json", Data: encode(data),
+		Subject: name, Cause: cause, Time: now.UTC(), DataContentType: "application/json", Data: encode(data),
 	})
 	s.outbox.mu.Lock()
 	defer s.outbox.mu.Unlock()
@@ -68,8 +73,8 @@ func (s *Store) newEvent(record, name, what string, data any) *event {
 }
 
 // Announce publishes an agent event, which belongs to no record.
-func (s *Store) Announce(what string, health api.Health) {
-	s.outbox.add(nil, "", []*event{s.newEvent("agent", "", what, health)})
+func (s *Store) Announce(what string, health api.Health, cause uint64) {
+	s.outbox.add(nil, "", []*event{s.newAnswer(cause, "agent", "", what, health)})
 }
 
 // Unpublished is the number of events that wait for the stream.

@@ -16,6 +16,9 @@ const (
 	secretsSealed = 's'
 )
 
+// ErrSecretKey means that secrets.key has changed.
+var ErrSecretKey = errors.New("its secrets were stored under another secrets.key")
+
 func secretsKey(intent string) string { return "secret." + intent }
 
 func (s *Store) putSecrets(ctx context.Context, intent string, secrets []byte) error {
@@ -48,7 +51,7 @@ func (s *Store) Secrets(ctx context.Context, intent string) ([]byte, error) {
 	}
 	secrets, err := sealer.Open(nil, nil, entry.Value[1:], []byte(intent))
 	if err != nil {
-		return nil, fmt.Errorf("the secrets of intent %s were stored under another secrets.key", intent)
+		return nil, fmt.Errorf("intent %s: %w", intent, ErrSecretKey)
 	}
 	return secrets, nil
 }
