@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// Handler says how one kind of intent is carried out.
+type Handler struct {
+	// Claim decides which machines the intent works on. It writes nothing, so that a plan can run it too.
+	Claim func(context.Context, *Claim) Result
+	// Prompt lets the claim skip the line, in which claims run one at a time in order of arrival.
+	Prompt bool
+	// Steps take each machine to what the intent asks for. Undo follows a failure, a time-out or a cancel.
+	Steps, Undo []Step
+	// AllOrNothing says whether one machine's failure stops the others.
+	AllOrNothing func(intent *model.Intent, failed *model.Task) bool
+	// Settle runs once the tasks are over, whatever the outcome. It may improve on the intent's Error.
+	Settle func(context.Context, *Claim) Result
+}
+
+// Step is one stage of a task. It may run any number of times, so it looks at
+// MAAS first, and calls Task.Save before each write.
+type Step struct {
+	Name string
+	Run  func(context.Context, *Task) Result
+}
+
+// Claim is an intent's turn to claim or to settle.
+type Claim struct {
+	Intent *model.Intent
+	// Tasks are drafts while claiming, which the engine numbers, locks and stores. In Settle they are the finished tasks.
+	Tasks []model.Task
+	// Allocation is what the claim has found the intent to be about.
+	Allocation string
+	// Commit stores what else belongs to the claim, just before the claim counts. It may run again after a crash.
+	Commit func(context.Context) error
+	// Plan is filled in when it is not nil, and then nothing comes of the claim.
+	Plan *api.Plan
+	// Error replaces the intent's, when Settle sets it.
+	Error *api.Error
+
+	watch
+}
+
+// Deadline is when the task times out. A clean-up has time of its own.
+func (t *Task) Deadline() time.Time {
+	if t.Undoing {
+		return t.Intent.DecidedAt.Add(t.engine.options.CleanUp)
+	}
+	return t.Intent.Deadline.Add(t.Allowance)
+}

@@ -1,0 +1,227 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
+)
+
+// Plan runs an intent's claim, and reports what would come of it.
+func (e *Engine) Plan(ctx context.Context, intent *model.Intent) api.Plan {
+	plan := api.Plan{ID: intent.ID(), Kind: intent.Request.Kind, Allocation: intent.Allocation, Machines: []api.PlannedMachine{}}
+	claim := &Claim{Intent: intent, Allocation: intent.Allocation, Plan: &plan, watch: watch{engine: e}}
+	result := e.handlers[plan.Kind].Claim(ctx, claim)
+	plan.Allocation, plan.Error = claim.Allocation, result.Failure()
+	if result.verdict == verdictWait {
+		plan.Message = "it would be queued: " + result.message
+	}
+	return plan
+}
+
+// claim gives an intent that has no machines yet a turn.
+func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
+	intent := e.store.Intents.Get(id)
+	if intent == nil || intent.Phase != model.PhaseClaim {
+		return time.Time{}
+	}
+	if !time.Now().Before(intent.Deadline) {
+		e.fail(ctx, id, timedOut(intent, "", intent.Message))
+		return time.Time{}
+	}
+	if until := e.pauses.get(id).until; time.Now().Before(until) {
+		return earliest(until, intent.Deadline)
+	}
+
+	e.signals.forget(id)
+	claim := &Claim{Intent: intent, Allocation: intent.Allocation, watch: watch{e, id}}
+	result := e.handlers[intent.Request.Kind].Claim(ctx, claim)
+	if result.Passed() {
+		result = e.commit(ctx, claim)
+	}
+	if ctx.Err() != nil {
+		return time.Time{}
+	}
+	if result.verdict == verdictRetry {
+		if pause := e.pauses.fault(id); result.tries == 0 || pause.faults < result.tries {
+			e.say(ctx, id, "trying again: "+result.Failure().Message)
+			return earliest(pause.until, intent.Deadline)
+		}
+	}
+	e.pauses.clear(id)
+	switch result.verdict {
+	case verdictWait:
+		e.say(ctx, id, result.message)
+		return earliest(result.again, intent.Deadline)
+	case verdictRetry, verdictFail:
+		e.fail(ctx, id, result.Failure())
+	}
+	return time.Time{}
+}
+
+// commit makes a claim count. The intent's own write comes last, so a crash before it leaves only drafts.
+func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
+	id := claim.Intent.ID()
+	counted := false
+	defer func() {
+		if !counted {
+			e.discard(ctx, claim)
+		}
+	}()
+	for index := range claim.Tasks {
+		task := &claim.Tasks[index]
+		task.Intent, task.Index = id, index
+	}
+	for _, task := range claim.Tasks {
+		if !e.TryLock(task.ID(), task.Locks...) {
+			return Wait("choosing again").Until(time.Now().Add(time.Second))
+		}
+	}
+	for _, task := range claim.Tasks {
+		e.summarize(&task)
+		if err := e.store.SaveTask(ctx, task); err != nil {
+			return storeFault(err)
+		}
+	}
+	if claim.Commit != nil {
+		if err := claim.Commit(ctx); err != nil {
+			return storeFault(err)
+		}
+	}
+	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
+		if counted = intent.Phase == model.PhaseClaim; counted {
+			intent.Phase, intent.Tasks, intent.Message = model.PhaseWork, len(claim.Tasks), ""
+			intent.Allocation = claim.Allocation
+		}
+	})
+	if err != nil {
+		counted = false
+		return storeFault(err)
+	}
+	return Done()
+}
+
+func (e *Engine) discard(ctx context.Context, claim *Claim) {
+	for _, task := range claim.Tasks {
+		e.Unlock(task.ID(), task.Locks...)
+		// If this fails the term is over, and the next one drops the draft.
+		_ = e.store.Tasks.Forget(ctx, task.ID(), func(*model.Task) bool { return true })
+	}
+}
+
+func storeFault(err error) Result {
+	if errors.Is(err, store.ErrTooLarge) {
+		return Fail(model.Hinted(api.CodeInvalid, "split it into smaller intents", "the intent is too large to record"))
+	}
+	if known, ok := errors.AsType[*api.Error](err); ok {
+		return Fail(known)
+	}
+	return Retry(err, 0)
+}
+
+// advance moves an intent on when its tasks have.
+func (e *Engine) advance(ctx context.Context, id string) (again time.Time) {
+	intent := e.store.Intents.Get(id)
+	if intent == nil || !intent.Open() {
+		e.signals.forget(id)
+		e.pauses.clear(id)
+		return time.Time{}
+	}
+	if intent.Phase == model.PhaseClaim {
+		return e.claim(ctx, id)
+	}
+
+	handler := e.handlers[intent.Request.Kind]
+	over, fatal := true, false
+	var failed []*model.Task
+	for _, task := range e.store.TasksOf(intent) {
+		over = over && task.Done && task.Undoing == intent.Undoing()
+		if task.Error != nil {
+			failed = append(failed, task)
+			fatal = fatal || handler.AllOrNothing != nil && handler.AllOrNothing(intent, task)
+		}
+	}
+	switch {
+	case intent.Phase == model.PhaseSettle && over:
+		return e.settle(ctx, intent, handler, failed)
+	case intent.Phase == model.PhaseSettle:
+	case len(failed) > 0 && (over || fatal):
+		e.fail(ctx, id, failed[0].Error)
+	case over:
+		e.check(ctx, id, e.Stop(ctx, id, api.StateSucceeded, nil))
+	}
+	return time.Time{}
+}
+
+func (e *Engine) settle(ctx context.Context, intent *model.Intent, handler Handler, failed []*model.Task) time.Time {
+	id := intent.ID()
+	e.signals.forget(id)
+	claim := &Claim{Intent: intent, Error: intent.Error, watch: watch{e, id}}
+	for _, task := range e.store.TasksOf(intent) {
+		claim.Tasks = append(claim.Tasks, *task)
+	}
+	if intent.Outcome == api.StateFailed && len(failed) > 0 {
+		// The clean-up may have learnt more from MAAS's log.
+		claim.Error = failed[0].Error
+	}
+	if handler.Settle != nil {
+		switch result := handler.Settle(ctx, claim); result.verdict {
+		case verdictWait:
+			e.say(ctx, id, result.message)
+			return result.again
+		case verdictRetry:
+			return e.pauses.fault(id).until
+		}
+	}
+	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
+		intent.Phase, intent.EndedAt, intent.Message, intent.Error = model.PhaseEnded, time.Now(), "", claim.Error
+	})
+	if errors.Is(err, store.ErrTooLarge) {
+		return e.trimResult(ctx, intent)
+	}
+	e.check(ctx, id, err)
+	return time.Time{}
+}
+
+// trimResult makes room in a result that NATS will not take, since the intent must end.
+func (e *Engine) trimResult(ctx context.Context, intent *model.Intent) time.Time {
+	for _, stored := range e.store.TasksOf(intent) {
+		task := *stored
+		task.Step, task.Steps, task.Events, task.Notes = task.Public().Step, nil, nil, task.Notes[:min(len(task.Notes), 1)]
+		if task.Error != nil {
+			task.Error = model.Errorf(task.Error.Code, "%.200s", task.Error.Message)
+		}
+		e.check(ctx, intent.ID(), e.store.SaveTask(ctx, task))
+	}
+	return e.pauses.fault(intent.ID()).until
+}
+
+func (e *Engine) fail(ctx context.Context, id string, cause *api.Error) {
+	e.check(ctx, id, e.Stop(ctx, id, api.StateFailed, cause))
+}
+
+func (e *Engine) say(ctx context.Context, id, message string) {
+	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) { intent.Message = message })
+	e.check(ctx, id, err)
+}
+
+// check logs a write that failed. That ends the term, and the next one goes on from the records.
+func (e *Engine) check(ctx context.Context, id string, err error) {
+	if err != nil && ctx.Err() == nil {
+		e.options.Logger.Error("could not save a record", "intent", id, "error", err)
+	}
+}
+
+func timedOut(intent *model.Intent, step, waiting string) *api.Error {
+	message := "not done within " + api.Duration(intent.Deadline.Sub(intent.StoredAt)).String()
+	if step != "" {
+		message += ", at step " + step
+	}
+	if waiting != "" {
+		message += ": " + waiting
+	}
+	return model.Hinted(api.CodeTimeout, "send it again under a new id, with a longer timeout if it needs one", "%s", message)
+}

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+type verdict int
+
+const (
+	verdictDone verdict = iota
+	verdictSkip
+	verdictGoto
+	verdictWait
+	verdictRetry
+	verdictFail
+)
+
+// Result is a step's answer. A step never sleeps and never reports: the engine does both.
+type Result struct {
+	verdict verdict
+	message string
+	step    string
+	// again is when a waiting step wants to run even if nothing has signalled.
+	again time.Time
+	err   error
+	tries int
+}
+
+// Done goes on to the next step.
+func Done() Result { return Result{verdict: verdictDone} }
+
+// Skip is Done for a step that had nothing to do, and is left out of the timings.
+func Skip() Result { return Result{verdict: verdictSkip} }
+
+// Goto goes on with another step of the same list.
+func Goto(step string) Result { return Result{verdict: verdictGoto, step: step} }
+
+// Wait runs the step again when something that it watches signals. The message says what it waits for.
+func Wait(format string, args ...any) Result {
+	return Result{verdict: verdictWait, message: fmt.Sprintf(format, args...)}
+}
+
+// Until makes a Wait end at a time at the latest.
+func (r Result) Until(again time.Time) Result {
+	r.again = again
+	return r
+}
+
+// Retry runs the step again after a growing pause. It fails with err at the
+// given number of tries, where 0 leaves it to the intent's time-out.
+func Retry(err error, tries int) Result { return Result{verdict: verdictRetry, err: err, tries: tries} }
+
+// Fail ends the task, and starts the intent's clean-up.
+func Fail(err *api.Error) Result { return Result{verdict: verdictFail, err: err} }
+
+// Passed reports whether the step is over and went well.
+func (r Result) Passed() bool { return r.verdict == verdictDone || r.verdict == verdictSkip }
+
+// Failure returns the error of a Fail or a Retry, or nil.
+func (r Result) Failure() *api.Error {
+	if r.err == nil {
+		return nil
+	}
+	if known, ok := errors.AsType[*api.Error](r.err); ok {
+		return known
+	}
+	return &api.Error{Code: api.CodeMAASFailed, Message: r.err.Error()}
+}
+
+// Message says what a Wait waits for.
+func (r Result) Message() string { return r.message }
+
+// pause is how long to leave a step alone after its nth fault in a row.
+func pause(faults int) time.Duration { return min(time.Second<<min(faults-1, 6), time.Minute) }
+
+// earliest ignores the zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Retries reports whether the step is to be tried again.
+func (r Result) Retries() bool { return r.verdict == verdictRetry }

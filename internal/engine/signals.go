@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// signals wake the intents and tasks that wait for something by name.
+type signals struct {
+	mu       sync.Mutex
+	watchers map[string]map[string]struct{}
+	watching map[string][]string
+}
+
+// watch is one turn's interest in signals.
+type watch struct {
+	engine *Engine
+	// id is an intent's or a task's. It is empty in a plan, which waits for nothing.
+	id string
+}
+
+// Watch asks for another turn when one of the signals fires. Call it before
+// looking at what they stand for, so that no change falls in between.
+func (w watch) Watch(names ...string) {
+	if w.id == "" {
+		return
+	}
+	s := &w.engine.signals
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range names {
+		if s.watchers[name] == nil {
+			s.watchers[name] = map[string]struct{}{}
+		}
+		s.watchers[name][w.id] = struct{}{}
+		s.watching[w.id] = model.With(s.watching[w.id], name)
+	}
+}
+
+func (s *signals) forget(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range s.watching[id] {
+		if delete(s.watchers[name], id); len(s.watchers[name]) == 0 {
+			delete(s.watchers, name)
+		}
+	}
+	delete(s.watching, id)
+}
+
+// Signal wakes whoever watches one of the names.
+func (e *Engine) Signal(names ...string) {
+	var woken []string
+	e.signals.mu.Lock()
+	for _, name := range names {
+		for id := range e.signals.watchers[name] {
+			woken = append(woken, id)
+		}
+		delete(e.signals.watchers, name)
+	}
+	e.signals.mu.Unlock()
+	e.rouse(woken)
+}
+
+func (e *Engine) rouse(woken []string) {
+	// The first to have arrived must also be the first in the queue, where a worker may be idle.
+	turns := make([]turn, 0, len(woken))
+	for _, id := range woken {
+		if next, open := e.turnOf(id); open {
+			turns = append(turns, next)
+		}
+	}
+	slices.SortFunc(turns, turn.compare)
+	for _, next := range turns {
+		next.queue.Add(next.id, next.rank)
+	}
+}
+
+// MachineSignal fires when a machine's record changes. It is also the name of the machine's lock.
+func MachineSignal(systemID string) string { return "machine:" + systemID }
+
+// IntentSignal fires when an intent changes phase.
+func IntentSignal(id string) string { return "intent:" + id }
+
+// UnlockSignal fires when a lock is given up.
+func UnlockSignal(lock string) string { return "unlock:" + lock }

@@ -1,0 +1,243 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// errStopped refuses a write to MAAS because the intent has been stopped since the turn began.
+var errStopped = errors.New("the intent has been stopped")
+
+// Task is one turn of one machine's steps. Changes to the record are saved by Save, and at the end of the turn.
+type Task struct {
+	model.Task
+	Intent *model.Intent
+
+	watch
+	unlocked []string
+	// asked says that the step wanted its slot in this turn.
+	asked bool
+}
+
+// Save stores the task. A step may write to MAAS only after it has returned nil.
+// Past the deadline it refuses, so a late task can finish but cannot act.
+func (t *Task) Save(ctx context.Context) error {
+	if !t.Undoing {
+		if t.engine.store.Intents.Get(t.Intent.ID()).Undoing() {
+			return errStopped
+		}
+		if t.overdue() {
+			return timedOut(t.Intent, t.Step, t.Message)
+		}
+	}
+	return t.save(ctx)
+}
+
+func (t *Task) save(ctx context.Context) error {
+	t.engine.summarize(&t.Task)
+	if err := t.engine.store.SaveTask(ctx, t.Task); err != nil {
+		return err
+	}
+	t.engine.Unlock(t.ID(), model.Without(t.unlocked, t.Locks...)...)
+	t.unlocked = nil
+	return nil
+}
+
+func (t *Task) overdue() bool { return !t.Queued() && !time.Now().Before(t.Deadline()) }
+
+// TakeSlot counts the task against a limit, or queues it. The clock stops while it is queued.
+func (t *Task) TakeSlot(name string) bool {
+	t.Slot, t.asked = name, true
+	if !t.engine.limits[name].take(t.turn()) {
+		if !t.Queued() && !t.overdue() {
+			t.QueuedAt = time.Now()
+		}
+		return false
+	}
+	t.leaveQueue()
+	return true
+}
+
+// FreeSlot gives up the task's slot at the end of the turn.
+func (t *Task) FreeSlot() {
+	t.Slot = ""
+	t.leaveQueue()
+}
+
+func (t *Task) leaveQueue() {
+	if t.Queued() {
+		t.Allowance += time.Since(t.QueuedAt)
+		t.QueuedAt = time.Time{}
+	}
+}
+
+func (t *Task) turn() turn { return turn{t.engine.tasks, t.ID(), t.Intent.Arrival} }
+
+// Siblings returns the stored records of the intent's other tasks. The task is woken when one of them changes.
+func (t *Task) Siblings() []*model.Task {
+	t.Watch(tasksSignal(t.Intent.ID()))
+	return slices.DeleteFunc(t.engine.store.TasksOf(t.Intent), func(other *model.Task) bool { return other.Index == t.Index })
+}
+
+func tasksSignal(intent string) string { return "tasks:" + intent }
+
+func (e *Engine) summarize(task *model.Task) {
+	if machine := e.store.Machines.Get(task.SystemID); machine != nil {
+		task.Summary = machine.Summary()
+	} else {
+		task.Summary.SystemID, task.Summary.Held = task.SystemID, false
+	}
+	if task.Member.Name != "" {
+		task.Summary.Member = task.Member.Name
+	}
+}
+
+// work gives a task a turn: it runs steps until one has to wait.
+func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
+	e.signals.forget(id)
+	stored := e.store.Tasks.Get(id)
+	if stored == nil {
+		return time.Time{}
+	}
+	intent := e.store.Intents.Get(stored.Intent)
+	if intent == nil || !intent.Open() || stored.Done && stored.Undoing == intent.Undoing() {
+		return time.Time{}
+	}
+	t := &Task{Task: *stored, Intent: intent, watch: watch{e, id}}
+	steps := e.handlers[intent.Request.Kind].Steps
+	if intent.Undoing() {
+		steps = e.handlers[intent.Request.Kind].Undo
+	}
+	if t.Undoing != intent.Undoing() {
+		t.endStep(true)
+		t.Undoing, t.Done, t.Step = true, false, ""
+		e.pauses.clear(id)
+	}
+	if until := e.pauses.get(id).until; time.Now().Before(until) {
+		return until
+	}
+
+	again = t.run(ctx, steps)
+	if ctx.Err() != nil {
+		return time.Time{}
+	}
+	if t.Done || t.Queued() && !t.asked {
+		t.FreeSlot()
+	}
+	if err := t.save(ctx); err != nil {
+		e.check(ctx, intent.ID(), err)
+		return e.pauses.fault(id).until
+	}
+	for name, slots := range e.limits {
+		if name != t.Slot {
+			slots.leave(t.turn())
+		}
+	}
+	if t.Done || t.Undoing != stored.Undoing || t.Configured != stored.Configured || t.Deployed != stored.Deployed || len(t.Failed) != len(stored.Failed) {
+		e.Signal(tasksSignal(intent.ID()))
+	}
+	if t.Done {
+		e.signals.forget(id)
+		e.pauses.clear(id)
+		e.intents.Add(intent.ID(), intent.Arrival)
+	}
+	return again
+}
+
+func (t *Task) run(ctx context.Context, steps []Step) (again time.Time) {
+	find := func(name string) int {
+		return slices.IndexFunc(steps, func(step Step) bool { return step.Name == name })
+	}
+	for at := max(find(t.Step), 0); at < len(steps); {
+		t.beginStep(steps[at].Name)
+		if t.SystemID != "" {
+			t.Watch(MachineSignal(t.SystemID))
+		}
+		result := steps[at].Run(ctx, t)
+		if ctx.Err() != nil || errors.Is(result.err, errStopped) {
+			return time.Time{}
+		}
+		switch result = t.bound(result); result.verdict {
+		case verdictWait:
+			t.Message = result.message
+			if t.Queued() {
+				return result.again
+			}
+			return earliest(result.again, t.Deadline())
+		case verdictRetry:
+			t.Message = "trying again: " + result.Failure().Message
+			pause := t.engine.pauses.fault(t.id)
+			if result.tries > 0 || pause.faults == 1 {
+				t.engine.logger(t.Intent).Warn("step will be tried again", "machine", t.SystemID, "step", t.Step, "error", result.err)
+			}
+			return pause.until
+		case verdictFail:
+			t.fail(result.Failure())
+			at = len(steps)
+		case verdictGoto:
+			at = find(result.step)
+		default:
+			at++
+		}
+		t.endStep(result.verdict != verdictSkip)
+		t.engine.pauses.clear(t.id)
+	}
+	t.Done = true
+	return time.Time{}
+}
+
+// bound turns a wait or a retry that has gone on too long into a failure.
+func (t *Task) bound(result Result) Result {
+	if result.verdict == verdictRetry && result.tries > 0 {
+		if t.Try.Faults++; t.Try.Faults >= result.tries {
+			return Fail(result.Failure())
+		}
+	}
+	switch {
+	case !t.overdue():
+	case result.verdict == verdictWait:
+		return Fail(timedOut(t.Intent, t.Step, result.message))
+	case result.verdict == verdictRetry && !t.Undoing: // A clean-up outlasts any outage.
+		return Fail(timedOut(t.Intent, t.Step, result.Failure().Message))
+	}
+	return result
+}
+
+func (t *Task) fail(cause *api.Error) {
+	t.engine.logger(t.Intent).Warn("step failed", "machine", t.SystemID, "step", t.Step, "code", cause.Code, "error", cause.Message)
+	if t.Undoing {
+		t.Note("the clean-up stopped at step %s: %s", t.Step, cause.Message)
+		return
+	}
+	t.Error, t.FailedStep = cause, t.Step
+}
+
+func (t *Task) beginStep(name string) {
+	if last := len(t.Steps) - 1; t.Step == name && last >= 0 && t.Steps[last].EndedAt.IsZero() {
+		return
+	}
+	t.Step = name
+	t.Steps = append(slices.Clip(t.Steps), api.Step{Name: name, StartedAt: time.Now().UTC().Truncate(time.Millisecond)})
+}
+
+func (t *Task) endStep(worked bool) {
+	t.Try, t.Message = model.Try{}, ""
+	last := len(t.Steps) - 1
+	if last < 0 || !t.Steps[last].EndedAt.IsZero() {
+		return
+	}
+	step := t.Steps[last]
+	if t.Steps = t.Steps[:last:last]; !worked {
+		return
+	}
+	step.EndedAt = time.Now().UTC().Truncate(time.Millisecond)
+	t.Steps = append(t.Steps, step)
+	took := step.EndedAt.Sub(step.StartedAt)
+	t.engine.options.Meter.StepEnded(string(t.Intent.Request.Kind), step.Name, took)
+	t.engine.logger(t.Intent).Debug("step ended", "machine", t.SystemID, "step", step.Name, "took", took)
+}
