@@ -1,0 +1,172 @@
+// Package fleet keeps the last known state of every machine. MAAS is the truth:
+// its event log and the webhooks only say where to look.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
+)
+
+// Resolver looks up the DNS names of BMCs. *net.Resolver is one.
+type Resolver interface {
+	LookupHost(ctx context.Context, host string) ([]string, error)
+}
+
+// Options configure a Fleet.
+type Options struct {
+	Site api.Site
+	// Interval is the time between reads of the event log.
+	Interval time.Duration
+	Resolver Resolver
+	// Fires says whether any policy would act on a trigger for a machine.
+	Fires func(model.Trigger, *api.Machine) bool
+	// Changed is told when MAAS comes or goes, and when the fleet becomes complete.
+	Changed func(before, after Status)
+	Logger  *slog.Logger
+}
+
+// Status says how well the fleet is known.
+type Status struct {
+	maas.Identity
+	// Trouble is why MAAS cannot be used now, or nil.
+	Trouble  error
+	LastPoll time.Time
+	// Complete is false until every machine has been read once.
+	Complete bool
+}
+
+// StatusSignal is the name under which the engine is told of Options.Changed.
+const StatusSignal = "fleet"
+
+// ErrStarting is the Trouble until MAAS has first answered or failed to.
+var ErrStarting = errors.New("MAAS has not answered yet")
+
+// Fleet reads MAAS into the store's machine records.
+type Fleet struct {
+	store   *store.Store
+	maas    *maas.Client
+	options Options
+
+	index   index
+	names   names
+	batches batches
+	hints   hints
+	catalog catalog
+	// censusTurn lets one census run at a time.
+	censusTurn chan struct{}
+	learnWake  chan struct{}
+	statusTurn sync.Mutex
+
+	mu     sync.Mutex
+	status Status
+	// clock orders reads and writes, which wall time cannot.
+	clock     uint64
+	sightings map[string]*sighting
+	// unread holds the machines that a census has found and that have no record yet.
+	unread     map[string]model.Power
+	lastCensus census
+	// first are the machines to read ahead of the first census.
+	first []string
+}
+
+// New returns the fleet of a loaded store.
+func New(records *store.Store, client *maas.Client, options Options) *Fleet {
+	f := &Fleet{
+		store: records, maas: client, options: options,
+		index:      index{ids: map[string][]string{}},
+		names:      names{resolver: options.Resolver, known: map[string]resolved{}},
+		batches:    batches{next: map[string]*batch{}, running: map[string]*batch{}},
+		hints:      hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
+		catalog:    catalog{turn: make(chan struct{}, 1)},
+		censusTurn: make(chan struct{}, 1), learnWake: make(chan struct{}, 1),
+		status:    Status{Trouble: ErrStarting},
+		sightings: map[string]*sighting{}, unread: map[string]model.Power{},
+	}
+	if survey := records.Survey(); survey != nil {
+		f.status.Complete = survey.Complete
+	}
+	for _, record := range records.Machines.All() {
+		f.index.update(nil, record)
+	}
+	records.Machines.OnChange(f.index.update)
+	return f
+}
+
+// Run follows MAAS until ctx ends. The caller schedules Census, CheckWaiting and Resync.
+func (f *Fleet) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { f.follow(ctx) })
+	running.Go(func() { f.learn(ctx) })
+	running.Go(func() { f.takeHints(ctx) })
+	running.Wait()
+}
+
+// Status says how well the fleet is known.
+func (f *Fleet) Status() Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.status
+}
+
+// Lost records that MAAS has stopped answering. The event-log follower notices when it is back.
+func (f *Fleet) Lost(cause error) {
+	f.setStatus(func(status *Status) { status.Trouble = cause })
+}
+
+func (f *Fleet) setStatus(change func(*Status)) {
+	f.statusTurn.Lock()
+	defer f.statusTurn.Unlock()
+	f.mu.Lock()
+	before := f.status
+	change(&f.status)
+	after := f.status
+	f.mu.Unlock()
+	started := errors.Is(before.Trouble, ErrStarting) && !errors.Is(after.Trouble, ErrStarting)
+	if started || (before.Trouble == nil) != (after.Trouble == nil) || before.Complete != after.Complete {
+		f.options.Changed(before, after)
+	}
+}
+
+func (f *Fleet) warn(ctx context.Context, what string, err error) {
+	// An outage is reported once, through Changed.
+	if err != nil && ctx.Err() == nil && !maas.IsUnreachable(err) {
+		f.options.Logger.Warn(what+" failed", "error", err)
+	}
+}
+
+// rest reports whether the time has passed before ctx ended.
+func rest(ctx context.Context, length time.Duration) bool {
+	timer := time.NewTimer(length)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// takeTurn takes a lock that is held across requests.
+func takeTurn(ctx context.Context, turn chan struct{}) (done func(), err error) {
+	select {
+	case turn <- struct{}{}:
+		return func() { <-turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func nudge(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,206 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// sighting is when a machine was last read in this term.
+type sighting struct {
+	// clock is the start of the read that the record comes from, or the end of a later write.
+	clock uint64
+	// at is zero while the record cannot be trusted, as after a write whose effect is unknown.
+	at time.Time
+	// unlogged are the statuses that our own writes have reached and whose events are yet to come.
+	unlogged []model.Status
+	// absent says that MAAS has no such machine: it was deleted, or is a controller or device.
+	absent bool
+}
+
+// moment is the start of a request.
+type moment struct {
+	clock uint64
+	at    time.Time
+}
+
+func (f *Fleet) now() moment {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.clock++
+	return moment{f.clock, time.Now()}
+}
+
+// sighted runs use on a machine's sighting, under the fleet's lock.
+func (f *Fleet) sighted(id string, use func(*sighting)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.sightings[id] == nil {
+		f.sightings[id] = &sighting{}
+	}
+	use(f.sightings[id])
+}
+
+// absorb stores the machines that a read begun at start has given.
+func (f *Fleet) absorb(ctx context.Context, start moment, machines []*model.Machine) error {
+	powers, err := f.powersFor(ctx, machines)
+	if err != nil {
+		return err
+	}
+	for _, machine := range machines {
+		if _, err := f.observe(ctx, start, start, machine, powers[machine.SystemID]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// observe stores one machine as of a moment, unless something has been learnt of it since start.
+func (f *Fleet) observe(ctx context.Context, start, asOf moment, machine *model.Machine, power *model.Power) (stored bool, err error) {
+	id := machine.SystemID
+	_, err = f.store.ObserveMachine(ctx, id, func(record *model.MachineRecord, known bool) string {
+		f.sighted(id, func(seen *sighting) {
+			if stored = seen.clock < start.clock; stored {
+				seen.clock, seen.absent = asOf.clock, false
+			}
+		})
+		if stored {
+			f.merge(record, known, machine, power)
+		}
+		return ""
+	})
+	if err != nil || !stored {
+		return false, err
+	}
+	f.sighted(id, func(seen *sighting) {
+		if delete(f.unread, id); seen.clock == asOf.clock {
+			seen.at = asOf.at
+		}
+	})
+	return true, nil
+}
+
+func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Machine, power *model.Power) {
+	before := record.Machine
+	record.Machine = *machine
+	record.Marked = strings.HasPrefix(machine.Annotations[model.MarkKey], string(f.options.Site)+":")
+	if power != nil {
+		record.Power = power
+	}
+	if before.Quarantined() && !machine.Quarantined() {
+		record.Quarantine = ""
+	}
+	if !known || before.Status == machine.Status && before.CommissioningID == machine.CommissioningID {
+		return
+	}
+	if !record.Held() {
+		record.Drift = ""
+	}
+	record.Due = model.Due{}
+	if trigger := triggerFor(&before, record); trigger != "" {
+		if record.Refresh(); f.options.Fires(trigger, record.Public()) {
+			record.Due = model.Due{Trigger: trigger, Revision: record.Revision}
+		}
+	}
+}
+
+func triggerFor(before *model.Machine, after *model.MachineRecord) model.Trigger {
+	commissioned := before.CommissioningID != after.CommissioningID ||
+		slices.Contains([]model.Status{model.StatusNew, model.StatusCommissioning, model.StatusTesting}, before.Status)
+	switch {
+	case after.Status == model.StatusReady && commissioned && !after.Held():
+		return model.TriggerReady
+	case after.Status == model.StatusAllocated && !after.Held() && !after.Marked && !after.EraseOwed.Erase &&
+		before.Status != model.StatusDeploying:
+		return model.TriggerExternalAllocate
+	}
+	return ""
+}
+
+// powersFor reads the power address of each machine that is new, or may just have reported one.
+func (f *Fleet) powersFor(ctx context.Context, machines []*model.Machine) (map[string]*model.Power, error) {
+	powers := map[string]*model.Power{}
+	var wanted []string
+	for _, machine := range machines {
+		id := machine.SystemID
+		record := f.store.Machines.Get(id)
+		f.mu.Lock()
+		power, counted := f.unread[id]
+		f.mu.Unlock()
+		switch {
+		case record == nil && counted && machine.Status != model.StatusCommissioning && machine.Status != model.StatusNew:
+			powers[id] = &power
+		case record == nil, record.Power == nil, record.PowerType != machine.PowerType,
+			record.Power.Host == "" && record.Status == model.StatusCommissioning && machine.Status != record.Status:
+			wanted = append(wanted, id)
+		}
+	}
+	if len(wanted) == 0 {
+		return powers, nil
+	}
+	read, err := f.maas.Powers(ctx, wanted)
+	for id, power := range read {
+		powers[id] = f.storable(ctx, power)
+	}
+	return powers, err
+}
+
+func (f *Fleet) storable(ctx context.Context, power model.Power) *model.Power {
+	power = f.names.resolve(ctx, power)
+	power.Login = ""
+	return &power
+}
+
+// vanish removes a machine that MAAS has not listed when asked for it.
+func (f *Fleet) vanish(ctx context.Context, id string) error {
+	now := f.now()
+	f.sighted(id, func(seen *sighting) {
+		*seen = sighting{clock: now.clock, absent: true}
+		delete(f.unread, id)
+	})
+	err := f.store.RemoveMachine(ctx, id)
+	f.sighted(id, func(seen *sighting) { seen.at = now.at })
+	return err
+}
+
+// Write makes a write to a machine and stores the machine that MAAS answers with.
+// After an error, or with no such answer, the next step to look at the machine reads it again.
+func (f *Fleet) Write(ctx context.Context, id string, write func() (*model.Machine, error)) error {
+	start, before := f.now(), f.store.Machines.Get(id)
+	machine, err := write()
+	end := f.now()
+	if err == nil && machine != nil {
+		stored, saveErr := f.observe(ctx, start, end, machine, nil)
+		if stored && before != nil && before.Status != machine.Status {
+			f.sighted(id, func(seen *sighting) { seen.unlogged = append(seen.unlogged, machine.Status) })
+		}
+		if stored || saveErr != nil {
+			return saveErr
+		}
+	}
+	// A read that overlapped the write may be older or newer than its answer, so neither is trusted.
+	f.sighted(id, func(seen *sighting) { seen.clock, seen.at = max(seen.clock, end.clock), time.Time{} })
+	return err
+}
+
+// Create makes a record in MAAS and stores it, with the power control that it was given.
+func (f *Fleet) Create(ctx context.Context, power model.Power, create func() (*model.Machine, error)) (id string, err error) {
+	start := f.now()
+	machine, err := create()
+	if err != nil {
+		return "", err
+	}
+	_, err = f.observe(ctx, start, start, machine, f.storable(ctx, power))
+	return machine.SystemID, err
+}
+
+// Delete removes a record from MAAS and from the store.
+func (f *Fleet) Delete(ctx context.Context, id string) error {
+	if err := f.Write(ctx, id, func() (*model.Machine, error) { return nil, f.maas.Delete(ctx, id) }); err != nil {
+		return err
+	}
+	return f.vanish(ctx, id)
+}

@@ -1,0 +1,171 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// freshFor spares a step from reading what the step before it has just been told.
+const freshFor = 2 * time.Second
+
+// Known returns a machine as the event log has kept it, reading it only if it has not been read since a
+// restart or a write. It is for steps that wait. The record is nil if MAAS has no such machine.
+func (f *Fleet) Known(ctx context.Context, id string) (*model.MachineRecord, error) {
+	return f.within(ctx, id, func(at time.Time) bool { return !at.IsZero() })
+}
+
+// Fresh is Known for a step that is about to write.
+func (f *Fleet) Fresh(ctx context.Context, id string) (*model.MachineRecord, error) {
+	asked := time.Now()
+	return f.within(ctx, id, func(at time.Time) bool { return asked.Sub(at) < freshFor })
+}
+
+func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time) bool) (*model.MachineRecord, error) {
+	for {
+		var at time.Time
+		if f.sighted(id, func(seen *sighting) { at = seen.at }); recent(at) {
+			return f.store.Machines.Get(id), nil
+		}
+		if err := f.Read(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Read reads machines from MAAS now, in one request with whatever others want meanwhile.
+func (f *Fleet) Read(ctx context.Context, ids ...string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	_, err := f.batches.join(ctx, "", ids, func(ids []string) ([]string, error) { return nil, f.read(ctx, ids) })
+	return err
+}
+
+// Named reads a machine now, and reports whether MAAS has it under an agent_name, which only a filter can show.
+func (f *Fleet) Named(ctx context.Context, id, agentName string) (bool, error) {
+	named, err := f.batches.join(ctx, agentName, []string{id}, func(ids []string) ([]string, error) {
+		return f.Search(ctx, maas.Filter{IDs: ids, AgentName: agentName})
+	})
+	if err != nil || slices.Contains(named, id) {
+		return err == nil, err
+	}
+	return false, f.Read(ctx, id)
+}
+
+// Search reads the machines that fit a filter, and returns their ids.
+func (f *Fleet) Search(ctx context.Context, filter maas.Filter) ([]string, error) {
+	start := f.now()
+	machines, err := f.maas.Machines(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]string, len(machines))
+	for i, machine := range machines {
+		ids[i] = machine.SystemID
+	}
+	return ids, f.absorb(ctx, start, machines)
+}
+
+func (f *Fleet) read(ctx context.Context, ids []string) error {
+	if len(ids) == 1 {
+		// One machine by itself is the cheaper call. Only a list is believed about a deletion.
+		start := f.now()
+		if machine, err := f.maas.Machine(ctx, ids[0]); err == nil {
+			return f.absorb(ctx, start, []*model.Machine{machine})
+		} else if maas.IsPassing(err) {
+			return err
+		}
+	}
+	for chunk := range slices.Chunk(ids, 100) {
+		found, err := f.Search(ctx, maas.Filter{IDs: chunk})
+		if err != nil {
+			return err
+		}
+		for _, id := range model.Without(chunk, found...) {
+			if err := f.vanish(ctx, id); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ReadPower reads a machine's power control now. It alone shows the digest of the login.
+func (f *Fleet) ReadPower(ctx context.Context, id string) (model.Power, error) {
+	powers, err := f.maas.Powers(ctx, []string{id})
+	power, found := powers[id]
+	if err != nil || !found {
+		return power, err
+	}
+	return power, f.storePower(ctx, id, power)
+}
+
+func (f *Fleet) storePower(ctx context.Context, id string, power model.Power) error {
+	storable := f.storable(ctx, power)
+	_, err := f.store.UpdateMachine(ctx, id, func(record *model.MachineRecord) string {
+		record.Power = storable
+		return ""
+	})
+	return err
+}
+
+// batches join the reads that are asked for while one of their kind is under way.
+type batches struct {
+	mu            sync.Mutex
+	next, running map[string]*batch
+}
+
+type batch struct {
+	ids   []string
+	done  chan struct{}
+	found []string
+	err   error
+}
+
+// join never shares a read that began before it was called.
+func (b *batches) join(ctx context.Context, kind string, ids []string, read func(ids []string) ([]string, error)) ([]string, error) {
+	b.mu.Lock()
+	joined, following := b.next[kind]
+	if !following {
+		joined = &batch{done: make(chan struct{})}
+		b.next[kind] = joined
+	}
+	joined.ids = append(joined.ids, ids...)
+	ahead := b.running[kind]
+	b.mu.Unlock()
+
+	if following {
+		select {
+		case <-joined.done:
+			return joined.found, joined.err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	if ahead != nil {
+		select {
+		case <-ahead.done:
+		case <-ctx.Done():
+		}
+	}
+	b.mu.Lock()
+	delete(b.next, kind)
+	b.running[kind] = joined
+	b.mu.Unlock()
+
+	slices.Sort(joined.ids)
+	joined.found, joined.err = read(slices.Compact(joined.ids))
+
+	b.mu.Lock()
+	if b.running[kind] == joined {
+		delete(b.running, kind)
+	}
+	b.mu.Unlock()
+	close(joined.done)
+	return joined.found, joined.err
+}
