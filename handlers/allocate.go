@@ -1,0 +1,165 @@
+package handlers
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/place"
+)
+
+const stepChoose = "choose"
+
+func (h *handlers) allocateHandler() engine.Handler {
+	return engine.Handler{
+		Claim: func(ctx context.Context, c *engine.Claim) engine.Result {
+			if result := h.begin(c); !result.Passed() {
+				return result
+			}
+			return h.claimNew(ctx, c, c.Intent.Request.Match)
+		},
+		Steps:        h.allocateSteps(),
+		Undo:         when(took, h.giveBackSteps()...),
+		AllOrNothing: func(*model.Intent, *model.Task) bool { return true },
+		Settle:       h.settle,
+	}
+}
+
+// allocateSteps lay out storage before the allocate call, since MAAS allows that only while a machine is Ready.
+func (h *handlers) allocateSteps() []engine.Step {
+	return []engine.Step{
+		{Name: stepChoose, Run: h.chooseAnother},
+		{Name: "storage", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
+			if took(t) {
+				if err := h.Reserve(ctx, t); err != nil {
+					return false, err
+				}
+			}
+			return h.LayOut(ctx, t)
+		})},
+		{Name: "allocate", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
+			if mark := t.Intent.Request.Mark; mark != nil && !*mark {
+				return false, nil
+			}
+			return h.Allocate(ctx, t)
+		})},
+		{Name: "configure", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
+			worked, err := h.Configure(ctx, t)
+			t.Configured = err == nil
+			return worked, err
+		})},
+	}
+}
+
+// giveBackSteps undo an allocation. An adopted machine is left as it was found.
+func (h *handlers) giveBackSteps() []engine.Step {
+	return []engine.Step{
+		{Name: "release", Run: func(ctx context.Context, t *engine.Task) engine.Result {
+			if t.Intent.Request.Adopt && !t.StandsIn {
+				return hold.Outcome(h.Disown(ctx, t))
+			}
+			return h.Release(ctx, t, api.Erasing{}, "given back: intent "+t.Intent.ID()+" did not succeed")
+		}},
+		{Name: "restore", Run: h.Restore},
+	}
+}
+
+// took reports whether the task has taken its machine, and so may give it back.
+func took(t *engine.Task) bool { return t.Token != "" && t.SystemID != "" }
+
+func newToken() string { return "maas-agent-" + strings.ToLower(rand.Text()) }
+
+// claimNew chooses the machines of an allocate, or of a deploy that allocates first.
+func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Match) engine.Result {
+	r := c.Intent.Request
+	o := order{intent: c.Intent, allocation: c.Allocation, adopt: r.Adopt, since: c.Intent.AcceptedAt, barred: h.reserved}
+	var refusal *api.Error
+	if o.members, refusal = h.membersFor(c, match); refusal == nil {
+		refusal = h.checkQuota(c.Intent, c.Allocation, len(o.members))
+	}
+	if refusal != nil {
+		return engine.Fail(refusal)
+	}
+	complete := h.Fleet.Status().Complete
+	if !complete && r.Spread != "" {
+		return learning(c)
+	}
+	c.Watch(capacitySignal)
+	waitEnds := c.Intent.StoredAt.Add(time.Duration(r.Wait))
+	mayWait := time.Now().Before(waitEnds)
+	if !mayWait && r.Wait > 0 {
+		o.since = waitEnds.Add(-time.Second)
+	} else if message, same := h.line.unchanged(c.Intent.ID(), h.usefulTo(o)); same && mayWait && c.Plan == nil {
+		return engine.Wait("%s", message).Until(waitEnds)
+	}
+
+	position := h.line.position()
+	drafts, result, err := h.choose(ctx, o)
+	if c.Plan != nil {
+		c.Plan.RuledOut = result.RuledOut
+	}
+	switch {
+	case err != nil:
+		h.line.leave(c.Intent.ID())
+		return hold.Outcome(err)
+	case result.Shortfall == nil:
+	case !complete && slices.ContainsFunc(o.members, func(m model.Member) bool { return !named(m.Matches) }):
+		return learning(c)
+	case !mayWait:
+		return engine.Fail(result.Shortfall)
+	default:
+		message := "waiting for capacity: " + result.Shortfall.Message
+		if c.Plan == nil {
+			h.line.wait(c.Intent.ID(), &waiter{arrival: c.Intent.Arrival, earmarks: result.Earmark, seen: position, message: message})
+		}
+		return engine.Wait("%s", message).Until(waitEnds)
+	}
+
+	h.line.stale(c.Intent.ID())
+	token := newToken()
+	for _, d := range drafts {
+		d.task.Token, d.steps = token, plannedSteps(r, d)
+	}
+	c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, c.Allocation) }
+	return propose(c, drafts...)
+}
+
+func plannedSteps(r api.Request, d *draft) (steps []string) {
+	if slices.ContainsFunc(d.changes, model.Change.NeedsReady) {
+		steps = append(steps, "storage")
+	}
+	if d.willAllocate {
+		steps = append(steps, "allocate")
+	}
+	if slices.ContainsFunc(d.changes, func(change model.Change) bool { return !change.NeedsReady() }) {
+		steps = append(steps, "configure")
+	}
+	if r.Kind == api.KindDeploy && d.record.Status != model.StatusDeployed {
+		steps = append(steps, stepDeploy)
+	}
+	return steps
+}
+
+// usefulTo reports whether a machine is free for an order and fits one of its members.
+func (h *handlers) usefulTo(o order) func(id string) bool {
+	return func(id string) bool {
+		record := h.Store.Machines.Get(id)
+		if record == nil {
+			return false
+		}
+		candidate := h.candidate(o, record)
+		return candidate.Unavailable == "" && slices.ContainsFunc(o.members, func(member model.Member) bool {
+			return !slices.ContainsFunc(member.Matches, func(match api.Match) bool {
+				match.Where = "" // It needs the intent, and a full look will tell.
+				differences, _ := place.Mismatch(match, candidate)
+				return len(differences) > 0
+			})
+		})
+	}
+}

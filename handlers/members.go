@@ -1,0 +1,73 @@
+package handlers
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/render"
+)
+
+// membersFor spells out what the intent wants of each machine.
+func (h *handlers) membersFor(c *engine.Claim, match *api.Match) ([]model.Member, *api.Error) {
+	r := c.Intent.Request
+	allocation := h.Store.Allocations.Get(c.Allocation)
+	if allocation.Active() && !r.Grow && allocation.Intent != c.Intent.ID() {
+		return nil, model.Hinted(api.CodeWrongState, "choose another name, or add to it with grow: true", "allocation %s exists already", c.Allocation)
+	}
+	next, names := 0, map[string]bool{}
+	for _, member := range h.membersOf(c.Allocation) {
+		next, names[member.Name] = max(next, member.Index+1), true
+	}
+	listed := r.Members
+	if listed == nil {
+		listed = make([]api.Member, max(r.Count, 1))
+	}
+	members := make([]model.Member, len(listed))
+	for i, own := range listed {
+		if own.Name != "" && names[own.Name] {
+			return nil, model.Hinted(api.CodeWrongState, "choose another name", "allocation %s has a member %s already", c.Allocation, own.Name)
+		}
+		members[i] = model.Member{
+			Name: own.Name, Index: next + i, Matches: overlay(deref(match), deref(own.Match)),
+			Set: render.Merge(deref(r.Set), deref(own.Set)), Source: c.Intent.ID(), Position: i,
+		}
+	}
+	return members, nil
+}
+
+// membersOf lists an allocation's members, with those that open intents are about to add.
+func (h *handlers) membersOf(allocation string) []model.Member {
+	var members []model.Member
+	for _, intent := range h.Engine.About(allocation) {
+		for _, task := range h.Store.TasksOf(intent) {
+			if task.Token != "" && !task.Done && !task.Undoing {
+				members = append(members, task.Member)
+			}
+		}
+	}
+	for _, record := range h.Fleet.Members(allocation) {
+		if !slices.ContainsFunc(members, func(member model.Member) bool { return member.Index == record.Hold.Member.Index }) {
+			members = append(members, record.Hold.Member)
+		}
+	}
+	return members
+}
+
+// overlay gives a member's own values over the shared ones. Tags add up, and both where rules must hold.
+func overlay(shared, own api.Match) []api.Match {
+	merged := api.Match{
+		SystemID: cmp.Or(own.SystemID, shared.SystemID), Hostname: cmp.Or(own.Hostname, shared.Hostname),
+		MinCPUCount: cmp.Or(own.MinCPUCount, shared.MinCPUCount), MinMemory: cmp.Or(own.MinMemory, shared.MinMemory),
+		Arch: cmp.Or(own.Arch, shared.Arch), Zone: cmp.Or(own.Zone, shared.Zone), Pool: cmp.Or(own.Pool, shared.Pool),
+		Tags:    model.With(model.Without(shared.Tags, own.NotTags...), own.Tags...),
+		NotTags: model.With(model.Without(shared.NotTags, own.Tags...), own.NotTags...),
+		Storage: cmp.Or(own.Storage, shared.Storage), Interfaces: cmp.Or(own.Interfaces, shared.Interfaces), Where: shared.Where,
+	}
+	if own.Where == "" {
+		return []api.Match{merged}
+	}
+	return []api.Match{merged, {Where: own.Where}}
+}

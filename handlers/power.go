@@ -1,0 +1,117 @@
+package handlers
+
+import (
+	"context"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+const (
+	// powerPoll is the time between looks at a BMC that has been told to switch.
+	powerPoll = 3 * time.Second
+	// powerPatience is how long it may take. Only then is a call with no answer made again, since a second "on" restarts a server.
+	powerPatience = 2 * time.Minute
+)
+
+func (h *handlers) powerHandler() engine.Handler {
+	asks := func(not api.Power) func(*engine.Task) bool {
+		return func(t *engine.Task) bool { return t.Intent.Request.State != not }
+	}
+	return engine.Handler{
+		Claim: h.claimPower,
+		Steps: append(
+			when(asks(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.MAAS.PowerOff)}),
+			when(asks(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.MAAS.PowerOn)})...),
+		Settle: h.settle,
+	}
+}
+
+func (h *handlers) claimPower(ctx context.Context, c *engine.Claim) engine.Result {
+	r := c.Intent.Request
+	if result := h.begin(c); !result.Passed() {
+		return result
+	}
+	records, result := h.targets(ctx, c)
+	if !result.Passed() {
+		return result
+	}
+	var drafts []*draft
+	for _, record := range records {
+		if !record.Held() && !r.Force {
+			return notHeld(record)
+		}
+		if refusal := switchable(record, r.State); refusal != nil {
+			return engine.Fail(refusal)
+		}
+		d := &draft{task: taskFor(record), record: record, steps: []string{"power"}}
+		if record.PowerState != string(r.State) {
+			d.changes = []model.Change{{What: "power", Old: record.PowerState, New: string(r.State)}}
+		}
+		drafts = append(drafts, d)
+	}
+	return propose(c, drafts...)
+}
+
+func switchable(record *model.MachineRecord, state api.Power) *api.Error {
+	switch {
+	case record.Locked:
+		return hold.Locked(record)
+	case state != api.PowerOff && (record.Status == model.StatusAllocated || record.Owner == ""):
+		return model.Hinted(api.CodeWrongState, "send a deploy intent", "%s is %s, and MAAS starts such a machine only by deploying it", record.Hostname, record.Status)
+	case record.Status == model.StatusDiskErasing && record.EraseOwed.Erase:
+		return model.Hinted(api.CodeWrongState, "wait for it to end", "%s is erasing its disks", record.Hostname)
+	}
+	return nil
+}
+
+// switchTo asks the BMC first, and makes a power call only if the state differs.
+func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (*model.Machine, error)) func(context.Context, *engine.Task) engine.Result {
+	return func(ctx context.Context, t *engine.Task) engine.Result {
+		if time.Now().Before(t.Try.Until) {
+			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
+		}
+		var record *model.MachineRecord
+		var err error
+		if t.Allocation != "" {
+			record, err = h.Confirm(ctx, t)
+		} else {
+			record, err = h.Known(ctx, t.SystemID)
+		}
+		if err != nil {
+			return hold.Outcome(err)
+		}
+		state, err := h.MAAS.QueryPower(ctx, t.SystemID)
+		sent := time.Since(t.Try.SentAt)
+		switch {
+		case err != nil:
+			return hold.Outcome(err)
+		case state == string(want) && state == record.PowerState:
+			return engine.Done()
+		case state == string(want):
+			return hold.Outcome(h.Fleet.Read(ctx, t.SystemID))
+		case state == "unknown":
+			return refuse(api.CodeUnsupported, "give it a power type that can be queried", "MAAS cannot tell whether %s is on", record.Hostname)
+		case sent < powerPatience:
+			t.Try.Until = time.Now().Add(max(powerPoll, sent/2))
+			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
+		case t.Try.Accepted:
+			return refuse(api.CodeMAASFailed, "check its BMC", "%s is still %s, %s after MAAS was asked", record.Hostname, state, api.Duration(powerPatience))
+		}
+		if refusal := switchable(record, want); refusal != nil {
+			return engine.Fail(refusal)
+		}
+		if err := h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return call(ctx, t.SystemID) }); err != nil {
+			if !maas.IsUncertain(err) {
+				t.Try.SentAt = time.Time{}
+			}
+			return hold.Outcome(err)
+		}
+		t.Try.Until = time.Now().Add(time.Second)
+		return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
+	}
+}

@@ -1,0 +1,147 @@
+package handlers
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/changes"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// A release has no Undo: a machine that it has not finished with stays held, with any erase still owed.
+func (h *handlers) releaseHandler() engine.Handler {
+	return engine.Handler{
+		Claim:  h.claimRelease,
+		Steps:  []engine.Step{{Name: "release", Run: h.release}, {Name: "restore", Run: h.Restore}},
+		Settle: h.settle,
+	}
+}
+
+func erasingOf(r api.Request) api.Erasing {
+	return hold.Owe(api.Erasing{}, api.Erasing{Erase: r.Erase, SecureErase: r.SecureErase, QuickErase: r.QuickErase})
+}
+
+func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Result {
+	r := c.Intent.Request
+	if result := h.begin(c); !result.Passed() {
+		return result
+	}
+	allocation := h.Store.Allocations.Get(r.Allocation)
+	if allocation != nil && !allocation.Active() && r.Machine == nil {
+		return releasedAlready(c, allocation)
+	}
+	if c.Intent.Trigger == model.TriggerExpiry {
+		if !expired(allocation) {
+			return engine.Done()
+		}
+		c.Commit = h.expire(c.Intent)
+	}
+	records, result := h.targets(ctx, c)
+	if !result.Passed() {
+		return result
+	}
+	var drafts []*draft
+	for _, record := range records {
+		d := &draft{task: taskFor(record), record: record, steps: []string{"release", "restore"}}
+		if !record.Held() {
+			if result := h.releaseUnheld(c, d); !result.Passed() {
+				return result
+			}
+		}
+		if c.Plan != nil {
+			h.previewRelease(r, d)
+		}
+		drafts = append(drafts, d)
+	}
+	return propose(c, drafts...)
+}
+
+// releasedAlready succeeds, unless that would claim an erase of machines that others have taken.
+func releasedAlready(c *engine.Claim, allocation *model.Allocation) engine.Result {
+	if refusal := mayUse(c.Intent, allocation); refusal != nil {
+		return engine.Fail(refusal)
+	}
+	lost := slices.IndexFunc(allocation.Drift, func(drift api.Drift) bool { return drift.What == "released" || drift.What == "taken" })
+	if lost >= 0 && erasingOf(c.Intent.Request).Erase {
+		return refuse(api.CodeWrongState, "the operator can erase it with force: true", "not erased: %s", allocation.Drift[lost].Message)
+	}
+	return engine.Done()
+}
+
+func expired(allocation *model.Allocation) bool {
+	return allocation.Active() && !allocation.ExpiresAt.IsZero() && !time.Now().Before(allocation.ExpiresAt)
+}
+
+// expire settles the race with a renew under the allocation's own write.
+func (h *handlers) expire(intent *model.Intent) func(context.Context) error {
+	return func(ctx context.Context) error {
+		allocation, err := h.Store.UpdateAllocation(ctx, intent.Allocation, func(allocation *model.Allocation) string {
+			if expired(allocation) {
+				allocation.Expiry = intent.ID()
+			}
+			return ""
+		})
+		if err == nil && allocation.Expiry != intent.ID() {
+			return model.Errorf(api.CodeWrongState, "allocation %s was renewed at the last moment", intent.Allocation)
+		}
+		return err
+	}
+}
+
+// releaseUnheld lets through a forced release, and one that makes up for an erase that was skipped.
+func (h *handlers) releaseUnheld(c *engine.Claim, d *draft) engine.Result {
+	r, record := c.Intent.Request, d.record
+	idle := hold.Idle(record)
+	switch {
+	case c.Intent.Trigger != "", !r.Force && (!idle || !record.EraseOwed.Erase):
+		return notHeld(record)
+	case record.Locked:
+		return engine.Fail(hold.Locked(record))
+	case idle && (record.EraseOwed.Erase || erasingOf(r).Erase):
+		// MAAS erases only what is allocated, and whatever the agent allocates is in an allocation.
+		name := fmt.Sprintf("auto-erase-%.6x", sha256.Sum256([]byte(c.Intent.ID())))
+		d.task.Token, d.task.Allocation, c.Allocation = newToken(), name, name
+		c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, name) }
+	case record.Status == model.StatusNew, commissioning(record):
+		return refuse(api.CodeWrongState, "", "%s is %s, and there is nothing to release", record.Hostname, record.Status)
+	}
+	return engine.Done()
+}
+
+func (h *handlers) previewRelease(r api.Request, d *draft) {
+	if erasingOf(r).Erase || d.record.EraseOwed.Erase {
+		d.task.Note("its disks would be erased")
+	}
+	if baseline := d.record.Hold.Baseline; baseline != nil {
+		var kept []string
+		d.changes, kept = changes.Restore(&d.record.Machine, baseline)
+		d.task.Notes = append(d.task.Notes, kept...)
+	}
+}
+
+func (h *handlers) release(ctx context.Context, t *engine.Task) engine.Result {
+	r := t.Intent.Request
+	if t.Allocation == "" {
+		return h.ForceRelease(ctx, t, erasingOf(r), r.Comment)
+	}
+	if took(t) && !t.Configured {
+		if err := h.Reserve(ctx, t); err != nil {
+			return hold.Outcome(err)
+		}
+		t.Configured = true
+	}
+	erasing := erasingOf(r)
+	// The allocation's own flags hold however it comes to be released.
+	if record := h.Store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned {
+		if allocation := h.Store.Allocations.Get(t.Allocation); allocation != nil {
+			erasing = hold.Owe(erasing, deref(allocation.OnRelease))
+		}
+	}
+	return h.Release(ctx, t, erasing, r.Comment)
+}

@@ -1,0 +1,68 @@
+package handlers
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/place"
+	"github.com/maas-agent/maas-agent/policies"
+)
+
+// verify checks the hardware, and works out the settings now that it is known.
+func (h *handlers) verify(ctx context.Context, t *engine.Task) engine.Result {
+	record, err := h.Known(ctx, t.SystemID)
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	// The intent applies the ready policies itself, under its own settings.
+	if record.Due.Trigger == model.TriggerReady {
+		t.Commissioned = true
+		if err = t.Save(ctx); err == nil {
+			record, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Due = model.Due{} })
+		}
+		if err != nil {
+			return hold.Outcome(err)
+		}
+	}
+	d := &draft{record: record}
+	if err := h.draftReady(ctx, t.Intent, d, t.Barred, t.Commissioned); err != nil {
+		return hold.Outcome(err)
+	}
+	if !adopt(t, d) {
+		return again()
+	}
+	return engine.Done()
+}
+
+func (h *handlers) draftReady(ctx context.Context, intent *model.Intent, d *draft, barred func(string) bool, commissioned bool) error {
+	r, record := intent.Request, d.record
+	differences, err := place.Mismatch(deref(r.Expect), place.Candidate{Facts: &record.Machine, Public: record.Public()})
+	if err != nil {
+		return err
+	}
+	ref := deref(r.Machine)
+	if ref.Serial != "" && record.Serial != "" && !strings.EqualFold(ref.Serial, record.Serial) {
+		differences = append(differences, "has serial "+record.Serial+", want "+ref.Serial)
+	}
+	if macs := record.Public().MACs; ref.MAC != "" && !slices.Contains(macs, ref.MAC) {
+		differences = append(differences, "has the MACs "+strings.Join(macs, " ")+", want "+ref.MAC)
+	}
+	if len(differences) > 0 {
+		return model.Hinted(api.CodeHardwareMismatch, "the machine is Ready, and has not been given its settings",
+			"%s (%s) %s", lastingName(record), record.SystemID, strings.Join(differences, "; "))
+	}
+
+	d.task.SystemID, d.set = record.SystemID, deref(r.Set)
+	if commissioned || record.Due.Trigger == model.TriggerReady {
+		h.decide(policies.Ready, intent, d, d.set)
+	}
+	if name := lastingName(record); d.set.Hostname == "" && name != record.Hostname {
+		d.set.Hostname = name
+	}
+	return h.shape(ctx, intent, barred, d)
+}

@@ -1,0 +1,179 @@
+package hold
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/changes"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// maxRounds stops a loop in which MAAS says yes to a change and does not make it.
+const maxRounds = 4
+
+// Changes lists what it takes to give a machine a rendered set.
+func (k *Keeper) Changes(ctx context.Context, machine *model.Machine, set api.Set) ([]model.Change, error) {
+	plan := func(fresh bool) ([]model.Change, error) {
+		catalog, err := k.Fleet.Catalog(ctx, set, fresh)
+		if err != nil {
+			return nil, err
+		}
+		return changes.Plan(machine, set, catalog)
+	}
+	list, err := plan(false)
+	if failure := Outcome(err).Failure(); failure != nil && failure.Code == api.CodeNotFound {
+		return plan(true) // It may have been made a moment ago.
+	}
+	return list, err
+}
+
+// LayOut makes the task's storage changes that MAAS allows only while the machine is Ready.
+func (k *Keeper) LayOut(ctx context.Context, t *engine.Task) (worked bool, err error) {
+	if t.Set.Storage == nil {
+		return false, nil
+	}
+	return k.converge(ctx, t, api.Set{Storage: t.Set.Storage}, model.Change.NeedsReady)
+}
+
+// Configure makes all of the task's changes.
+func (k *Keeper) Configure(ctx context.Context, t *engine.Task) (worked bool, err error) {
+	if worked, err = k.converge(ctx, t, t.Set, nil); err != nil || t.Allocation == "" {
+		return worked, err
+	}
+	_, err = k.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Hold.Member = t.Member })
+	return worked, err
+}
+
+// converge reads, compares, records and writes until nothing is left to do, so it goes on from wherever a fault left it.
+func (k *Keeper) converge(ctx context.Context, t *engine.Task, set api.Set, only func(model.Change) bool) (worked bool, err error) {
+	for round := 0; ; round++ {
+		record, err := k.writable(ctx, t)
+		if err != nil {
+			return false, err
+		}
+		list, err := k.Changes(ctx, &record.Machine, set)
+		if err != nil {
+			return false, err
+		}
+		list = slices.DeleteFunc(list, func(change model.Change) bool { return change.Once && t.LaidOut || only != nil && !only(change) })
+		if len(list) == 0 {
+			return t.Try.Rounds > 0, nil
+		}
+		if refusal := changes.Allowed(&record.Machine, list); refusal != nil {
+			return false, refusal
+		}
+		if round == maxRounds {
+			return false, model.Errorf(api.CodeMAASFailed, "MAAS accepts these changes to %s but does not make them: %s", record.Hostname, whats(list))
+		}
+		if !record.Held() || t.Token == "" {
+			t.Baseline = changes.Remember(t.Baseline, &record.Machine, list)
+		}
+		if err := k.apply(ctx, t, record, list, true); err != nil {
+			// MAAS refusing a change may only mean that the machine has changed hands.
+			if _, lost := k.writable(ctx, t); lost != nil && !Outcome(err).Retries() {
+				return false, lost
+			}
+			if maas.IsNotFound(err) && round == 0 {
+				if _, err := k.Fleet.Catalog(ctx, set, true); err == nil {
+					continue // A tag or subnet may have been deleted since it was listed.
+				}
+			}
+			return false, err
+		}
+		t.LaidOut = t.LaidOut || slices.ContainsFunc(list, func(change model.Change) bool { return change.Once })
+	}
+}
+
+func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.MachineRecord, list []model.Change, remember bool) error {
+	if remember && record.Held() {
+		_, err := k.Update(ctx, record.SystemID, func(latest *model.MachineRecord) {
+			latest.Hold.Baseline = changes.Remember(latest.Hold.Baseline, &record.Machine, list)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	t.Try.Rounds++
+	if err := t.Save(ctx); err != nil {
+		return err
+	}
+	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return nil, k.MAAS.Apply(ctx, &record.Machine, list) })
+}
+
+// writable returns the task's machine as it is now, if the task may change it.
+func (k *Keeper) writable(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
+	record, err := k.Fleet.Fresh(ctx, t.SystemID)
+	switch {
+	case err != nil:
+		return nil, err
+	case record == nil:
+		return nil, Deleted(t.SystemID)
+	case t.Allocation == "":
+		if refusal := MayChange(t.Intent, record); refusal != nil {
+			return nil, refusal
+		}
+		return record, nil
+	case k.LooksOurs(record):
+		return record, nil
+	case record.Held() && !record.Hold.Owned && t.Token != "":
+		return nil, ErrTaken
+	}
+	return k.Confirm(ctx, t)
+}
+
+// MayChange says why an intent may not change a machine that no allocation holds, or nil.
+func MayChange(intent *model.Intent, record *model.MachineRecord) *api.Error {
+	if intent.Trigger == model.TriggerExternalAllocate {
+		if record.Status == model.StatusAllocated {
+			return nil
+		}
+		return model.Errorf(api.CodeWrongState, "%s is %s, and external_allocate policies write only while it is Allocated", record.Hostname, record.Status)
+	}
+	// MAAS leaves an owner on a machine whose commissioning could not start.
+	unused := []model.Status{model.StatusNew, model.StatusReady, model.StatusFailedCommissioning, model.StatusFailedTesting}
+	if record.Owner == "" && record.Status != model.StatusDeployed || slices.Contains(unused, record.Status) {
+		return nil
+	}
+	return model.Hinted(api.CodeForbidden, "allocate it with adopt: true first, if the agent's MAAS user holds it",
+		"%s is %s for %s, and the agent does not hold it", record.Hostname, record.Status, record.Owner)
+}
+
+// Revert puts back what a task that failed had changed on a machine that it did not take.
+func (k *Keeper) Revert(ctx context.Context, t *engine.Task) engine.Result {
+	if t.Baseline == nil {
+		return engine.Skip()
+	}
+	for range maxRounds {
+		record, err := k.writable(ctx, t)
+		if err != nil {
+			return Outcome(err)
+		}
+		list, kept := changes.Restore(&record.Machine, t.Baseline)
+		if len(list) == 0 {
+			t.Notes = model.With(t.Notes, kept...)
+			break
+		}
+		if refusal := changes.Allowed(&record.Machine, list); refusal != nil {
+			return engine.Fail(refusal)
+		}
+		if err := k.apply(ctx, t, record, list, true); err != nil {
+			return Outcome(err)
+		}
+	}
+	return engine.Done()
+}
+
+func whats(list []model.Change) string {
+	var words []string
+	for _, change := range list {
+		words = model.With(words, change.What)
+	}
+	if len(words) > 8 {
+		words = append(words[:8], "and more")
+	}
+	return strings.Join(words, ", ")
+}

@@ -1,0 +1,142 @@
+// Package hold takes a machine, configures it, gives it back and restores it.
+// It is the one place that decides whether a machine is ours.
+package hold
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
+)
+
+const (
+	// passingTries outlast half an hour without a rack controller.
+	passingTries = 40
+	// bmcTries are few: MAAS words a wrong password like a dead BMC, and a third try may lock the account.
+	bmcTries = 2
+	// conflictTries give another look at a machine whose status has just changed.
+	conflictTries = 3
+)
+
+// The engine's limits.
+const (
+	SlotCommissioning = "commissioning"
+	SlotDeploying     = "deploying"
+)
+
+// Keeper's methods are the steps that handlers share.
+type Keeper struct {
+	Site   api.Site
+	Store  *store.Store
+	Fleet  *fleet.Fleet
+	MAAS   *maas.Client
+	Engine *engine.Engine
+	// Grace is how long a write that got no answer may still take effect.
+	Grace time.Duration
+	// EraseTime is the further time that an erasing machine gets.
+	EraseTime time.Duration
+}
+
+// Outcome is a step's answer after err, which may be nil.
+func Outcome(err error) engine.Result {
+	refusal, fromMAAS := errors.AsType[*maas.Error](err)
+	if known, ok := errors.AsType[*api.Error](err); ok {
+		return engine.Fail(known)
+	}
+	switch {
+	case err == nil:
+		return engine.Done()
+	case !fromMAAS, maas.IsUnreachable(err), refusal.Status == 0:
+		return engine.Retry(err, 0)
+	case maas.IsPassing(err) && maas.IsBMCFailure(err):
+		return engine.Retry(maas.AsAPIError(err), bmcTries)
+	case maas.IsPassing(err):
+		return engine.Retry(maas.AsAPIError(err), passingTries)
+	}
+	failure := maas.AsAPIError(err)
+	if maas.IsConflict(err) {
+		failure.Code = api.CodeWrongState
+	}
+	return engine.Fail(failure)
+}
+
+// Send records that a write to a machine is about to be made, and makes it.
+func (k *Keeper) Send(ctx context.Context, t *engine.Task, id string, write func() (*model.Machine, error)) error {
+	before := t.Try
+	t.Try.SentAt, t.Try.Accepted = time.Now(), false
+	t.Try.Rounds++
+	if err := t.Save(ctx); err != nil {
+		t.Try = before
+		return err
+	}
+	err := k.Fleet.Write(ctx, id, write)
+	t.Try.Accepted = err == nil
+	return err
+}
+
+// Update changes a machine's record.
+func (k *Keeper) Update(ctx context.Context, id string, change func(*model.MachineRecord)) (*model.MachineRecord, error) {
+	record, err := k.Store.UpdateMachine(ctx, id, func(record *model.MachineRecord) string {
+		change(record)
+		return ""
+	})
+	if err == nil && record == nil {
+		return nil, Deleted(id)
+	}
+	return record, err
+}
+
+// Known is Fleet.Known for a step that cannot go on without its machine.
+func (k *Keeper) Known(ctx context.Context, id string) (*model.MachineRecord, error) {
+	record, err := k.Fleet.Known(ctx, id)
+	if err == nil && record == nil {
+		return nil, Deleted(id)
+	}
+	return record, err
+}
+
+// Deleted is the error for a machine that has gone from MAAS.
+func Deleted(id string) *api.Error {
+	return model.Errorf(api.CodeNotFound, "machine %s has been deleted from MAAS", id)
+}
+
+// Explain keeps MAAS's last events in the task, and returns the one that best says what went wrong.
+func (k *Keeper) Explain(ctx context.Context, t *engine.Task, id string) (reason string, err error) {
+	const read, kept = 40, 8
+	events, err := k.MAAS.MachineEvents(ctx, id, read)
+	if err != nil {
+		return "", err
+	}
+	var lines []string
+	worst := ""
+	for _, event := range events {
+		if event.To == model.StatusDeploying || event.To == model.StatusCommissioning || event.To == model.StatusDiskErasing {
+			lines, reason, worst = nil, "", "" // What came before belongs to an earlier attempt.
+		}
+		words := strings.TrimSuffix(event.Type+": "+event.Description, ": ")
+		if event.Level == "DEBUG" && event.To == "" {
+			continue
+		}
+		lines = append(lines, event.String())
+		if event.Level == "ERROR" || event.Level == "CRITICAL" || strings.HasSuffix(event.Description, " failed") {
+			worst = words
+		} else if event.To == "" {
+			reason = words
+		}
+	}
+	t.Events = lines[max(len(lines)-kept, 0):]
+	if worst != "" {
+		reason = worst
+	}
+	if reason == "" {
+		reason = "MAAS logged no reason"
+	}
+	return reason, nil
+}

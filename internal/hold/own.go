@@ -1,0 +1,108 @@
+package hold
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// maxDrift is how many entries an allocation keeps.
+const maxDrift = 50
+
+// Idle reports whether a machine is Ready and nobody's in MAAS.
+func Idle(record *model.MachineRecord) bool {
+	return record.Status == model.StatusReady && record.Owner == ""
+}
+
+func (k *Keeper) ownedByUs(record *model.MachineRecord) bool {
+	return record.Owner != "" && record.Owner == k.Fleet.Status().User && record.Status != model.StatusReady
+}
+
+// LooksOurs judges a held machine by its last known state, which lacks the agent_name.
+func (k *Keeper) LooksOurs(record *model.MachineRecord) bool {
+	if !record.Hold.Owned {
+		return record.Held() && Idle(record)
+	}
+	return k.ownedByUs(record) && record.Annotations[model.MarkKey] == record.Hold.Mark(k.Site)
+}
+
+// Ours asks MAAS whether it has a held machine allocated to us, and returns the machine as just read.
+// The owner alone is no proof, since people share the agent's user; nor are the name and the mark, which anyone can copy.
+func (k *Keeper) Ours(ctx context.Context, id string) (record *model.MachineRecord, ours bool, err error) {
+	if record = k.Store.Machines.Get(id); !record.Held() {
+		return record, false, nil
+	}
+	named, err := k.Fleet.Named(ctx, id, record.Hold.Token)
+	if record = k.Store.Machines.Get(id); err != nil || !record.Held() || !k.ownedByUs(record) {
+		return record, false, err
+	}
+	stuck := record.Hold.Releasing && record.Status == model.StatusFailedReleasing
+	return record, named || stuck || record.Hold.Nameless && k.LooksOurs(record), nil
+}
+
+// Confirm fails unless the task's machine is still held as the record says, and lets go of one that is not.
+func (k *Keeper) Confirm(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
+	record, ours, err := k.Ours(ctx, t.SystemID)
+	switch {
+	case err != nil:
+		return nil, err
+	case record == nil:
+		return nil, Deleted(t.SystemID)
+	case ours || !record.Hold.Owned && k.LooksOurs(record):
+		return record, nil
+	}
+	return nil, k.Lost(ctx, record)
+}
+
+// Lost lets go of a machine that is no longer ours, and returns the error that says so.
+func (k *Keeper) Lost(ctx context.Context, record *model.MachineRecord) error {
+	message, err := k.LetGo(ctx, record)
+	if err != nil {
+		return err
+	}
+	return model.Hinted(api.CodeWrongState, "the agent has let go of it; allocate another", "%s", message)
+}
+
+// LetGo reports that someone else has released or taken a held machine, and drops the hold. It writes nothing to MAAS.
+func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (message string, err error) {
+	what, words := "taken", fmt.Sprintf("is %s for %s", record.Status, record.Owner)
+	switch {
+	case record.Status == model.StatusBroken:
+		what, words = "broken", "was marked broken"
+	case record.Owner == "", record.Status == model.StatusReleasing, record.Status == model.StatusDiskErasing:
+		what, words = "released", "was released or changed outside the agent, and is "+string(record.Status)
+	}
+	message = fmt.Sprintf("%s (%s) %s; it is no longer held", record.Hostname, record.SystemID, words)
+	if !record.Held() {
+		return message, nil
+	}
+	if record.Hold.Baseline != nil {
+		message += ", and keeps the settings that it was given"
+	}
+	_, err = k.Store.UpdateAllocation(ctx, record.Hold.Allocation, func(allocation *model.Allocation) string {
+		allocation.Machines = slices.DeleteFunc(slices.Clone(allocation.Machines), func(member api.MachineSummary) bool {
+			return member.SystemID == record.SystemID
+		})
+		return addDrift(allocation, record.SystemID, what, message)
+	})
+	if err != nil {
+		return "", err
+	}
+	_, err = k.Update(ctx, record.SystemID, func(record *model.MachineRecord) { record.Hold, record.Drift = model.Hold{}, message })
+	return message, err
+}
+
+// addDrift returns the event to publish. The same entry twice in a row is a repeat after a crash.
+func addDrift(allocation *model.Allocation, systemID, what, message string) (event string) {
+	if last := len(allocation.Drift) - 1; last >= 0 && allocation.Drift[last].Message == message && what != "locked" {
+		return ""
+	}
+	kept := allocation.Drift[max(len(allocation.Drift)-maxDrift+1, 0):]
+	allocation.Drift = append(slices.Clip(kept), api.Drift{SystemID: systemID, What: what, Message: message, At: time.Now().UTC()})
+	return "drifted"
+}

@@ -1,0 +1,213 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// maxReleases is how often one step has MAAS accept a release. More than one is needed when an erase was skipped.
+const maxReleases = 3
+
+// Owe adds erase flags to those that are owed.
+func Owe(owed, more api.Erasing) api.Erasing {
+	owed.SecureErase, owed.QuickErase = owed.SecureErase || more.SecureErase, owed.QuickErase || more.QuickErase
+	owed.Erase = owed.Erase || more.Erase || owed.SecureErase || owed.QuickErase
+	return owed
+}
+
+// Release gives a held machine back, and waits until it is Ready with any erase that is owed done.
+func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasing, comment string) engine.Result {
+	record, err := k.Fleet.Known(ctx, t.SystemID)
+	if err != nil {
+		return Outcome(err)
+	}
+	if !record.Held() || record.Hold.Allocation != t.Allocation {
+		return unheld(t, record, erasing)
+	}
+	if record, _, err = k.settleAsk(ctx, t.SystemID); err != nil || record == nil {
+		return Outcome(err)
+	}
+	if settled := record.Hold.AskedAt.Add(k.Grace); Idle(record) && time.Now().Before(settled) {
+		return engine.Wait("an allocate call got no answer, and MAAS may yet act on it").Until(settled)
+	}
+	if t.Try.Before == 0 {
+		if record, err = k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = Owe(r.EraseOwed, erasing) }); err != nil {
+			return Outcome(err)
+		}
+	}
+	if result, over := k.follow(ctx, t, record); over {
+		return result
+	}
+
+	record, ours, err := k.Ours(ctx, t.SystemID)
+	switch {
+	case err != nil || record == nil:
+		return Outcome(err)
+	case Idle(record):
+		return k.finish(ctx, t, record, erasing, comment)
+	case leaving(record):
+		return engine.Wait("MAAS reports %s", record.Status)
+	case ours:
+		return k.send(ctx, t, record, comment)
+	case record.Hold.Releasing || !record.Hold.Owned && t.Token != "":
+		return k.handedOn(ctx, t, record)
+	}
+	message, err := k.LetGo(ctx, record)
+	if err != nil {
+		return Outcome(err)
+	}
+	t.Note("%s", message)
+	return unheld(t, record, erasing)
+}
+
+func leaving(record *model.MachineRecord) bool {
+	return record.Status == model.StatusReleasing || record.Status == model.StatusDiskErasing
+}
+
+// follow answers for a release that is under way, has failed or is plainly over.
+func (k *Keeper) follow(ctx context.Context, t *engine.Task, record *model.MachineRecord) (result engine.Result, over bool) {
+	switch {
+	case leaving(record):
+		t.FreeSlot()
+		if record.Status == model.StatusDiskErasing && t.Intent.Request.Timeout == 0 {
+			t.Allowance = max(t.Allowance, k.EraseTime)
+		}
+		// Once it is Ready anyone may take it, so what can go back now does.
+		if record.Hold.Releasing {
+			stillLeaving := func(r *model.MachineRecord) bool { return leaving(r) && k.ownedByUs(r) }
+			if err := k.putBack(ctx, t, stillLeaving, model.Change.AnyState); err != nil {
+				return Outcome(err), true
+			}
+		}
+		return engine.Wait("MAAS reports %s", record.Status), true
+	case t.Try.Accepted && (record.Status == model.StatusFailedReleasing || record.Status == model.StatusFailedDiskErasing):
+		reason, err := k.Explain(ctx, t, t.SystemID)
+		if err != nil {
+			return Outcome(err), true
+		}
+		return engine.Fail(model.Hinted(api.CodeMAASFailed, "mend the cause and send a release again; any erase is still owed",
+			"%s is %s: %s", record.Hostname, record.Status, reason)), true
+	case Idle(record) && !record.EraseOwed.Erase && (t.Try.Accepted || !record.Hold.Asked && !record.Hold.Owned):
+		return engine.Done(), true
+	}
+	return result, false
+}
+
+// finish sees to it that a Ready machine is not handed on with an erase still owed.
+func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.MachineRecord, erasing api.Erasing, comment string) engine.Result {
+	if !record.EraseOwed.Erase {
+		return engine.Done()
+	}
+	// An old erase does not answer a new request for a machine that was taken just for that.
+	if record.Hold.Releasing || record.Hold.Owned || !erasing.Erase {
+		if erased, err := k.Acquit(ctx, record); err != nil || erased {
+			return Outcome(err)
+		}
+	}
+	// Only an allocated machine can be erased.
+	_, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) {
+		r.Hold.Owned, r.Hold.Asked, r.Hold.Nameless, r.Hold.Releasing = false, false, false, false
+	})
+	if err == nil {
+		err = k.acquire(ctx, t, nil)
+	}
+	if errors.Is(err, ErrTaken) {
+		return engine.Retry(model.Errorf(api.CodeWrongState, "%s could not be allocated to erase it", record.Hostname), conflictTries)
+	}
+	if err == nil {
+		err = k.mark(ctx, t, record.Hold.Mark(k.Site))
+	}
+	if t.Try.Accepted = false; err != nil {
+		return Outcome(err)
+	}
+	return k.send(ctx, t, record, comment)
+}
+
+func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.MachineRecord, comment string) engine.Result {
+	if record.Locked {
+		return engine.Fail(Locked(record))
+	}
+	if t.Try.Before >= maxReleases {
+		return engine.Fail(model.Errorf(api.CodeMAASFailed, "MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
+	}
+	if record.Held() {
+		// MAAS drops the agent_name as soon as it tries, even if it then fails.
+		if _, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.Releasing, r.Hold.Nameless = true, true }); err != nil {
+			return Outcome(err)
+		}
+	}
+	err := k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return k.MAAS.Release(ctx, t.SystemID, record.EraseOwed, comment) })
+	switch {
+	case maas.IsConflict(err):
+		return engine.Retry(Outcome(err).Failure(), conflictTries) // It may have begun to release a moment ago.
+	case err != nil:
+		return Outcome(err)
+	}
+	t.Try.Before++
+	return engine.Wait("MAAS is releasing it").Until(time.Now())
+}
+
+// handedOn ends the release of a machine that someone else has taken since it was Ready.
+func (k *Keeper) handedOn(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	if record.EraseOwed.Erase {
+		erased, err := k.Acquit(ctx, record)
+		if err != nil {
+			return Outcome(err)
+		}
+		if !erased {
+			if err := k.drop(ctx, t); err != nil {
+				return Outcome(err)
+			}
+			return engine.Fail(notErased(record))
+		}
+	}
+	return engine.Done()
+}
+
+// unheld answers for a machine that turns out not to be ours to release.
+func unheld(t *engine.Task, record *model.MachineRecord, erasing api.Erasing) engine.Result {
+	if record != nil && erasing.Erase {
+		return engine.Fail(notErased(record))
+	}
+	if record == nil && t.SystemID != "" {
+		t.Note("%s", Deleted(t.SystemID).Message)
+	}
+	return engine.Skip()
+}
+
+func notErased(record *model.MachineRecord) *api.Error {
+	return model.Errorf(api.CodeWrongState, "%s was not erased: it is %s and no longer the agent's", record.Hostname, record.Status)
+}
+
+// Locked is the error for a locked machine.
+func Locked(record *model.MachineRecord) *api.Error {
+	return model.Hinted(api.CodeWrongState, "unlock it in MAAS; the agent never lifts a lock", "%s is locked", record.Hostname)
+}
+
+// Acquit clears an owed erase if MAAS's log shows that the last release went through erasing.
+// The status cannot show that: a machine that skipped it is just as Ready.
+func (k *Keeper) Acquit(ctx context.Context, record *model.MachineRecord) (erased bool, err error) {
+	events, err := k.MAAS.MachineEvents(ctx, record.SystemID, 200)
+	if err != nil {
+		return false, err
+	}
+	released := false
+	for _, event := range slices.Backward(events) {
+		if event.From == model.StatusDiskErasing && (event.To == model.StatusReleasing || event.To == model.StatusReady) {
+			_, err = k.Update(ctx, record.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} })
+			return err == nil, err
+		}
+		if released && (event.To == model.StatusDeploying || event.To == model.StatusAllocated) {
+			break
+		}
+		released = released || event.To == model.StatusReady
+	}
+	return false, nil
+}

@@ -1,0 +1,170 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// ErrTaken means that someone else got to a chosen machine before MAAS gave it to us.
+var ErrTaken = errors.New("someone else took the machine first")
+
+// Reserve records that the task's allocation holds its machine. It comes before any write to the machine.
+func (k *Keeper) Reserve(ctx context.Context, t *engine.Task) error {
+	if record := k.Store.Machines.Get(t.SystemID); record == nil {
+		return ErrTaken
+	} else if record.Hold.Token == t.Token {
+		return nil
+	}
+	// A hold that no stored task names would never be given back.
+	if err := t.Save(ctx); err != nil {
+		return err
+	}
+	adopted := t.Intent.Request.Adopt && !t.StandsIn
+	_, err := k.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
+		record.Drift = ""
+		record.Hold = model.Hold{Allocation: t.Allocation, Token: t.Token, Member: t.Member, Owned: adopted, Nameless: adopted}
+	})
+	return err
+}
+
+// Allocate has MAAS allocate a reserved machine to us, and marks it. It reports whether there was anything to do.
+func (k *Keeper) Allocate(ctx context.Context, t *engine.Task) (worked bool, err error) {
+	record, err := k.Fleet.Known(ctx, t.SystemID)
+	switch {
+	case err != nil:
+		return false, err
+	case record == nil:
+		return false, ErrTaken
+	case !record.Held():
+		return false, k.Lost(ctx, record)
+	case record.Hold.Owned && k.LooksOurs(record):
+		return t.Try.Rounds > 0, nil
+	case !record.Hold.Owned:
+		err = k.acquire(ctx, t, k.constraints(t))
+	case t.Intent.Request.Adopt && record.Hold.Token == t.Token:
+		if record, err = k.Fleet.Fresh(ctx, t.SystemID); err == nil && (record == nil || !k.ownedByUs(record)) {
+			err = model.Errorf(api.CodeWrongState, "machine %s is no longer held by the agent's MAAS user", t.SystemID)
+		}
+	default:
+		_, err = k.Confirm(ctx, t)
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, k.mark(ctx, t, record.Hold.Mark(k.Site))
+}
+
+func (k *Keeper) mark(ctx context.Context, t *engine.Task, value string) error {
+	return k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
+		return k.MAAS.Annotate(ctx, t.SystemID, map[string]string{model.MarkKey: value})
+	})
+}
+
+// constraints have MAAS check the choice again, but not against what the agent has itself changed since.
+func (k *Keeper) constraints(t *engine.Task) []api.Match {
+	if t.Token == "" {
+		return nil
+	}
+	matches := slices.Clone(t.Member.Matches)
+	for i := range matches {
+		if t.Set.Storage != nil {
+			matches[i].Storage = ""
+		}
+	}
+	return matches
+}
+
+// acquire makes the allocate call, unless an earlier one has worked.
+func (k *Keeper) acquire(ctx context.Context, t *engine.Task, constraints []api.Match) error {
+	id := t.SystemID
+	record, ours, err := k.settleAsk(ctx, id)
+	switch {
+	case err != nil || ours:
+		return err
+	case record == nil || !Idle(record):
+		return ErrTaken
+	}
+	earlier := record.Hold
+	if _, err := k.Update(ctx, id, func(r *model.MachineRecord) { r.Hold.Asked, r.Hold.AskedAt = true, time.Now() }); err != nil {
+		return err
+	}
+	refusal := k.Send(ctx, t, id, func() (*model.Machine, error) { return k.MAAS.Allocate(ctx, id, earlier.Token, constraints...) })
+	if maas.IsUncertain(refusal) {
+		return refusal
+	}
+	_, err = k.Update(ctx, id, func(r *model.MachineRecord) {
+		if r.Hold.AskedAt = earlier.AskedAt; refusal == nil {
+			r.Hold.Owned, r.Hold.AskedAt = true, time.Time{}
+		}
+	})
+	if err != nil || !maas.IsConflict(refusal) {
+		return errors.Join(err, refusal)
+	}
+	// An earlier call of ours that landed late gives the same conflict as someone else's.
+	if _, ours, err = k.settleAsk(ctx, id); err != nil || ours {
+		return err
+	}
+	return ErrTaken
+}
+
+// settleAsk finds out whether an allocate call with no clear answer has worked.
+func (k *Keeper) settleAsk(ctx context.Context, id string) (record *model.MachineRecord, ours bool, err error) {
+	if record = k.Store.Machines.Get(id); !record.Held() || !record.Hold.Asked || record.Hold.Owned {
+		return record, record.Held() && record.Hold.Owned, nil
+	}
+	if record, ours, err = k.Ours(ctx, id); err != nil || !ours {
+		return record, false, err
+	}
+	record, err = k.Update(ctx, id, func(r *model.MachineRecord) { r.Hold.Owned, r.Hold.AskedAt = true, time.Time{} })
+	return record, err == nil, err
+}
+
+// Abandon gives up a machine that MAAS would not allocate to us, and undoes what can still be undone.
+func (k *Keeper) Abandon(ctx context.Context, t *engine.Task) engine.Result {
+	// Without this, a restart would take the dropped hold for one that is yet to be made.
+	if err := t.Save(ctx); err != nil {
+		return Outcome(err)
+	}
+	if result := k.Release(ctx, t, api.Erasing{}, ""); !result.Passed() {
+		return result
+	}
+	return k.Restore(ctx, t)
+}
+
+// Disown gives up an adopted machine, which stays allocated as it was found.
+func (k *Keeper) Disown(ctx context.Context, t *engine.Task) error {
+	record, err := k.Fleet.Fresh(ctx, t.SystemID)
+	if err != nil || !record.Held() {
+		return err
+	}
+	if k.LooksOurs(record) {
+		if err := k.putBack(ctx, t, k.LooksOurs, nil); err != nil {
+			return err
+		}
+		if err := k.mark(ctx, t, ""); err != nil && Outcome(err).Retries() {
+			return err
+		}
+	}
+	return k.drop(ctx, t)
+}
+
+// drop ends the hold, and frees the machine for other intents at once.
+func (k *Keeper) drop(ctx context.Context, t *engine.Task) error {
+	_, err := k.Store.UpdateMachine(ctx, t.SystemID, func(record *model.MachineRecord) string {
+		if record.Held() {
+			record.Hold, record.Drift = model.Hold{}, ""
+		}
+		return ""
+	})
+	if err == nil {
+		t.Unlock(engine.MachineSignal(t.SystemID))
+	}
+	return err
+}
