@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/metrics"
+	"github.com/maas-agent/maas-agent/internal/query"
+)
+
+// ownHealth is what the process knows, whether or not it leads.
+func (a *Agent) ownHealth() api.Health {
+	health := api.Health{Site: string(a.config.Site), Agent: a.name, Version: a.options.Version, NATSConnected: a.nats.IsConnected()}
+	switch fault := a.intakeFault.Load(); {
+	case !health.NATSConnected:
+		health.Message = "NATS cannot be reached"
+	case a.records.Load() == nil:
+		health.Message = "the records have not been loaded yet"
+	case fault != nil && a.leading.Load() != nil:
+		health.Message = "cannot read intents: " + (*fault).Error()
+	}
+	health.Ready = health.Message == ""
+	return health
+}
+
+func (a *Agent) health() api.Health {
+	health := a.ownHealth()
+	if leader := a.leading.Load(); leader != nil {
+		return leader.Describe(health)
+	}
+	if records := a.records.Load(); records != nil {
+		health.Complete, health.Machines = query.View{Store: records}.Complete(), records.Machines.Len()
+		for _, intent := range records.Intents.All() {
+			if intent.Open() {
+				health.OpenIntents++
+			}
+		}
+	}
+	return health
+}
+
+func (a *Agent) snapshot() metrics.Snapshot {
+	snapshot := metrics.Snapshot{
+		Health: a.health(), IntentsByState: map[string]int{}, MachinesByStatus: map[string]int{}, AttentionByReason: map[string]int{},
+	}
+	if snapshot.Health.NATSConnected {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		snapshot.Backlog, _ = a.bus.Backlog(ctx) // A scrape does without it.
+	}
+	records := a.records.Load()
+	if records == nil {
+		return snapshot
+	}
+	snapshot.UnpublishedEvents = records.Unpublished()
+	for _, intent := range records.Intents.All() {
+		if intent.Open() {
+			snapshot.IntentsByState[string(records.PublicIntent(intent).State)]++
+		}
+	}
+	for _, machine := range records.Machines.All() {
+		snapshot.MachinesByStatus[string(machine.Status)]++
+		for _, attention := range machine.Public().Attention {
+			snapshot.AttentionByReason[attention.Reason]++
+		}
+	}
+	for _, allocation := range records.Allocations.All() {
+		if allocation.Active() {
+			snapshot.Allocations++
+		}
+	}
+	return snapshot
+}

@@ -1,0 +1,84 @@
+// Package query answers list queries from the records in memory, on a leader or a standby.
+package query
+
+import (
+	"encoding/json"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/store"
+)
+
+const (
+	defaultLimit = 100
+	maxLimit     = 1000
+	// maxPageSize keeps a page well within one NATS message.
+	maxPageSize = 512 << 10
+)
+
+// View reads a store.
+type View struct{ Store *store.Store }
+
+// Complete reports whether the whole fleet has been read once.
+func (v View) Complete() bool {
+	survey := v.Store.Survey()
+	return survey != nil && survey.Complete
+}
+
+// check refuses a filter that the list does not have, which would otherwise seem to match everything.
+func check(query api.Query, list string, filters ...string) error {
+	if query.Limit < 0 || query.Limit > maxLimit {
+		return &api.Error{Code: api.CodeInvalid, Field: "limit", Message: "limit must be from 1 to 1000"}
+	}
+	for field, value := range reflect.ValueOf(query).Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		empty := value.IsZero() || (value.Kind() == reflect.Map || value.Kind() == reflect.Slice) && value.Len() == 0
+		if !empty && name != "limit" && name != "next" && !slices.Contains(filters, name) {
+			return &api.Error{Code: api.CodeInvalid, Field: name, Message: name + " is not a filter of " + list, Hint: "they are: " + strings.Join(filters, ", ")}
+		}
+	}
+	return nil
+}
+
+// page takes the sequence before it reads a record, so the events after it miss nothing.
+func page[R, T any](v View, query api.Query, records func() []*R, show func(*R) (item T, key string, fits bool)) api.Page[T] {
+	result := api.Page[T]{Items: []T{}, Sequence: v.Store.Sequence(), Complete: v.Complete()}
+	limit := query.Limit
+	if limit == 0 {
+		limit = defaultLimit
+	}
+	var size counter
+	measure, last := json.NewEncoder(&size), ""
+	for _, record := range records() {
+		item, key, fits := show(record)
+		if !fits {
+			continue
+		}
+		if measure.Encode(item) != nil || len(result.Items) == limit || size > maxPageSize && len(result.Items) > 0 {
+			result.Next = last
+			break
+		}
+		result.Items, last = append(result.Items, item), key
+	}
+	return result
+}
+
+type counter int
+
+func (c *counter) Write(data []byte) (int, error) {
+	*c += counter(len(data))
+	return len(data), nil
+}
+
+func is[T ~string](filter string, value T) bool { return filter == "" || filter == string(value) }
+
+func hasLabels(labels, wanted map[string]string) bool {
+	for key, value := range wanted {
+		if labels[key] != value {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,142 @@
+package site
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/request"
+)
+
+// read makes a message into an intent, which may be a rejected one. With no usable id there is only the error.
+func (s *Site) read(message Message, ahead int) (*model.Intent, *api.Error) {
+	r, refusal := request.Parse(api.Kind(message.Kind), message.Data)
+	if r.ID == "" {
+		return nil, refusal
+	}
+	intent := &model.Intent{Request: r, Caller: fmt.Sprintf("%.64s", message.Caller), Sequence: message.Sequence}
+	if intent.Digest = request.Digest(message.Caller, r); refusal != nil {
+		intent.Digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, message.Kind, 0, message.Caller, 0, message.Data)))
+	}
+	s.begin(intent, message.StoredAt)
+
+	if message.Malformed {
+		refusal = model.Hinted(api.CodeInvalid, "it is maas.SITE.intent.KIND, or that and .CALLER", "the subject has too many parts")
+	}
+	if refusal == nil {
+		refusal = Admit(s.options.Config, message.Caller, r)
+	}
+	// What frees machines or ends intents is never turned away for lack of room.
+	relieves := r.Kind == api.KindRelease || r.Kind == api.KindCancel || r.Kind == api.KindRenew
+	if limit := s.options.Config.Limits.OpenIntents; refusal == nil && !relieves && s.Engine.OpenCount()+ahead >= limit {
+		refusal = model.Hinted(api.CodeQuota, "send it again later under a new id, or raise limits.open_intents", "%d intents are open already", limit)
+	}
+	if refusal != nil {
+		reject(intent, refusal)
+	}
+	return intent, nil
+}
+
+// begin fills in what every new intent has.
+func (s *Site) begin(intent *model.Intent, storedAt time.Time) {
+	r := intent.Request
+	intent.Phase, intent.StoredAt, intent.AcceptedAt = model.PhaseClaim, storedAt.UTC(), time.Now()
+	// Time and sequence both rise along the stream, so their sum keeps its order through any restart.
+	intent.Arrival = uint64(storedAt.UnixNano()) + intent.Sequence
+	intent.Deadline = intent.StoredAt.Add(time.Duration(cmp.Or(r.Timeout, defaultTimeout(s.options.Config.Timeouts, r))))
+	if intent.Allocation = r.Allocation; r.Kind == api.KindAllocate || r.Kind == api.KindDeploy {
+		intent.Allocation = cmp.Or(r.Allocation, r.ID)
+	}
+}
+
+func defaultTimeout(timeouts config.Timeouts, r api.Request) api.Duration {
+	return r.Wait + map[api.Kind]api.Duration{
+		api.KindCommission: timeouts.Commission, api.KindAllocate: timeouts.Allocate, api.KindConfigure: timeouts.Configure,
+		api.KindDeploy: timeouts.Deploy, api.KindRelease: timeouts.Release, api.KindPower: timeouts.Power,
+		api.KindRenew: timeouts.Renew, api.KindCancel: timeouts.Erase,
+	}[r.Kind]
+}
+
+func reject(intent *model.Intent, cause *api.Error) {
+	intent.Request, intent.Allocation = api.Request{ID: intent.ID(), Kind: intent.Request.Kind}, ""
+	intent.Phase, intent.Outcome, intent.Error, intent.EndedAt = model.PhaseEnded, api.StateRejected, cause, time.Now()
+}
+
+// Admit says why the config does not let a caller send a well-formed intent, or nil.
+func Admit(cfg config.Config, name string, r api.Request) *api.Error {
+	if name != "" {
+		caller, known := cfg.Callers[name]
+		kinds := caller.Kinds
+		if kinds == nil {
+			kinds = []api.Kind{api.KindAllocate, api.KindDeploy, api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel}
+		}
+		switch {
+		case !known:
+			return model.Hinted(api.CodeForbidden, "add it under callers in the agent's config", "there is no caller %.64s", name)
+		case !slices.Contains(kinds, r.Kind):
+			return model.Hinted(api.CodeForbidden, "add it to callers."+name+".kinds", "caller %s may not send %s intents", name, r.Kind)
+		case r.Adopt || r.Force:
+			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not use adopt or force")
+		}
+	}
+	if r.BMC != nil && r.BMC.Credentials != "" {
+		if _, known := cfg.Credentials[r.BMC.Credentials]; !known {
+			return &api.Error{
+				Code: api.CodeInvalid, Field: "bmc.credentials", Hint: "add them under credentials in the agent's config",
+				Message: fmt.Sprintf("bmc.credentials: the config has none named %s", r.BMC.Credentials),
+			}
+		}
+	}
+	return nil
+}
+
+// Plan says what an intent would do now. It runs the intent's own claim, and writes nothing to MAAS.
+func (s *Site) Plan(ctx context.Context, caller string, body []byte) (api.Plan, error) {
+	r, refusal := parsePlan(body)
+	if refusal != nil {
+		return api.Plan{}, refusal
+	}
+	if refusal := Admit(s.options.Config, caller, r); refusal != nil {
+		return api.Plan{ID: r.ID, Kind: r.Kind, Machines: []api.PlannedMachine{}, Error: refusal}, nil
+	}
+	select {
+	case s.planTurn <- struct{}{}:
+		defer func() { <-s.planTurn }()
+	case <-ctx.Done():
+		return api.Plan{}, ctx.Err()
+	}
+	intent := &model.Intent{Caller: caller}
+	intent.Request, _ = request.Split(r)
+	intent.Request.ID = cmp.Or(r.ID, "plan")
+	s.begin(intent, time.Now())
+	intent.Arrival = math.MaxUint64 // It would come after every intent there is.
+	plan := s.Engine.Plan(ctx, intent)
+	if plan.ID = r.ID; r.ID == "" {
+		return plan, nil
+	}
+	first, err := s.Store.FindIntent(ctx, r.ID)
+	if first != nil {
+		plan.Message = "this id is in use, so sending it would do no new work"
+	}
+	return plan, err
+}
+
+// parsePlan reads an intent that may lack an id.
+func parsePlan(body []byte) (api.Request, *api.Error) {
+	r, refusal := request.Parse("", body)
+	if refusal == nil || refusal.Field != "id" || r.ID != "" {
+		return r, refusal
+	}
+	requests, err := request.ReadFile("plan", body)
+	if err != nil || len(requests) != 1 {
+		return r, model.Errorf(api.CodeInvalid, "%v", cmp.Or(err, error(refusal)))
+	}
+	return requests[0], nil
+}

@@ -1,0 +1,62 @@
+package site
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// schedule runs the cron jobs until ctx ends. A job that is still running skips its next turn.
+func (s *Site) schedule(ctx context.Context) error {
+	jobs := cron.New(
+		cron.WithParser(cron.NewParser(cron.SecondOptional|cron.Minute|cron.Hour|cron.Dom|cron.Month|cron.Dow|cron.Descriptor)),
+		cron.WithChain(cron.SkipIfStillRunning(cron.DiscardLogger)), cron.WithLogger(cron.DiscardLogger),
+	)
+	poll := s.options.Config.Poll
+	for _, job := range []struct {
+		spec string
+		run  func(context.Context)
+	}{
+		{poll.Waiting, s.Fleet.CheckWaiting}, {poll.Census, s.Fleet.Census}, {poll.Resync, s.Fleet.Resync}, {"@every 1m", s.prune},
+	} {
+		if _, err := jobs.AddFunc(job.spec, func() { job.run(ctx) }); err != nil {
+			return fmt.Errorf("schedule %q: %w", job.spec, err)
+		}
+	}
+	jobs.Start()
+	<-ctx.Done()
+	<-jobs.Stop().Done()
+	return nil
+}
+
+// prune keeps the history in memory within its retention. A write that fails here has ended the term.
+func (s *Site) prune(ctx context.Context) {
+	ended := slices.DeleteFunc(s.Store.Intents.All(), (*model.Intent).Open)
+	for _, intent := range spare(s, ended, func(intent *model.Intent) time.Time { return intent.EndedAt }) {
+		if s.Store.Bury(ctx, intent) != nil {
+			return
+		}
+	}
+	released := slices.DeleteFunc(s.Store.Allocations.All(), func(a *model.Allocation) bool { return a.Active() || len(a.Secrets) > 0 })
+	for _, allocation := range spare(s, released, func(a *model.Allocation) time.Time { return a.ReleasedAt }) {
+		if s.Store.Allocations.Forget(ctx, allocation.Name, func(latest *model.Allocation) bool { return latest == allocation }) != nil {
+			return
+		}
+	}
+}
+
+// spare returns the records that are too old, or too many, to keep.
+func spare[T any](s *Site, records []*T, endedAt func(*T) time.Time) []*T {
+	retention := s.options.Config.Retention
+	slices.SortFunc(records, func(a, b *T) int { return endedAt(a).Compare(endedAt(b)) })
+	count := max(len(records)-retention.Intents, 0)
+	for count < len(records) && time.Since(endedAt(records[count])) > time.Duration(retention.Events) {
+		count++
+	}
+	return records[:count]
+}

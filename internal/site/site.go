@@ -1,0 +1,171 @@
+// Package site is one term of leading a site: it wires the store, the fleet, the
+// engine and the steward together. It knows nothing of NATS, so tests can run it on a fake clock.
+package site
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/handlers"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/metrics"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/rule"
+	"github.com/maas-agent/maas-agent/internal/steward"
+	"github.com/maas-agent/maas-agent/internal/store"
+	"github.com/maas-agent/maas-agent/policies"
+)
+
+// Options are what a term needs of the process.
+type Options struct {
+	Config   config.Config
+	Backend  store.Backend
+	Policies func() *policies.List
+	// MayWrite is asked just before each write to MAAS.
+	MayWrite func() error
+	// Health is the process's own state, for agent events.
+	Health   func() api.Health
+	Resolver fleet.Resolver
+	// Transport replaces the network on the way to MAAS, if it is not nil.
+	Transport http.RoundTripper
+	Metrics   *metrics.Metrics
+	Logger    *slog.Logger
+}
+
+// Site is a leader at work.
+type Site struct {
+	*hold.Keeper
+	options Options
+	steward *steward.Steward
+	// planTurn lets one plan at a time ask things of MAAS.
+	planTurn chan struct{}
+}
+
+// MAASOptions are the config's settings for reaching MAAS.
+func MAASOptions(cfg config.MAAS) maas.Options {
+	return maas.Options{
+		URL: cfg.URL, APIKey: string(cfg.APIKey), CACert: cfg.CACert,
+		Timeout: time.Duration(cfg.Timeout), Concurrency: cfg.Concurrency, Rate: cfg.Rate,
+	}
+}
+
+// Open loads the records, and takes over from the last leader.
+func Open(ctx context.Context, options Options) (*Site, error) {
+	cfg := options.Config
+	s := &Site{options: options, planTurn: make(chan struct{}, 1), Keeper: &hold.Keeper{
+		Site: cfg.Site, Grace: time.Duration(cfg.MAAS.Timeout), EraseTime: time.Duration(cfg.Timeouts.Erase),
+		Store: store.New(options.Backend, store.Options{Site: cfg.Site, SecretKey: string(cfg.Secrets.Key), Logger: options.Logger}),
+	}}
+	if err := s.Store.Load(ctx); err != nil {
+		return nil, err
+	}
+	client := MAASOptions(cfg.MAAS)
+	client.Transport, client.MayWrite, client.OnRequest = options.Transport, options.MayWrite, options.Metrics.MAASRequest
+	client.OnReachable = func(reachable bool, cause error) {
+		if !reachable {
+			s.Fleet.Lost(cause)
+		}
+	}
+	var err error
+	if s.MAAS, err = maas.New(client); err != nil {
+		return nil, err
+	}
+	s.Fleet = fleet.New(s.Store, s.MAAS, fleet.Options{
+		Site: cfg.Site, Interval: time.Duration(cfg.Poll.Events), Resolver: options.Resolver,
+		Fires: s.fires, Changed: s.fleetChanged, Logger: options.Logger,
+	})
+	s.Engine = engine.New(s.Store, engine.Options{
+		Limits:  map[string]int{hold.SlotCommissioning: cfg.Limits.Commissioning, hold.SlotDeploying: cfg.Limits.Deploying},
+		CleanUp: s.EraseTime, Meter: options.Metrics, Logger: options.Logger,
+	})
+	s.Store.Machines.OnChange(s.signalMachine)
+	handlers.Register(s.Keeper, cfg, options.Policies)
+	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, Logger: options.Logger})
+	return s, nil
+}
+
+// Run works until ctx ends, or until it finds that another agent leads.
+func (s *Site) Run(ctx context.Context) error {
+	defer s.MAAS.Close()
+	s.announce("leader", "", 0)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.Store.Run(ctx) })
+	group.Go(func() error { return s.schedule(ctx) })
+	for _, run := range []func(context.Context){s.Fleet.Run, s.Engine.Run, s.steward.Run} {
+		group.Go(func() error { run(ctx); return nil })
+	}
+	return group.Wait()
+}
+
+// PoliciesChanged has the machines that no policy matched looked at again.
+func (s *Site) PoliciesChanged() { s.steward.LookAgain() }
+
+// Describe adds what only the leader knows to an agent's health.
+func (s *Site) Describe(health api.Health) api.Health {
+	status := s.Fleet.Status()
+	health.Leader, health.Complete, health.Machines, health.OpenIntents = true, status.Complete, s.Store.Machines.Len(), s.Engine.OpenCount()
+	health.MAASReachable, health.MAASVersion, health.LastPoll = status.Trouble == nil, status.Version, status.LastPoll
+	health.Ready = health.Ready && health.MAASReachable
+	if status.Trouble != nil && health.Message == "" {
+		health.Message = status.Trouble.Error()
+	}
+	return health
+}
+
+func (s *Site) announce(what, message string, cause uint64) {
+	health := s.Describe(s.options.Health())
+	health.Message = message
+	s.Store.Announce(what, health, cause)
+}
+
+func (s *Site) fires(trigger model.Trigger, machine *api.Machine) bool {
+	return len(s.options.Policies().Decide(policies.Trigger(trigger), rule.Facts{Machine: machine}).Policies) > 0
+}
+
+func (s *Site) signalMachine(before, after *model.MachineRecord) {
+	record := after
+	if record == nil {
+		record = before
+	}
+	s.Engine.Signal(append(model.With(fleet.Tokens(before), fleet.Tokens(after)...), engine.MachineSignal(record.SystemID))...)
+}
+
+func (s *Site) fleetChanged(before, after fleet.Status) {
+	log := s.options.Logger
+	switch {
+	case after.Trouble != nil && (before.Trouble == nil || errors.Is(before.Trouble, fleet.ErrStarting)):
+		log.Error("MAAS cannot be used; intents wait until it can", "error", after.Trouble)
+		s.announce("maas_unreachable", after.Trouble.Error(), 0)
+	case after.Trouble == nil && before.Trouble != nil:
+		log.Info("connected to MAAS", "version", after.Version, "user", after.User)
+		if !errors.Is(before.Trouble, fleet.ErrStarting) {
+			s.announce("maas_reachable", "", 0)
+		}
+		s.Engine.Resume()
+		s.steward.LookAgain()
+	}
+	if after.Complete && (!before.Complete || before.User == "" && after.User != "") {
+		s.reportOrphans()
+	}
+	s.Engine.Signal(fleet.StatusSignal)
+}
+
+func (s *Site) reportOrphans() {
+	s.options.Logger.Info("the fleet is known", "machines", s.Store.Machines.Len())
+	for _, record := range s.Store.Machines.All() {
+		if record.Orphaned() {
+			s.options.Logger.Warn("a machine has this site's mark but no record; adopt it, or release it with force",
+				"machine", record.SystemID, "hostname", record.Hostname, "status", record.Status)
+		}
+	}
+}

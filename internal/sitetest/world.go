@@ -1,0 +1,192 @@
+// Package sitetest runs a whole site, with a simulated MAAS and an in-memory
+// bucket, on testing/synctest's clock. Hours of provisioning take milliseconds.
+package sitetest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/simulator"
+	"github.com/maas-agent/maas-agent/internal/site"
+	"github.com/maas-agent/maas-agent/internal/store"
+	"github.com/maas-agent/maas-agent/internal/store/storetest"
+	"github.com/maas-agent/maas-agent/policies"
+)
+
+// Versions are the simulated MAAS versions.
+var Versions = []string{"3.4", "3.7"}
+
+// World is a MAAS, a bucket, an intent stream and the agent that works on them.
+// The agent starts at the first Start, Submit or Do, so that Config can be changed before.
+type World struct {
+	T      *testing.T
+	MAAS   *simulator.MAAS
+	Memory *storetest.Memory
+	Config config.Config
+	// Names is what the agent's resolver knows. No real lookup is ever made.
+	Names Resolver
+	// Backend and Transport are the agent's ways to Memory and MAAS. A test may wrap them.
+	Backend   store.Backend
+	Transport http.RoundTripper
+
+	policies atomic.Pointer[policies.List]
+	log      logBuffer
+	started  bool
+
+	mu     sync.Mutex
+	agent  *term
+	stream stream
+	seen   seen
+}
+
+type term struct {
+	site *site.Site
+	stop context.CancelFunc
+	// loaded is closed once site is set, or cannot be.
+	loaded, done chan struct{}
+}
+
+// Run runs a test in a new world.
+func Run(t *testing.T, options simulator.Options, test func(*World)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		sim, err := simulator.New(options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		w := &World{T: t, MAAS: sim, Transport: sim, Memory: storetest.NewMemory(), Config: config.Default(), Names: Resolver{}}
+		w.Backend = w.Memory
+		w.Config.MAAS.URL, w.Config.MAAS.APIKey = "http://maas.test:5240/MAAS", simulator.AdminKey
+		// Polling every second would be most of a test's work.
+		w.Config.Poll = config.Poll{Events: api.Duration(5 * time.Second), Waiting: "@every 10m", Census: "@every 5m", Resync: "@every 1h"}
+		w.stream.wake, w.seen.changed = make(chan struct{}, 1), make(chan struct{})
+		w.Memory.OnPublish(w.published)
+		defer func() {
+			w.Stop()
+			sim.Close()
+			if t.Failed() || os.Getenv("SITETEST_LOG") != "" {
+				t.Log("the agent's log:\n" + w.log.tail(8<<10))
+			}
+		}()
+		test(w)
+	})
+}
+
+// RunBoth runs a test on each MAAS version, with that many Ready machines.
+func RunBoth(t *testing.T, machines int, test func(*World)) {
+	t.Helper()
+	for _, version := range Versions {
+		t.Run(version, func(t *testing.T) { Run(t, simulator.Options{Version: version, Machines: machines}, test) })
+	}
+}
+
+// Start starts an agent, unless one is running.
+func (w *World) Start() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.started = true; w.agent != nil {
+		return
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	agent := &term{stop: stop, loaded: make(chan struct{}), done: make(chan struct{})}
+	w.agent = agent
+	options := site.Options{
+		Config: w.Config, Backend: w.Backend, Transport: w.Transport, Policies: w.policies.Load, MayWrite: ctx.Err, Resolver: w.Names,
+		Health: func() api.Health { return api.Health{Site: string(w.Config.Site), Agent: "test", Ready: true} },
+		Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+	}
+	go func() {
+		defer close(agent.done)
+		leader, err := site.Open(ctx, options)
+		agent.site = leader
+		if close(agent.loaded); err == nil {
+			var intake sync.WaitGroup
+			intake.Go(func() { w.deliver(ctx, leader) })
+			err = leader.Run(ctx)
+			stop()
+			intake.Wait()
+		}
+		if err != nil && !errors.Is(err, context.Canceled) {
+			options.Logger.Error("the term has ended", "error", err)
+		}
+	}()
+}
+
+// Kill is kill -9: from this moment the agent writes nothing. It does not wait, so an interceptor may call it.
+func (w *World) Kill() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.agent != nil {
+		w.agent.stop()
+	}
+}
+
+// Stop kills the agent and waits until it is gone.
+func (w *World) Stop() {
+	w.mu.Lock()
+	agent := w.agent
+	w.agent = nil
+	w.mu.Unlock()
+	if agent != nil {
+		agent.stop()
+		<-agent.done
+	}
+}
+
+// Restart is Stop and Start.
+func (w *World) Restart() {
+	w.Stop()
+	w.Start()
+}
+
+// Site returns the running agent.
+func (w *World) Site() *site.Site {
+	w.startOnce()
+	w.mu.Lock()
+	agent := w.agent
+	w.mu.Unlock()
+	if agent == nil {
+		w.T.Fatal("no agent is running")
+		return nil
+	}
+	if <-agent.loaded; agent.site == nil {
+		w.T.Fatal("the agent could not load its records")
+	}
+	return agent.site
+}
+
+func (w *World) startOnce() {
+	w.mu.Lock()
+	started := w.started
+	w.mu.Unlock()
+	if !started {
+		w.Start()
+	}
+}
+
+// Pass lets time go by on the fake clock, and everything that is then due finish.
+func (w *World) Pass(length time.Duration) {
+	time.Sleep(length)
+	synctest.Wait()
+}
+
+// Eventually lets time go by until a condition holds, and fails after a day.
+func (w *World) Eventually(what string, holds func() bool) {
+	w.T.Helper()
+	w.startOnce()
+	for start := time.Now(); !holds(); w.Pass(max(time.Second, time.Since(start)/50)) {
+		if time.Since(start) > 24*time.Hour {
+			w.T.Fatalf("a day went by without this: %s", what)
+		}
+	}
+}

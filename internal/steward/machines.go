@@ -1,0 +1,166 @@
+package steward
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/rule"
+	"github.com/maas-agent/maas-agent/policies"
+)
+
+const (
+	// arrivalGrace gives the intents that wait for a New machine, and any still in the stream, time to claim it.
+	arrivalGrace = 3 * time.Second
+	// driftCheck holds a machine's lock while MAAS is asked whose it is.
+	driftCheck = "auto-drift-check"
+)
+
+func needsLook(record *model.MachineRecord) bool {
+	return record != nil && (record.Held() || record.EraseOwed.Erase || record.Due.Trigger != "" || unexpected(record))
+}
+
+func unexpected(record *model.MachineRecord) bool {
+	return record.Status == model.StatusNew && !record.Expected
+}
+
+func (s *Steward) lookAtMachine(ctx context.Context, id string) (again time.Time, err error) {
+	if time.Now().Before(s.resting[id]) {
+		return s.resting[id], nil
+	}
+	delete(s.resting, id)
+	record := s.Store.Machines.Get(id)
+	if record == nil || !unexpected(record) {
+		delete(s.arrived, id)
+	}
+	if s.checked[id] != record {
+		delete(s.checked, id)
+	}
+	// Its unlocking, and MAAS's return, each bring another look.
+	if !needsLook(record) || s.Engine.LockedBy(engine.MachineSignal(id)) != "" || s.Fleet.Status().Trouble != nil {
+		return again, nil
+	}
+	switch {
+	case record.Held():
+		return again, s.checkHold(ctx, record)
+	case record.Due.Trigger != "":
+		return again, s.applyPolicies(ctx, record)
+	case unexpected(record):
+		return s.greet(ctx, record)
+	}
+	return again, s.checkErase(ctx, record)
+}
+
+// checkHold lets go of a machine that someone else has released or taken, and never fights them for it.
+func (s *Steward) checkHold(ctx context.Context, record *model.MachineRecord) error {
+	id, lock := record.SystemID, engine.MachineSignal(record.SystemID)
+	if record.Hold.Releasing && hold.Idle(record) {
+		// A release that timed out or was cancelled has got there after all.
+		return s.options.Submit(ctx, &model.Intent{Trigger: model.TriggerCleanUp, Request: api.Request{
+			ID:   fmt.Sprintf("auto-restore-%s-%s", id, record.Hold.Token[len(record.Hold.Token)-8:]),
+			Kind: api.KindRelease, Allocation: record.Hold.Allocation, Machine: &api.MachineRef{SystemID: id},
+		}})
+	}
+	if s.LooksOurs(record) || s.checked[id] == record || !s.Engine.TryLock(driftCheck, lock) {
+		return nil
+	}
+	defer s.Engine.Unlock(driftCheck, lock)
+	s.checked[id] = record
+	latest, ours, err := s.Ours(ctx, id)
+	if err == nil && latest.Held() && !ours && (latest.Hold.Owned || !s.LooksOurs(latest)) && (!latest.Hold.Releasing || !hold.Idle(latest)) {
+		var message string
+		if message, err = s.LetGo(ctx, latest); err == nil {
+			s.options.Logger.Warn("a held machine has drifted", "machine", id, "allocation", latest.Hold.Allocation, "drift", message)
+		}
+	}
+	if err != nil {
+		// Giving up the lock asks for another look at once, which must not go straight to MAAS again.
+		s.resting[id] = time.Now().Add(retryAfter)
+		delete(s.checked, id)
+	}
+	return err
+}
+
+// checkErase clears an erase that is owed on a machine that we no longer hold, once it is done or past mending.
+func (s *Steward) checkErase(ctx context.Context, record *model.MachineRecord) error {
+	switch {
+	case record.Status == model.StatusDeployed && !record.Marked:
+		_, err := s.Update(ctx, record.SystemID, func(record *model.MachineRecord) { record.EraseOwed = api.Erasing{} })
+		return err
+	case !hold.Idle(record) || s.checked[record.SystemID] == record:
+		return nil
+	}
+	_, err := s.Acquit(ctx, record)
+	if err == nil {
+		s.checked[record.SystemID] = record
+	}
+	return err
+}
+
+// applyPolicies sends the intent for a trigger that has fired, and clears the trigger when that has ended.
+func (s *Steward) applyPolicies(ctx context.Context, record *model.MachineRecord) error {
+	due := record.Due
+	id := fmt.Sprintf("auto-%s-%s-%d", strings.ReplaceAll(string(due.Trigger), "_", "-"), record.SystemID, due.Revision)
+	sent, err := s.Store.FindIntent(ctx, id)
+	switch {
+	case err != nil || sent != nil && sent.Open():
+		return err
+	case sent == nil:
+		return s.options.Submit(ctx, &model.Intent{Trigger: due.Trigger, Request: api.Request{
+			ID: id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: record.SystemID},
+		}})
+	}
+	_, err = s.Update(ctx, record.SystemID, func(record *model.MachineRecord) {
+		if record.Due == due {
+			record.Due = model.Due{}
+		}
+	})
+	return err
+}
+
+// greet deals with a New machine that no intent has asked for: by policy, or by saying so once.
+func (s *Steward) greet(ctx context.Context, record *model.MachineRecord) (again time.Time, err error) {
+	id := record.SystemID
+	if s.arrived[id].IsZero() {
+		s.arrived[id] = time.Now()
+	}
+	if settled := s.arrived[id].Add(arrivalGrace); time.Now().Before(settled) {
+		return settled, nil
+	}
+	decision := s.options.Policies().Decide(policies.Discovered, rule.Facts{Machine: record.Public()})
+	matched := len(decision.Policies) > 0 && !record.IsPlaceholder()
+	if record.Unmatched && !matched {
+		return again, nil
+	}
+	for _, intent := range s.Engine.OpenIntents() {
+		if r := intent.Request; r.Kind == api.KindCommission && s.Fleet.Fit(s.Fleet.KeysOf(ctx, r.Machine, r.BMC), record) {
+			return time.Now().Add(retryAfter), nil
+		}
+	}
+	if matched {
+		// The id is for good, so a machine that fails is not commissioned again.
+		intent := &model.Intent{Trigger: model.TriggerDiscovered, Policies: decision.Policies, Request: api.Request{
+			ID: "auto-discovered-" + id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: id},
+		}}
+		if options := decision.Commission; options != nil {
+			intent.Request.Kind, intent.Request.Set = api.KindCommission, &decision.Set
+			intent.Request.Options = options
+		}
+		if err := s.options.Submit(ctx, intent); err != nil {
+			return again, err
+		}
+	}
+	_, err = s.Store.UpdateMachine(ctx, id, func(record *model.MachineRecord) string {
+		if record.Expected = record.Expected || matched; !unexpected(record) {
+			return ""
+		}
+		record.Unmatched = true
+		return "unmatched"
+	})
+	return again, err
+}
