@@ -1,0 +1,59 @@
+# `make help` lists the targets. Only Go is needed: each tool is built under bin/ at first use.
+
+GOLANGCI_LINT := bin/tools/golangci-lint-v2.15.0/golangci-lint
+GOVULNCHECK   := bin/tools/govulncheck-v1.11.0/govulncheck
+NATS          := bin/tools/nats-v0.5.0/nats
+NFPM          := bin/tools/nfpm-v2.48.0/nfpm
+
+$(GOLANGCI_LINT): TOOL := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(GOVULNCHECK):   TOOL := golang.org/x/vuln/cmd/govulncheck
+$(NATS):          TOOL := github.com/nats-io/natscli/nats
+$(NFPM):          TOOL := github.com/goreleaser/nfpm/v2/cmd/nfpm
+
+# Paths are left out of everything, so that builds, tests and tools share one build cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+
+# The race detector needs cgo, which Go turns off where there is no C compiler.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# Without VERSION, Go takes the version from git.
+VERSION ?=
+BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
+
+.DEFAULT_GOAL := build
+.PHONY: build test test-browser lint bench soak generate vuln clean help
+
+build: ## Build bin/maas-agent
+	$(BUILD) -o bin/maas-agent ./cmd/maas-agent
+
+# -count=1, since the test cache cannot see the sources of the binary that some tests build.
+test: $(NATS) ## Run the tests, with the race detector if there is a C compiler
+	MAAS_AGENT_TEST_NATS='$(CURDIR)/$(NATS)' go test $(RACE) -count=1 -timeout 20m ./...
+
+test-browser: ## Test the dashboard in Chromium
+	go test -count=1 -tags browser -run Browser ./internal/web
+
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on tests too
+	go vet -tags browser ./...
+	$(GOLANGCI_LINT) run
+
+bench: ## Measure the figures of docs/performance.md
+	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 30m
+
+soak: ## Check the promises under 10,000 random runs; SEED=N repeats one
+	go test ./test/promises -count=1 -timeout 0 -run TestSoak -soak=10000 $(if $(SEED),-seed=$(SEED))
+
+generate: ## Write schemas/ from the Go types
+	go generate ./...
+
+vuln: $(GOVULNCHECK) ## Look for known vulnerabilities
+	$(GOVULNCHECK) ./...
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+# A tool's directory ends in its version, so a new pin above builds it again.
+$(GOLANGCI_LINT) $(GOVULNCHECK) $(NATS) $(NFPM):
+	GOBIN='$(CURDIR)/$(@D)' go install $(TOOL)@$(lastword $(subst -, ,$(@D)))
