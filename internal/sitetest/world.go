@@ -16,6 +16,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/metrics"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/site"
 	"github.com/maas-agent/maas-agent/internal/store"
@@ -38,6 +39,10 @@ type World struct {
 	// Backend and Transport are the agent's ways to Memory and MAAS. A test may wrap them.
 	Backend   store.Backend
 	Transport http.RoundTripper
+	// Metrics, if set, is what every agent counts in.
+	Metrics *metrics.Metrics
+	// Opened, if set, gets each agent after it has loaded its records and before it does anything.
+	Opened func(*site.Site)
 
 	policies atomic.Pointer[policies.List]
 	log      logBuffer
@@ -47,11 +52,19 @@ type World struct {
 	agent  *term
 	stream stream
 	seen   seen
+	// crashed says that the agent is to come back by itself.
+	crashed bool
+
+	// over is closed when the test has returned, and helpers then end.
+	over    chan struct{}
+	helpers sync.WaitGroup
 }
 
 type term struct {
 	site *site.Site
-	stop context.CancelFunc
+	// stopIntake takes only the intent stream from the agent.
+	stop, stopIntake context.CancelFunc
+	err              error
 	// loaded is closed once site is set, or cannot be.
 	loaded, done chan struct{}
 }
@@ -65,13 +78,15 @@ func Run(t *testing.T, options simulator.Options, test func(*World)) {
 			t.Fatal(err)
 		}
 		w := &World{T: t, MAAS: sim, Transport: sim, Memory: storetest.NewMemory(), Config: config.Default(), Names: Resolver{}}
-		w.Backend = w.Memory
+		w.Backend, w.over = w.Memory, make(chan struct{})
 		w.Config.MAAS.URL, w.Config.MAAS.APIKey = "http://maas.test:5240/MAAS", simulator.AdminKey
 		// Polling every second would be most of a test's work.
 		w.Config.Poll = config.Poll{Events: api.Duration(5 * time.Second), Waiting: "@every 10m", Census: "@every 5m", Resync: "@every 1h"}
 		w.stream.wake, w.seen.changed = make(chan struct{}, 1), make(chan struct{})
 		w.Memory.OnPublish(w.published)
 		defer func() {
+			close(w.over)
+			w.helpers.Wait()
 			w.Stop()
 			sim.Close()
 			if t.Failed() || os.Getenv("SITETEST_LOG") != "" {
@@ -98,25 +113,29 @@ func (w *World) Start() {
 		return
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	agent := &term{stop: stop, loaded: make(chan struct{}), done: make(chan struct{})}
+	reading, stopIntake := context.WithCancel(ctx)
+	agent := &term{stop: stop, stopIntake: stopIntake, loaded: make(chan struct{}), done: make(chan struct{})}
 	w.agent = agent
 	options := site.Options{
 		Config: w.Config, Backend: w.Backend, Transport: w.Transport, Policies: w.policies.Load, MayWrite: ctx.Err, Resolver: w.Names,
 		Health: func() api.Health { return api.Health{Site: string(w.Config.Site), Agent: "test", Ready: true} },
-		Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})), Metrics: w.Metrics,
 	}
+	opened := w.Opened
 	go func() {
 		defer close(agent.done)
 		leader, err := site.Open(ctx, options)
-		agent.site = leader
+		if agent.site = leader; err == nil && opened != nil {
+			opened(leader)
+		}
 		if close(agent.loaded); err == nil {
 			var intake sync.WaitGroup
-			intake.Go(func() { w.deliver(ctx, leader) })
+			intake.Go(func() { w.deliver(reading, leader) })
 			err = leader.Run(ctx)
 			stop()
 			intake.Wait()
 		}
-		if err != nil && !errors.Is(err, context.Canceled) {
+		if agent.err = err; err != nil && !errors.Is(err, context.Canceled) {
 			options.Logger.Error("the term has ended", "error", err)
 		}
 	}()
@@ -147,6 +166,51 @@ func (w *World) Stop() {
 func (w *World) Restart() {
 	w.Stop()
 	w.Start()
+}
+
+// Crash is Kill, after which the agent stays down for a time and starts again by itself.
+func (w *World) Crash(down time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.crashed || w.agent == nil {
+		return
+	}
+	w.crashed = true
+	w.agent.stop()
+	w.helpers.Go(func() {
+		w.Stop()
+		select {
+		case <-time.After(down):
+			w.Start()
+		case <-w.over:
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.crashed = false
+	})
+}
+
+// Up reports whether an agent is running, and is not on its way back from a Crash.
+func (w *World) Up() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.agent != nil && !w.crashed
+}
+
+// Depose starts a second agent and tells the first nothing, as when a leader is frozen past its lease.
+// The function that it returns stops the first, and says why it had stopped by itself, if it had.
+func (w *World) Depose() (stop func() error) {
+	w.mu.Lock()
+	old := w.agent
+	w.agent = nil
+	w.mu.Unlock()
+	old.stopIntake()
+	w.Start()
+	return func() error {
+		old.stop()
+		<-old.done
+		return old.err
+	}
 }
 
 // Site returns the running agent.
