@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// capacitySignal fires when a machine may have become free.
-	capacitySignal = "capacity"
+	capacitySignal = hold.CapacitySignal
 	// maxFreed is how many such machines are remembered. A request that has missed more looks at the whole fleet.
 	maxFreed = 512
 )

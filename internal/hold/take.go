@@ -12,6 +12,9 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
+// CapacitySignal fires when a request that waits for machines may now get them.
+const CapacitySignal = "capacity"
+
 // ErrTaken means that someone else got to a chosen machine before MAAS gave it to us.
 var ErrTaken = errors.New("someone else took the machine first")
 
