@@ -35,8 +35,11 @@ type Options struct {
 	Limits map[string]int
 	// CleanUp is how long undoing may wait, which is long, since it may have disks erased.
 	CleanUp time.Duration
-	Meter   Meter
-	Logger  *slog.Logger
+	// Gate is asked before each turn of a task. Its Wait puts the turn off without a word,
+	// and its Retry stands for the step's own.
+	Gate   func(*Task) Result
+	Meter  Meter
+	Logger *slog.Logger
 }
 
 // Engine runs the intents of one leader's term.

@@ -121,8 +121,12 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	if until := e.pauses.get(id).until; time.Now().Before(until) {
 		return until
 	}
+	gate := e.options.Gate(t)
+	if gate.verdict == verdictWait {
+		return gate.again
+	}
 
-	again = t.run(ctx, steps)
+	again = t.run(ctx, steps, gate)
 	if ctx.Err() != nil {
 		return time.Time{}
 	}
@@ -149,7 +153,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	return again
 }
 
-func (t *Task) run(ctx context.Context, steps []Step) (again time.Time) {
+func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.Time) {
 	find := func(name string) int {
 		return slices.IndexFunc(steps, func(step Step) bool { return step.Name == name })
 	}
@@ -158,7 +162,10 @@ func (t *Task) run(ctx context.Context, steps []Step) (again time.Time) {
 		if t.SystemID != "" {
 			t.Watch(MachineSignal(t.SystemID))
 		}
-		result := steps[at].Run(ctx, t)
+		result := gate
+		if gate.Passed() {
+			result = steps[at].Run(ctx, t)
+		}
 		if ctx.Err() != nil || errors.Is(result.err, errStopped) {
 			return time.Time{}
 		}

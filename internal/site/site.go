@@ -86,7 +86,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	})
 	s.Engine = engine.New(s.Store, engine.Options{
 		Limits:  map[string]int{hold.SlotCommissioning: cfg.Limits.Commissioning, hold.SlotDeploying: cfg.Limits.Deploying},
-		CleanUp: s.EraseTime, Meter: options.Metrics, Logger: options.Logger,
+		CleanUp: s.EraseTime, Gate: s.identified, Meter: options.Metrics, Logger: options.Logger,
 	})
 	s.Store.Machines.OnChange(s.signalMachine)
 	handlers.Register(s.Keeper, cfg, options.Policies)
@@ -126,6 +126,22 @@ func (s *Site) announce(what, message string, cause uint64) {
 	health := s.Describe(s.options.Health())
 	health.Message = message
 	s.Store.Announce(what, health, cause)
+}
+
+// identified holds tasks back until MAAS has said who the agent is. Before that, no machine would look ours.
+func (s *Site) identified(t *engine.Task) engine.Result {
+	if s.Fleet.Status().User != "" {
+		return engine.Done()
+	}
+	t.Watch(fleet.StatusSignal)
+	switch status := s.Fleet.Status(); {
+	case status.User != "":
+		return engine.Done()
+	case errors.Is(status.Trouble, fleet.ErrStarting):
+		return engine.Wait("")
+	default:
+		return engine.Retry(status.Trouble, 0)
+	}
 }
 
 func (s *Site) fires(trigger model.Trigger, machine *api.Machine) bool {
