@@ -1,0 +1,69 @@
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/sitetest"
+)
+
+const (
+	deployments = 200
+	noticeFleet = 1000
+)
+
+func noticeRows(t *testing.T) []row {
+	agent, base := agentDelays(t), baselineDelays(t)
+	show := func(delays []time.Duration) string {
+		return fmt.Sprintf("median %.2f s, p99 %.2f s", percentile(delays, 50).Seconds(), percentile(delays, 99).Seconds())
+	}
+	median := percentile(agent, 50)
+	return []row{{
+		"From Deployed in MAAS to its event, 200 deployments", show(agent), show(base),
+		"median under 1.5 s and a quarter of the baseline's; p99 under 3 s",
+		median < 1500*time.Millisecond && 4*median < percentile(base, 50) && percentile(agent, 99) < 3*time.Second,
+	}}
+}
+
+// agentDelays leaves out the changes that the agent makes itself, of which MAAS's reply tells it at once.
+func agentDelays(t *testing.T) (delays []time.Duration) {
+	onFakeClock(t, noticeFleet, func(w *sitetest.World) {
+		varyBoots(w.MAAS)
+		w.Config.Limits.Deploying = deployments
+		learnFleet(w)
+		start := time.Now()
+		id := w.Submit(`{kind: deploy, count: %d}`, deployments)
+		w.Eventually("all are under way at once", func() bool { return len(w.Events("machine.status", "")) >= 2*deployments })
+		if deploying := len(w.InStatus("deploying")); deploying != deployments {
+			w.T.Fatalf("%d deployments are under way, want %d", deploying, deployments)
+		}
+		w.Succeeded(w.Await(id))
+		t.Logf("the agent took %s:%s", time.Since(start).Round(time.Second), profile(w.MAAS, start))
+		for _, event := range w.Events("machine.status", "") {
+			if sitetest.Data[api.Machine](event).Status == "deployed" {
+				delays = append(delays, event.Time.Sub(w.Machine(event.Subject).StatusSince))
+			}
+		}
+		if len(delays) != deployments {
+			w.T.Fatalf("%d events told of %d deployments", len(delays), deployments)
+		}
+	})
+	return delays
+}
+
+func baselineDelays(t *testing.T) []time.Duration {
+	delays := make([]time.Duration, deployments)
+	onFakeClock(t, noticeFleet, func(w *sitetest.World) {
+		varyBoots(w.MAAS)
+		must(w.T, tenAtATime(deployments, func(n int) error {
+			var m machine
+			err := newBaseline(w.MAAS).deploy(&m)
+			deployed, _ := w.MAAS.Machine(m.SystemID)
+			delays[n] = time.Since(deployed.StatusSince)
+			return err
+		}))
+	})
+	return delays
+}

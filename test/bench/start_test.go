@@ -1,0 +1,79 @@
+package bench
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/maas-agent/maas-agent/internal/simulator"
+	"github.com/maas-agent/maas-agent/internal/sitetest"
+)
+
+const startFleet = 10_000
+
+func startRows(t *testing.T) []row {
+	var named, anyMachine, unlogged, listing time.Duration
+	var restart row
+	onFakeClock(t, startFleet, func(w *sitetest.World) {
+		id := w.MAAS.AddReady(simulator.Server{Hostname: "wanted"})
+		named = untilAllocated(w, `{kind: allocate, match: {hostname: wanted}}`)
+		if w.Machine(id).Status != "allocated" {
+			w.T.Fatal("another machine was allocated")
+		}
+		restart = restartRow(w)
+	})
+	onFakeClock(t, startFleet, func(w *sitetest.World) {
+		// A MAAS in use has a log. The simulator's starts empty.
+		for _, m := range w.MAAS.Machines()[:50] {
+			w.Outsider(simulator.OtherKey, http.MethodPost, "machines/?op=allocate", "system_id", m.SystemID)
+			w.Outsider(simulator.OtherKey, http.MethodPost, "machines/"+m.SystemID+"/?op=release")
+		}
+		w.Pass(time.Minute)
+		anyMachine = untilAllocated(w, `{kind: allocate, match: {}}`)
+	})
+	onFakeClock(t, startFleet, func(w *sitetest.World) {
+		unlogged = untilAllocated(w, `{kind: allocate, match: {}}`)
+		w.Stop()
+		listing = costOf(w.MAAS, func() {
+			must(w.T, newBaseline(w.MAAS).find())
+			must(w.T, newBaseline(w.MAAS).call(http.MethodPost, "machines/?op=allocate", url.Values{}, nil))
+		}).took
+	})
+	show := func(length time.Duration) string { return fmt.Sprintf("%.1f s", length.Seconds()) }
+	const limit, target = 3 * time.Second, "under way within 3 s"
+	return []row{
+		{"Cold start, 10,000 machines: a named machine is Allocated", show(named), show(listing), target, named < limit},
+		{"The same for any machine", show(anyMachine), "", target, anyMachine < limit},
+		{"The same for any machine, with MAAS's event log empty", show(unlogged), "", target, unlogged < limit},
+		restart,
+	}
+}
+
+// untilAllocated starts the agent with an intent waiting, and returns the time until MAAS has acted on it.
+func untilAllocated(w *sitetest.World, intent string) time.Duration {
+	start := time.Now()
+	result := w.Must(intent)
+	w.T.Logf("%s:%s", intent, profile(w.MAAS, start))
+	return w.Machine(result.Machines[0].SystemID).StatusSince.Sub(start)
+}
+
+func restartRow(w *sitetest.World) row {
+	learnFleet(w)
+	w.Pass(time.Minute)
+	discovered, start := len(w.Events("machine.discovered", "")), time.Now()
+	w.Restart()
+	w.Pass(5 * time.Minute)
+	lists := 0
+	for _, r := range w.MAAS.Requests() {
+		if r.Time.After(start) && r.Path == "/MAAS/api/2.0/machines/" && !r.Query.Has("id") {
+			lists++
+		}
+	}
+	repeated := len(w.Events("machine.discovered", "")) - discovered
+	return row{
+		"The five minutes after a restart, 10,000 machines", fmt.Sprintf("%d lists of the fleet, %d `discovered` events", lists, repeated),
+		"", "none of either", lists+repeated == 0,
+	}
+}
