@@ -107,8 +107,11 @@ func (s *Site) Run(ctx context.Context) error {
 	return group.Wait()
 }
 
-// PoliciesChanged has the machines that no policy matched looked at again.
-func (s *Site) PoliciesChanged() { s.steward.LookAgain() }
+// PoliciesChanged has the machines that no policy matched, and the requests that a deny kept waiting, looked at again.
+func (s *Site) PoliciesChanged() {
+	s.steward.LookAgain()
+	s.Engine.Signal(hold.CapacitySignal)
+}
 
 // Describe adds what only the leader knows to an agent's health.
 func (s *Site) Describe(health api.Health) api.Health {
