@@ -17,13 +17,12 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # Without VERSION, Go takes the version from git.
 VERSION ?=
-BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-browser lint bench soak generate vuln clean help
+.PHONY: build test test-browser lint bench soak dist generate vuln clean help
 
 build: ## Build bin/maas-agent
-	$(BUILD) -o bin/maas-agent ./cmd/maas-agent
+	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/maas-agent ./cmd/maas-agent
 
 # -count=1, since the test cache cannot see the sources of the binary that some tests build.
 test: $(NATS) ## Run the tests, with the race detector if there is a C compiler
@@ -41,6 +40,9 @@ bench: ## Measure the figures of docs/performance.md
 
 soak: ## Check the promises under 10,000 random runs; SEED=N repeats one
 	go test ./test/promises -count=1 -timeout 0 -run TestSoak -soak=10000 $(if $(SEED),-seed=$(SEED))
+
+dist: $(NFPM) ## Build Linux archives, .debs and checksums in dist/; VERSION=v1.2.3 names them
+	VERSION='$(VERSION)' deploy/package/build.sh $(NFPM)
 
 generate: ## Write schemas/ from the Go types
 	go generate ./...
