@@ -1,0 +1,87 @@
+package project
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/simulator"
+	"github.com/maas-agent/maas-agent/internal/sitetest"
+)
+
+// examplesOf returns a page's YAML examples of one format, and fails unless there are that many.
+func examplesOf(t *testing.T, name string, want format, count int) (texts []string) {
+	t.Helper()
+	for _, b := range readPage(t, name).blocks {
+		if b.language == "yaml" && formatOf(t, b.place, b.text) == want {
+			texts = append(texts, b.text)
+		}
+	}
+	if len(texts) != count {
+		t.Fatalf("%s has %d such examples, and this test follows %d", name, len(texts), count)
+	}
+	return texts
+}
+
+// rackServer adds the server that the guides commission.
+func rackServer(w *sitetest.World) {
+	must(w.T, w.MAAS.Rack(simulator.Server{PowerType: "ipmi", PowerAddress: "192.0.2.11"}))
+}
+
+func TestFirstSiteGuide(t *testing.T) {
+	const guide = "docs/first-site.md"
+	settings, intents := examplesOf(t, guide, configFormat, 1)[0], examplesOf(t, guide, intentFormat, 3)
+	_, policies, _ := strings.Cut(settings, "\npolicies:")
+	sitetest.RunBoth(t, 2, func(w *sitetest.World) {
+		rackServer(w)
+		w.Config.Credentials = loadConfig(w.T, settings).Credentials
+		w.SetPolicies(policies)
+		if w.Plan("%s", intents[0]); len(w.Writes()) > 0 {
+			w.T.Errorf("looking and planning wrote %s", sitetest.Show(w.Writes()))
+		}
+		for i, want := range []struct {
+			status, hostname string
+			tagged           bool
+		}{{"ready", "spare-1", false}, {"deployed", "trial-01", true}, {"ready", "spare-1", false}} {
+			machine := w.Machine(w.Must("%s", intents[i]).Machines[0].SystemID)
+			if machine.Status != want.status || machine.Hostname != want.hostname || slices.Contains(machine.Tags, "trial") != want.tagged {
+				w.T.Errorf("after intent %d, want %+v, and MAAS has %s", i+1, want, sitetest.Show(machine))
+			}
+		}
+	})
+}
+
+func TestTerraformGuide(t *testing.T) {
+	intents := examplesOf(t, "docs/terraform.md", intentFormat, 4)
+	commission, deploy, release, adopt := intents[0], intents[1], intents[2], intents[3]
+	sitetest.RunBoth(t, 2, func(w *sitetest.World) {
+		rackServer(w)
+		w.Config.Credentials = map[string]config.Credential{"rack-12": {User: "admin", Password: "secret"}}
+		db := w.Must("%s", commission).Machines[0].SystemID
+
+		if w.Must("%s", deploy); len(w.InStatus("deployed")) != 2 {
+			w.T.Errorf("deployed: %s", sitetest.Show(w.InStatus("deployed")))
+		}
+		for _, released := range w.Must("%s", release).Machines {
+			if machine := w.Machine(released.SystemID); machine.Status != "ready" || machine.Unerased {
+				w.T.Errorf("released as %s", sitetest.Show(machine))
+			}
+		}
+
+		// Terraform deploys it as the agent's MAAS user.
+		w.Outsider(simulator.AdminKey, "POST", "machines/?op=allocate", "system_id", db)
+		w.Outsider(simulator.AdminKey, "POST", "machines/"+db+"/?op=deploy")
+		w.Eventually("db-01 is deployed", func() bool { return w.Known(db).Status == "deployed" })
+		before := len(w.Writes())
+		w.Must("%s", adopt)
+		if !w.Known(db).Held {
+			w.T.Error("db-01 is not held")
+		}
+		for _, write := range w.Writes()[before:] {
+			if write.Op != "set_workload_annotations" {
+				w.T.Errorf("adopting wrote %s", sitetest.Show(write))
+			}
+		}
+	})
+}
