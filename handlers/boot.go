@@ -3,9 +3,12 @@ package handlers
 import (
 	"cmp"
 	"context"
+	"net"
+	"net/url"
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/cloudinit"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/hold"
@@ -26,8 +29,48 @@ func (h *handlers) userData(ctx context.Context, t *engine.Task, r api.Request) 
 		return []byte(text), "", nil
 	}
 	token, digest := hold.NewBootToken(t.SystemID)
-	data, err = cloudinit.AddPhoneHome([]byte(text), strings.TrimSuffix(h.config.HTTP.PublicURL, "/")+"/hooks/phone-home/"+token)
+	data, err = cloudinit.AddPhoneHome([]byte(text), homeURL(h.config)+"/hooks/phone-home/"+token)
 	return data, digest, err
+}
+
+// homeURL is where machines reach the agent, or "". A loopback address will do only for a MAAS
+// that is on loopback too, as the simulated one is.
+func homeURL(cfg config.Config) string {
+	if cfg.HTTP.PublicURL != "" {
+		return strings.TrimSuffix(cfg.HTTP.PublicURL, "/")
+	}
+	host, port, err := net.SplitHostPort(cfg.HTTP.Listen)
+	if err != nil || host == "" || port == "0" || net.ParseIP(host).IsUnspecified() {
+		return ""
+	}
+	if region, err := url.Parse(cfg.MAAS.URL); isLoopback(host) && (err != nil || !isLoopback(region.Hostname())) {
+		return ""
+	}
+	if cfg.HTTP.TLSCert != "" {
+		return "https://" + cfg.HTTP.Listen
+	}
+	return "http://" + cfg.HTTP.Listen
+}
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+// checkPhoneHome refuses a wait for cloud-init that could never end, before any machine is taken.
+func (h *handlers) checkPhoneHome(ctx context.Context, intent *model.Intent) error {
+	if intent.Request.WaitFor != api.WaitForCloudInit {
+		return nil
+	}
+	home := homeURL(h.config)
+	if home == "" {
+		return model.Hinted(api.CodeUnsupported, "set http.public_url to an address at which machines reach the agent",
+			"wait_for: cloud-init needs an address to phone home to")
+	}
+	r, err := h.wholeRequest(ctx, intent)
+	for _, member := range append([]api.Member{{UserData: r.UserData}}, r.Members...) {
+		if err == nil {
+			_, err = cloudinit.AddPhoneHome([]byte(member.UserData), home)
+		}
+	}
+	return err
 }
 
 func (h *handlers) awaitBoot(ctx context.Context, t *engine.Task) engine.Result {
@@ -44,7 +87,7 @@ func (h *handlers) awaitBoot(ctx context.Context, t *engine.Task) engine.Result 
 	case record.Hold.Booted:
 		return engine.Done()
 	case record.Status != model.StatusDeployed:
-		return refuse(api.CodeWrongState, "", "%s became %s before cloud-init had finished", record.Hostname, record.Status)
+		return refuse(api.CodeWrongState, "see its events in MAAS", "%s became %s before cloud-init had finished", record.Hostname, record.Status)
 	}
-	return engine.Wait("waiting for cloud-init to phone home")
+	return engine.Wait("waiting for cloud-init to phone home to %s", homeURL(h.config))
 }

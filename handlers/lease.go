@@ -29,8 +29,8 @@ func (h *handlers) checkQuota(intent *model.Intent, allocation string, more int)
 		}
 	}
 	if held+more > *caller.MaxMachines {
-		return model.Hinted(api.CodeQuota, "release some first, or ask for fewer", "caller %s holds %d machines and asks for %d for %s, but its max_machines is %d",
-			intent.Caller, held, more, allocation, *caller.MaxMachines)
+		return model.Hinted(api.CodeQuota, "release some first, or ask for fewer", "caller %s has max_machines %d: it holds %d, and asks for %d more for %s",
+			intent.Caller, *caller.MaxMachines, held, more, allocation)
 	}
 	return nil
 }

@@ -61,9 +61,9 @@ func switchable(record *model.MachineRecord, state api.Power) *api.Error {
 	switch {
 	case record.Locked:
 		return hold.Locked(record)
-	case state != api.PowerOff && (record.Status == model.StatusAllocated || record.Owner == ""):
+	case state != api.PowerOff && (record.Status == model.StatusAllocated || record.Status == model.StatusReady || record.Owner == ""):
 		return model.Hinted(api.CodeWrongState, "send a deploy intent", "%s is %s, and MAAS starts such a machine only by deploying it", record.Hostname, record.Status)
-	case record.Status == model.StatusDiskErasing && record.EraseOwed.Erase:
+	case record.Status == model.StatusDiskErasing:
 		return model.Hinted(api.CodeWrongState, "wait for it to end", "%s is erasing its disks", record.Hostname)
 	}
 	return nil
@@ -75,18 +75,12 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (
 		if time.Now().Before(t.Try.Until) {
 			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
 		}
-		var record *model.MachineRecord
-		var err error
-		if t.Allocation != "" {
-			record, err = h.Confirm(ctx, t)
-		} else {
-			record, err = h.Known(ctx, t.SystemID)
-		}
+		sent := time.Since(t.Try.SentAt)
+		record, err := h.beforeSwitch(ctx, t, sent < powerPatience)
 		if err != nil {
 			return hold.Outcome(err)
 		}
 		state, err := h.MAAS.QueryPower(ctx, t.SystemID)
-		sent := time.Since(t.Try.SentAt)
 		switch {
 		case err != nil:
 			return hold.Outcome(err)
@@ -114,4 +108,17 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (
 		t.Try.Until = time.Now().Add(time.Second)
 		return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
 	}
+}
+
+// beforeSwitch returns the task's machine. Unless the step is only watching, MAAS says how it stands now, and whose it is.
+func (h *handlers) beforeSwitch(ctx context.Context, t *engine.Task, watching bool) (*model.MachineRecord, error) {
+	if !watching && t.Allocation != "" {
+		return h.Confirm(ctx, t)
+	}
+	if !watching {
+		if err := h.Fleet.Read(ctx, t.SystemID); err != nil {
+			return nil, err
+		}
+	}
+	return h.Known(ctx, t.SystemID)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -34,7 +33,7 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 	}
 	allocation := h.Store.Allocations.Get(r.Allocation)
 	if allocation != nil && !allocation.Active() && r.Machine == nil {
-		return releasedAlready(c, allocation)
+		return h.releasedAlready(c, allocation)
 	}
 	if c.Intent.Trigger == model.TriggerExpiry {
 		if !expired(allocation) {
@@ -62,14 +61,17 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 	return propose(c, drafts...)
 }
 
-// releasedAlready succeeds, unless that would claim an erase of machines that others have taken.
-func releasedAlready(c *engine.Claim, allocation *model.Allocation) engine.Result {
+// releasedAlready succeeds, unless that would claim an erase of machines that left the allocation without one.
+func (h *handlers) releasedAlready(c *engine.Claim, allocation *model.Allocation) engine.Result {
 	if refusal := mayUse(c.Intent, allocation); refusal != nil {
 		return engine.Fail(refusal)
 	}
-	lost := slices.IndexFunc(allocation.Drift, func(drift api.Drift) bool { return drift.What == "released" || drift.What == "taken" })
-	if lost >= 0 && erasingOf(c.Intent.Request).Erase {
-		return refuse(api.CodeWrongState, "the operator can erase it with force: true", "not erased: %s", allocation.Drift[lost].Message)
+	for _, drift := range allocation.Drift {
+		record := h.Store.Machines.Get(drift.SystemID)
+		lost := record != nil && drift.What != "renamed" && drift.What != "locked"
+		if lost && c.Intent.Trigger == "" && (erasingOf(c.Intent.Request).Erase || record.EraseOwed.Erase && !record.Held()) {
+			return refuse(api.CodeWrongState, hold.EraseHint, "not erased: %s", drift.Message)
+		}
 	}
 	return engine.Done()
 }
@@ -88,7 +90,7 @@ func (h *handlers) expire(intent *model.Intent) func(context.Context) error {
 			return ""
 		})
 		if err == nil && allocation.Expiry != intent.ID() {
-			return model.Errorf(api.CodeWrongState, "allocation %s was renewed at the last moment", intent.Allocation)
+			return model.Hinted(api.CodeWrongState, "nothing needs doing", "allocation %s was renewed at the last moment", intent.Allocation)
 		}
 		return err
 	}
@@ -109,7 +111,7 @@ func (h *handlers) releaseUnheld(c *engine.Claim, d *draft) engine.Result {
 		d.task.Token, d.task.Allocation, c.Allocation = newToken(), name, name
 		c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, name) }
 	case record.Status == model.StatusNew, commissioning(record):
-		return refuse(api.CodeWrongState, "", "%s is %s, and there is nothing to release", record.Hostname, record.Status)
+		return refuse(api.CodeWrongState, "a commission intent makes it Ready", "%s is %s, and there is nothing to release", record.Hostname, record.Status)
 	}
 	return engine.Done()
 }

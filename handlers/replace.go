@@ -14,24 +14,17 @@ import (
 const (
 	stepQuarantine      = "quarantine"
 	defaultReplacements = 2
-	// With none deployed, two failures clear the hardware, and three are not worth a fourth machine.
-	failuresToAcquit = 2
-	failuresToStop   = 3
 )
+
+func replaces(intent *model.Intent) bool { return intent.Request.OnFailure == api.OnFailureReplace }
 
 // replaceSteps give the bad machine back first, which frees its name and addresses for the next.
 func (h *handlers) replaceSteps() []engine.Step {
 	return []engine.Step{
 		{Name: stepQuarantine, Run: h.quarantine},
-		{Name: "release", Run: func(ctx context.Context, t *engine.Task) engine.Result {
-			return h.Release(ctx, t, api.Erasing{}, "replaced: it failed to deploy")
-		}},
+		{Name: "release", Run: h.retire},
 		{Name: "restore", Run: h.Restore},
 		{Name: "replace", Run: func(_ context.Context, t *engine.Task) engine.Result {
-			if t.Token == "" {
-				t.Token, t.StandsIn = newToken(), true
-			}
-			t.StandsIn = t.StandsIn || t.Intent.Request.Adopt
 			// A member that named its machine takes any other that fits the rest.
 			t.Member.Matches = slices.Clone(t.Member.Matches)
 			for i := range t.Member.Matches {
@@ -43,41 +36,31 @@ func (h *handlers) replaceSteps() []engine.Step {
 	}
 }
 
-func (h *handlers) deploymentFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
-	reason, err := h.Explain(ctx, t, t.SystemID)
+// deploymentFailed saves MAAS's last events, and fails or replaces the machine. Without a reason it takes the log's.
+func (h *handlers) deploymentFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord, reason string) engine.Result {
+	logged, err := h.Explain(ctx, t, t.SystemID)
 	if err != nil {
 		return hold.Outcome(err)
 	}
-	return h.failed(t, record, reason)
-}
-
-func (h *handlers) failed(t *engine.Task, record *model.MachineRecord, reason string) engine.Result {
+	if reason == "" {
+		reason = logged
+	}
+	noteFailure(t, record, reason)
 	t.FreeSlot()
-	t.Failed = model.With(t.Failed, t.SystemID)
-	t.Failure = fmt.Sprintf("%s (%s) failed to deploy: %s", record.Hostname, record.SystemID, reason)
-	if t.Intent.Request.OnFailure == api.OnFailureReplace {
+	if t.Redeploy = false; replaces(t.Intent) {
 		return engine.Goto(stepQuarantine)
 	}
 	return refuse(api.CodeMAASFailed, "MAAS's last events are in the result; on_failure: replace would try another machine", "%s", t.Failure)
 }
 
-// tally counts the machines that have failed an intent's deployment, and says whether it has worked on any.
-func tally(tasks ...*model.Task) (failures int, worked bool) {
-	for _, task := range tasks {
-		failures += len(task.Failed)
-		worked = worked || task.Deployed && task.Started
-	}
-	return failures, worked
+func noteFailure(t *engine.Task, record *model.MachineRecord, reason string) {
+	t.Failed = model.With(t.Failed, record.SystemID)
+	t.Failure = fmt.Sprintf("%s (%s) failed to deploy: %s", record.Hostname, record.SystemID, reason)
 }
 
 func (h *handlers) quarantine(ctx context.Context, t *engine.Task) engine.Result {
-	siblings := t.Siblings()
-	if failures, worked := tally(append(siblings, &t.Task)...); failures >= failuresToStop && !worked {
-		undecided := slices.ContainsFunc(siblings, func(other *model.Task) bool { return other.Step == stepDeploy && !other.Done })
-		if undecided && failures*2 < t.Intent.Tasks {
-			return engine.Wait("waiting to see whether the deployment works on any machine")
-		}
-		return refuse(api.CodeMAASFailed, "", "%s", t.Failure)
+	if result := h.trustImage(t); !result.Passed() {
+		return result
 	}
 	record, err := h.Confirm(ctx, t)
 	if err == nil && !record.Quarantined() {
@@ -100,59 +83,75 @@ func (h *handlers) quarantine(ctx context.Context, t *engine.Task) engine.Result
 		limit = *given
 	}
 	if len(t.Failed) > limit {
-		return refuse(api.CodeMAASFailed, "", "%s; and max_replacements (%d) is used up", t.Failure, limit)
+		return refuse(api.CodeMAASFailed, "MAAS's last events are in the result", "%s; and max_replacements (%d) is used up", t.Failure, limit)
 	}
+	// From here the task keeps the member's place, in the allocation and in its caller's quota.
+	t.StandsIn = t.StandsIn || t.Token == "" || t.Intent.Request.Adopt
+	if t.Token == "" {
+		t.Token = newToken()
+	}
+	t.Configured, t.Started = false, false
 	return engine.Done()
 }
 
-// explain saves MAAS's last words about a deployment that timed out, before a release buries them.
+// retire releases a bad machine. What broke its deployment may break its release too, and an erase can take
+// hours, so in both cases it is set aside and the replacement goes ahead.
+func (h *handlers) retire(ctx context.Context, t *engine.Task) engine.Result {
+	result := h.Release(ctx, t, api.Erasing{}, "replaced: it failed to deploy")
+	record := h.Store.Machines.Get(t.SystemID)
+	if result.Passed() || result.Retries() || !record.Held() {
+		return result
+	}
+	why := "it is erasing its disks"
+	if failure := result.Failure(); failure != nil && failure.Code == api.CodeMAASFailed {
+		why = failure.Message
+	} else if failure != nil || record.Status != model.StatusDiskErasing || hasFixedAddress(record) {
+		return result
+	}
+	return hold.Outcome(h.SetAside(ctx, t, why))
+}
+
+// hasFixedAddress reports whether a machine has an address that its replacement may need, and that only Ready frees.
+func hasFixedAddress(record *model.MachineRecord) bool {
+	return slices.ContainsFunc(record.Interfaces, func(nic model.Interface) bool {
+		return slices.ContainsFunc(nic.Links, func(link model.Link) bool { return link.Mode == "static" })
+	})
+}
+
+// explain saves MAAS's last words about a deployment that did not end well, before a release buries them.
 func (h *handlers) explain(ctx context.Context, t *engine.Task) engine.Result {
-	if !t.Started || t.SystemID == "" || t.Error == nil || t.Error.Code != api.CodeTimeout {
+	if !t.Started || slices.Contains(t.Failed, t.SystemID) {
+		return engine.Skip()
+	}
+	record, err := h.Fleet.Fresh(ctx, t.SystemID)
+	if err != nil || !record.Held() {
+		return unlessPassing(err)
+	}
+	if record.Status == model.StatusDeploying && !givesBack(t) {
+		t.Note("MAAS goes on deploying %s, which stays in allocation %s", record.Hostname, t.Allocation)
+	}
+	late := t.Error != nil && t.Error.Code == api.CodeTimeout
+	cutShort := record.Status == model.StatusDeploying && deref(t.Intent.Error).Code == api.CodeTimeout
+	if !late && !cutShort && record.Status != model.StatusFailedDeployment {
 		return engine.Skip()
 	}
 	reason, err := h.Explain(ctx, t, t.SystemID)
+	switch {
+	case err != nil:
+		return unlessPassing(err)
+	case late:
+		t.Error = model.Hinted(t.Error.Code, t.Error.Hint, "%s: %s; MAAS's last message: %s", record.Hostname, t.Error.Message, reason)
+	case record.Status == model.StatusFailedDeployment:
+		noteFailure(t, record, reason)
+		t.Note("%s", t.Failure)
+	}
+	return engine.Done()
+}
+
+// unlessPassing skips a step that the rest of a clean-up can do without.
+func unlessPassing(err error) engine.Result {
 	if result := hold.Outcome(err); result.Retries() {
 		return result
-	} else if err == nil {
-		t.Error = model.Hinted(t.Error.Code, t.Error.Hint, "%s: %s; MAAS's last message: %s", t.Summary.Hostname, t.Error.Message, reason)
 	}
-	return engine.Done()
-}
-
-// acquit lifts this intent's quarantines when the image is the likelier cause.
-func (h *handlers) acquit(ctx context.Context, t *engine.Task) engine.Result {
-	if t.Intent.Request.OnFailure != api.OnFailureReplace || len(t.Failed) == 0 {
-		return engine.Skip()
-	}
-	siblings := t.Siblings()
-	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Undoing }) {
-		return engine.Wait("waiting for the other machines to stop")
-	}
-	if failures, worked := tally(append(siblings, &t.Task)...); worked || failures < failuresToAcquit {
-		return engine.Skip()
-	}
-	for _, id := range t.Failed {
-		record, err := h.Fleet.Known(ctx, id)
-		if err == nil && record != nil && record.Quarantined() {
-			if err = h.Send(ctx, t, id, func() (*model.Machine, error) { return nil, h.MAAS.Untag(ctx, id, model.QuarantineTag) }); err == nil {
-				err = h.Fleet.Read(ctx, id)
-			}
-		}
-		if err != nil {
-			return hold.Outcome(err)
-		}
-	}
-	return engine.Done()
-}
-
-func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Result {
-	tasks := make([]*model.Task, len(c.Tasks))
-	for i := range c.Tasks {
-		tasks[i] = &c.Tasks[i]
-	}
-	if failures, worked := tally(tasks...); c.Error != nil && c.Error.Code != api.CodeTimeout && !worked && failures >= failuresToAcquit {
-		c.Error = model.Hinted(api.CodeMAASFailed, "check the image, the series and the user data; this intent leaves no machine quarantined",
-			"%d machines failed this deployment and none succeeded, so the image is suspect rather than the hardware: %s", failures, c.Error.Message)
-	}
-	return h.settle(ctx, c)
+	return engine.Skip()
 }

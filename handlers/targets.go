@@ -62,7 +62,11 @@ func mayUse(intent *model.Intent, allocation *model.Allocation) *api.Error {
 	if intent.Caller == "" || allocation != nil && allocation.Caller == intent.Caller {
 		return nil
 	}
-	return model.Hinted(api.CodeForbidden, "a caller reaches only the allocations that it made", "caller %s does not hold that", intent.Caller)
+	const hint = "a caller reaches only its own allocations and their machines"
+	if allocation == nil {
+		return model.Hinted(api.CodeForbidden, hint, "that machine is in no allocation of caller %s's", intent.Caller)
+	}
+	return model.Hinted(api.CodeForbidden, hint, "allocation %s is not caller %s's", allocation.Name, intent.Caller)
 }
 
 // find returns the machine that an intent names.
@@ -117,11 +121,14 @@ func (h *handlers) target(c *engine.Claim, record *model.MachineRecord) ([]*mode
 	r := c.Intent.Request
 	// An intent of the caller's own may be about to take the machine.
 	busy := h.Store.Intents.Get(h.Engine.LockedBy(engine.MachineSignal(record.SystemID)))
-	if refusal := mayUse(c.Intent, h.Store.Allocations.Get(record.Hold.Allocation)); refusal != nil && (busy == nil || busy.Caller != c.Intent.Caller) {
-		return nil, engine.Fail(refusal)
+	refusal := mayUse(c.Intent, h.Store.Allocations.Get(record.Hold.Allocation))
+	if refusal == nil || busy != nil && busy.Caller == c.Intent.Caller {
+		if result := h.whenFree(c, record); !result.Passed() {
+			return nil, result
+		}
 	}
-	if result := h.whenFree(c, record); !result.Passed() {
-		return nil, result
+	if refusal != nil {
+		return nil, engine.Fail(refusal)
 	}
 	if r.Allocation != "" && record.Hold.Allocation != r.Allocation {
 		return nil, refuse(api.CodeWrongState, "see: maas-agent get allocations "+r.Allocation, "%s is not in allocation %s", record.Hostname, r.Allocation)

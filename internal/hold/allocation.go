@@ -50,9 +50,7 @@ func (k *Keeper) noteDrift(allocation *model.Allocation) bool {
 		case record.Locked && !slices.Contains(allocation.Locked, last.SystemID):
 			what, words = "locked", "was locked"
 			allocation.Locked = model.With(allocation.Locked, last.SystemID)
-		case record.Status == model.StatusBroken && last.Status != string(model.StatusBroken):
-			what, words, seen.Status = "broken", "was marked broken", string(model.StatusBroken)
-		case !busy && record.FQDN() != last.FQDN:
+		case record.FQDN() != last.FQDN && (!busy || record.Hostname != last.Hostname && !namedByUs(record)):
 			what, words, seen.Hostname, seen.FQDN = "renamed", "was renamed to "+record.FQDN(), record.Hostname, record.FQDN()
 		default:
 			continue
@@ -63,6 +61,15 @@ func (k *Keeper) noteDrift(allocation *model.Allocation) bool {
 		return true
 	}
 	return false
+}
+
+// namedByUs reports whether a machine's hostname is one that the agent has given it, or has put back.
+func namedByUs(record *model.MachineRecord) bool {
+	if record.Hold.Baseline == nil {
+		return false
+	}
+	name := record.Hold.Baseline.Fields["hostname"]
+	return record.Hostname == name.Old || slices.Contains(name.Ours, record.Hostname)
 }
 
 func (k *Keeper) publishMembers(allocation *model.Allocation, ending string) {
@@ -79,7 +86,12 @@ func (k *Keeper) publishMembers(allocation *model.Allocation, ending string) {
 	var members []api.MachineSummary
 	var locked []string
 	for _, record := range k.Fleet.Members(allocation.Name) {
-		members = append(members, record.Summary())
+		summary := record.Summary()
+		// One that is about to be let go stays as it last was while it was ours.
+		if at := slices.IndexFunc(allocation.Machines, isMachine(record.SystemID)); at >= 0 && record.Hold.Owned && !record.Hold.Releasing && !k.ownedByUs(record) {
+			summary = allocation.Machines[at]
+		}
+		members = append(members, summary)
 		if record.Locked && slices.Contains(allocation.Locked, record.SystemID) {
 			locked = append(locked, record.SystemID)
 		}
@@ -88,6 +100,10 @@ func (k *Keeper) publishMembers(allocation *model.Allocation, ending string) {
 	if len(members) == 0 && !expected {
 		allocation.State, allocation.ReleasedAt = model.AllocationReleased, time.Now()
 	}
+}
+
+func isMachine(id string) func(api.MachineSummary) bool {
+	return func(member api.MachineSummary) bool { return member.SystemID == id }
 }
 
 // dropSecrets deletes the members' user data once an allocation has been released.

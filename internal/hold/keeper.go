@@ -3,6 +3,7 @@
 package hold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -62,9 +63,17 @@ func Outcome(err error) engine.Result {
 	}
 	failure := maas.AsAPIError(err)
 	if maas.IsConflict(err) {
-		failure.Code = api.CodeWrongState
+		failure.Code, failure.Hint = api.CodeWrongState, cmp.Or(failure.Hint, "see what has become of the machine: maas-agent get machines")
 	}
 	return engine.Fail(failure)
+}
+
+// LastTry is Outcome for a step that must know when a BMC has had all its tries.
+func LastTry(t *engine.Task, err error) engine.Result {
+	if maas.IsBMCFailure(err) && t.Try.Faults+1 >= bmcTries {
+		return engine.Fail(maas.AsAPIError(err))
+	}
+	return Outcome(err)
 }
 
 // Send records that a write to a machine is about to be made, and makes it.

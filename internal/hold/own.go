@@ -14,12 +14,17 @@ import (
 // maxDrift is how many entries an allocation keeps.
 const maxDrift = 50
 
-// Idle reports whether a machine is Ready and nobody's in MAAS.
+// Idle reports whether a machine is Ready and nobody's in MAAS. One of ours that was marked broken and
+// then fixed still shows our user and mark, and MAAS lets us allocate it.
 func Idle(record *model.MachineRecord) bool {
-	return record.Status == model.StatusReady && record.Owner == ""
+	return record.Status == model.StatusReady && (record.Owner == "" || record.Marked)
 }
 
+// ownedByUs is false for a machine that someone else has marked broken or begun to release, which keeps its owner.
 func (k *Keeper) ownedByUs(record *model.MachineRecord) bool {
+	if record.Status == model.StatusBroken || leaving(record) && !record.Hold.Releasing {
+		return false
+	}
 	return record.Owner != "" && record.Owner == k.Fleet.Status().User && record.Status != model.StatusReady
 }
 
@@ -74,7 +79,7 @@ func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (messag
 	switch {
 	case record.Status == model.StatusBroken:
 		what, words = "broken", "was marked broken"
-	case record.Owner == "", record.Status == model.StatusReleasing, record.Status == model.StatusDiskErasing:
+	case record.Owner == "", record.Status == model.StatusReady, leaving(record):
 		what, words = "released", "was released or changed outside the agent, and is "+string(record.Status)
 	}
 	message = fmt.Sprintf("%s (%s) %s; it is no longer held", record.Hostname, record.SystemID, words)
@@ -84,10 +89,12 @@ func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (messag
 	if record.Hold.Baseline != nil {
 		message += ", and keeps the settings that it was given"
 	}
+	// The debt is stored first, since the member's last status goes with the allocation's write.
+	if record, err = k.Update(ctx, record.SystemID, k.oweOnLeaving); err != nil {
+		return "", err
+	}
 	_, err = k.Store.UpdateAllocation(ctx, record.Hold.Allocation, func(allocation *model.Allocation) string {
-		allocation.Machines = slices.DeleteFunc(slices.Clone(allocation.Machines), func(member api.MachineSummary) bool {
-			return member.SystemID == record.SystemID
-		})
+		allocation.Machines = slices.DeleteFunc(slices.Clone(allocation.Machines), isMachine(record.SystemID))
 		return addDrift(allocation, record.SystemID, what, message)
 	})
 	if err != nil {
@@ -97,9 +104,23 @@ func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (messag
 	return message, err
 }
 
+// oweOnLeaving owes the allocation's erase for a member that ran a deployment, whoever started that.
+func (k *Keeper) oweOnLeaving(record *model.MachineRecord) {
+	allocation := k.Store.Allocations.Get(record.Hold.Allocation)
+	if allocation == nil || allocation.OnRelease == nil || !record.Hold.Owned {
+		return
+	}
+	used := []model.Status{model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment}
+	for _, member := range allocation.Machines {
+		if member.SystemID == record.SystemID && slices.Contains(used, model.Status(member.Status)) {
+			record.EraseOwed = Owe(record.EraseOwed, *allocation.OnRelease)
+		}
+	}
+}
+
 // addDrift returns the event to publish. The same entry twice in a row is a repeat after a crash.
 func addDrift(allocation *model.Allocation, systemID, what, message string) (event string) {
-	if last := len(allocation.Drift) - 1; last >= 0 && allocation.Drift[last].Message == message && what != "locked" {
+	if last := len(allocation.Drift) - 1; last >= 0 && allocation.Drift[last].Message == message && what != "locked" && what != "renamed" {
 		return ""
 	}
 	kept := allocation.Drift[max(len(allocation.Drift)-maxDrift+1, 0):]

@@ -3,7 +3,6 @@ package hold
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -14,13 +13,6 @@ import (
 
 // maxReleases is how often one step has MAAS accept a release. More than one is needed when an erase was skipped.
 const maxReleases = 3
-
-// Owe adds erase flags to those that are owed.
-func Owe(owed, more api.Erasing) api.Erasing {
-	owed.SecureErase, owed.QuickErase = owed.SecureErase || more.SecureErase, owed.QuickErase || more.QuickErase
-	owed.Erase = owed.Erase || more.Erase || owed.SecureErase || owed.QuickErase
-	return owed
-}
 
 // Release gives a held machine back, and waits until it is Ready with any erase that is owed done.
 func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasing, comment string) engine.Result {
@@ -73,14 +65,17 @@ func leaving(record *model.MachineRecord) bool {
 
 // follow answers for a release that is under way, has failed or is plainly over.
 func (k *Keeper) follow(ctx context.Context, t *engine.Task, record *model.MachineRecord) (result engine.Result, over bool) {
+	if !leaving(record) {
+		endErasing(t)
+	}
 	switch {
 	case leaving(record):
 		t.FreeSlot()
-		if record.Status == model.StatusDiskErasing && t.Intent.Request.Timeout == 0 {
-			t.Allowance = max(t.Allowance, k.EraseTime)
+		if record.Status == model.StatusDiskErasing {
+			k.allowErasing(t)
 		}
 		// Once it is Ready anyone may take it, so what can go back now does.
-		if record.Hold.Releasing {
+		if record.Hold.Releasing && !t.Redeploy {
 			stillLeaving := func(r *model.MachineRecord) bool { return leaving(r) && k.ownedByUs(r) }
 			if err := k.putBack(ctx, t, stillLeaving, model.Change.AnyState); err != nil {
 				return Outcome(err), true
@@ -112,14 +107,12 @@ func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.Machi
 		}
 	}
 	// Only an allocated machine can be erased.
-	_, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) {
-		r.Hold.Owned, r.Hold.Asked, r.Hold.Nameless, r.Hold.Releasing = false, false, false, false
-	})
+	record, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold = r.Hold.Reservation() })
 	if err == nil {
 		err = k.acquire(ctx, t, nil)
 	}
 	if errors.Is(err, ErrTaken) {
-		return engine.Retry(model.Errorf(api.CodeWrongState, "%s could not be allocated to erase it", record.Hostname), conflictTries)
+		return engine.Retry(notErased(record), conflictTries)
 	}
 	if err == nil {
 		err = k.mark(ctx, t, record.Hold.Mark(k.Site))
@@ -135,7 +128,8 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 		return engine.Fail(Locked(record))
 	}
 	if t.Try.Before >= maxReleases {
-		return engine.Fail(model.Errorf(api.CodeMAASFailed, "MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
+		return engine.Fail(model.Hinted(api.CodeMAASFailed, "see its events in MAAS; any erase is still owed",
+			"MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
 	}
 	if record.Held() {
 		// MAAS drops the agent_name as soon as it tries, even if it then fails.
@@ -148,7 +142,7 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 	case maas.IsConflict(err):
 		return engine.Retry(Outcome(err).Failure(), conflictTries) // It may have begun to release a moment ago.
 	case err != nil:
-		return Outcome(err)
+		return LastTry(t, err)
 	}
 	t.Try.Before++
 	return engine.Wait("MAAS is releasing it").Until(time.Now())
@@ -182,32 +176,7 @@ func unheld(t *engine.Task, record *model.MachineRecord, erasing api.Erasing) en
 	return engine.Skip()
 }
 
-func notErased(record *model.MachineRecord) *api.Error {
-	return model.Errorf(api.CodeWrongState, "%s was not erased: it is %s and no longer the agent's", record.Hostname, record.Status)
-}
-
 // Locked is the error for a locked machine.
 func Locked(record *model.MachineRecord) *api.Error {
 	return model.Hinted(api.CodeWrongState, "unlock it in MAAS; the agent never lifts a lock", "%s is locked", record.Hostname)
-}
-
-// Acquit clears an owed erase if MAAS's log shows that the last release went through erasing.
-// The status cannot show that: a machine that skipped it is just as Ready.
-func (k *Keeper) Acquit(ctx context.Context, record *model.MachineRecord) (erased bool, err error) {
-	events, err := k.MAAS.MachineEvents(ctx, record.SystemID, 200)
-	if err != nil {
-		return false, err
-	}
-	released := false
-	for _, event := range slices.Backward(events) {
-		if event.From == model.StatusDiskErasing && (event.To == model.StatusReleasing || event.To == model.StatusReady) {
-			_, err = k.Update(ctx, record.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} })
-			return err == nil, err
-		}
-		if released && (event.To == model.StatusDeploying || event.To == model.StatusAllocated) {
-			break
-		}
-		released = released || event.To == model.StatusReady
-	}
-	return false, nil
 }

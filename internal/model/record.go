@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ type MachineRecord struct {
 	// Expected says that an intent has asked for this machine; Unmatched, that none had and that was reported.
 	Expected  bool `json:"expected,omitempty"`
 	Unmatched bool `json:"unmatched,omitempty"`
+	// Unsettled says that a commission intent took the ready policies upon itself, and has not applied them.
+	Unsettled bool `json:"unsettled,omitempty"`
 	// Due is stored with the status change that calls for policies, so that a crash cannot lose it.
 	Due      Due    `json:"due,omitzero"`
 	Revision uint64 `json:"revision"`
@@ -53,6 +56,8 @@ type Due struct {
 // Hold is an allocation's claim on a machine.
 type Hold struct {
 	Allocation string `json:"allocation"`
+	// MarkedFor is the allocation that the mark names, if the machine has since been set aside in another.
+	MarkedFor string `json:"marked_for,omitempty"`
 	// Token is the agent_name in MAAS, and part of the mark.
 	Token  string `json:"token"`
 	Member Member `json:"member"`
@@ -72,14 +77,21 @@ type Hold struct {
 }
 
 // Mark is the value of MarkKey for a hold at a site.
-func (h Hold) Mark(site api.Site) string { return string(site) + ":" + h.Allocation + ":" + h.Token }
+func (h Hold) Mark(site api.Site) string {
+	return string(site) + ":" + cmp.Or(h.MarkedFor, h.Allocation) + ":" + h.Token
+}
+
+// Reservation is the hold as it stands while MAAS has not allocated the machine.
+func (h Hold) Reservation() Hold {
+	return Hold{Allocation: h.Allocation, Token: h.Token, Member: h.Member, Baseline: h.Baseline}
+}
 
 // Held reports whether an allocation has the machine.
 func (r *MachineRecord) Held() bool { return r != nil && r.Hold.Allocation != "" }
 
 // Orphaned reports whether MAAS holds the machine under this site's mark, and no allocation does.
 func (r *MachineRecord) Orphaned() bool {
-	return r.Marked && r.Owner != "" && !r.Held() && r.Drift == ""
+	return r.Marked && r.Owner != "" && r.Status != StatusReady && !r.Held() && r.Drift == ""
 }
 
 // Quarantined reports whether the machine has the quarantine tag.

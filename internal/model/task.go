@@ -54,6 +54,8 @@ type Task struct {
 	Failed []string `json:"failed,omitempty"`
 	// Failure is why the last of Failed did not deploy.
 	Failure string `json:"failure,omitempty"`
+	// Redeploy says that the member's last deployment failed, so that it must be released and allocated first.
+	Redeploy bool `json:"redeploy,omitempty"`
 	// StandsIn says that the task replaced a member which an earlier intent had allocated.
 	StandsIn bool `json:"stands_in,omitempty"`
 
@@ -105,9 +107,11 @@ type Member struct {
 	Seq   int    `json:"seq,omitempty"`
 	// Matches must all fit.
 	Matches []api.Match `json:"matches,omitempty"`
-	// Set holds the intents' own settings and Enforced the enforcing policies', neither rendered.
-	Set      api.Set `json:"set,omitzero"`
-	Enforced api.Set `json:"enforced,omitzero"`
+	// Set holds the intents' own settings, not rendered.
+	Set api.Set `json:"set,omitzero"`
+	// Enforced is what the policies in Enforcers have fixed for as long as the machine is held.
+	Enforced  api.Set  `json:"enforced,omitzero"`
+	Enforcers []string `json:"enforcers,omitempty"`
 	// Source is the intent that listed the member, at Position. Its secrets hold any user data.
 	Source   string `json:"source,omitempty"`
 	Position int    `json:"position,omitempty"`

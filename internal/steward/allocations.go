@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -17,8 +16,12 @@ const (
 	reviewSpacing = time.Second
 	// The expiring event comes when a quarter of the lease is left, but no more than maxWarning ahead.
 	maxWarning = time.Hour
-	// expiryRetry is the first pause after an expiry that left machines held. Each later one is twice as long.
-	expiryRetry = 10 * time.Minute
+	// An expiry that has left machines held is sent again, at first soon and then less often.
+	expiryRetry, laterExpiryRetry = 10 * time.Minute, time.Hour
+	// renewGrace lets the renewals that were stored while no agent ran be read before any lease ends.
+	renewGrace = 3 * time.Second
+	// overrun is how long work on an allocation may go on after its lease has run out.
+	overrun = 30 * time.Second
 )
 
 func (s *Steward) lookAtAllocation(ctx context.Context, name string) (again time.Time, err error) {
@@ -62,16 +65,55 @@ func (s *Steward) keepLease(ctx context.Context, allocation *model.Allocation) (
 	if err != nil || time.Now().Before(expires) {
 		return expires, err
 	}
-	if slices.ContainsFunc(s.Engine.About(allocation.Name), func(intent *model.Intent) bool { return intent.Trigger == model.TriggerExpiry }) {
-		return again, nil // Its end brings another look.
+	if settled := s.started.Add(renewGrace); time.Now().Before(settled) {
+		return settled, nil
+	}
+	return s.expire(ctx, allocation)
+}
+
+// expire sends the release of an allocation whose lease has run out, until it has no machines.
+func (s *Steward) expire(ctx context.Context, allocation *model.Allocation) (again time.Time, err error) {
+	open := s.Engine.About(allocation.Name)
+	if at := slices.IndexFunc(open, func(intent *model.Intent) bool { return intent.Trigger == model.TriggerExpiry }); at >= 0 {
+		// Its end brings another look.
+		if last := open[at].StoredAt.Add(overrun); time.Now().Before(last) {
+			return last, nil
+		}
+		return again, s.stopWork(ctx, allocation, open[:at])
+	}
+	over := time.Since(allocation.ExpiresAt)
+	pause := expiryRetry
+	if over >= laterExpiryRetry {
+		pause = laterExpiryRetry
+	}
+	due := over.Truncate(pause)
+	if unlocked := len(allocation.Machines) - len(allocation.Locked); due > 0 && unlocked == 0 && len(allocation.Locked) > 0 {
+		return again, nil // An unlock brings another look.
 	}
 	// The id follows from the lease and the time, so a restart sends no second intent.
-	round := bits.Len64(uint64(time.Since(expires) / expiryRetry))
-	lease := sha256.Sum256(fmt.Append(nil, allocation.Name, expires.UnixNano()))
-	return expires.Add(expiryRetry << round), s.options.Submit(ctx, &model.Intent{
+	lease := sha256.Sum256(fmt.Append(nil, allocation.Name, allocation.ExpiresAt.UnixNano()))
+	err = s.options.Submit(ctx, &model.Intent{
 		Trigger: model.TriggerExpiry, Request: api.Request{
-			ID: fmt.Sprintf("auto-expire-%.30s-%.4x-%d", allocation.Name, lease, round), Kind: api.KindRelease,
+			ID: fmt.Sprintf("auto-expire-%.30s-%.4x-%d", allocation.Name, lease, due/expiryRetry), Kind: api.KindRelease,
 			Allocation: allocation.Name, Comment: "its lease ran out",
 		},
 	})
+	if soon := time.Now().Add(overrun); len(open) > 0 {
+		return soon, err
+	}
+	return allocation.ExpiresAt.Add(due + pause), err
+}
+
+// stopWork ends the intents that an expiry waits for, so that a long timeout is no way round a lease.
+func (s *Steward) stopWork(ctx context.Context, allocation *model.Allocation, intents []*model.Intent) error {
+	for _, intent := range intents {
+		if kind := intent.Request.Kind; kind == api.KindRelease || kind == api.KindRenew {
+			continue
+		}
+		cause := model.Hinted(api.CodeTimeout, "give a longer ttl, or renew it in time", "the lease of allocation %s ran out", allocation.Name)
+		if err := s.Engine.Stop(ctx, intent.ID(), api.StateFailed, cause); err != nil {
+			return err
+		}
+	}
+	return nil
 }

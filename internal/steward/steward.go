@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/maas"
@@ -33,6 +34,7 @@ type Steward struct {
 	*hold.Keeper
 	options               Options
 	machines, allocations *queue.Queue
+	started               time.Time
 
 	// checked is the record for which MAAS was last asked about a machine.
 	checked map[string]*model.MachineRecord
@@ -47,7 +49,7 @@ type Steward struct {
 // New returns a steward that has every record due for a look.
 func New(keeper *hold.Keeper, options Options) *Steward {
 	s := &Steward{
-		Keeper: keeper, options: options, machines: queue.New(), allocations: queue.New(),
+		Keeper: keeper, options: options, machines: queue.New(), allocations: queue.New(), started: time.Now(),
 		checked: map[string]*model.MachineRecord{}, arrived: map[string]time.Time{}, resting: map[string]time.Time{}, reviewed: map[string]time.Time{},
 	}
 	s.Store.Machines.OnChange(s.machineChanged)
@@ -58,6 +60,9 @@ func New(keeper *hold.Keeper, options Options) *Steward {
 		}
 		if after.Allocation != "" {
 			s.allocations.Add(after.Allocation, 0)
+		}
+		if after.Request.OnFailure == api.OnFailureReplace {
+			s.lookAtMadeBy(after.ID())
 		}
 		if ref := after.Request.Machine; after.Trigger != "" && ref != nil {
 			s.machines.Add(ref.SystemID, 0)
@@ -80,6 +85,15 @@ func (s *Steward) LookAgain() {
 	for _, record := range s.Store.Machines.All() {
 		if needsLook(record) {
 			s.machines.Add(record.SystemID, 0)
+		}
+	}
+}
+
+// lookAtMadeBy is for the allocations in which an intent has set machines aside.
+func (s *Steward) lookAtMadeBy(intent string) {
+	for _, allocation := range s.Store.Allocations.All() {
+		if allocation.Active() && allocation.Intent == intent {
+			s.allocations.Add(allocation.Name, 0)
 		}
 	}
 }

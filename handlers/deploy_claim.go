@@ -1,0 +1,157 @@
+package handlers
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/render"
+)
+
+func (h *handlers) claimDeploy(ctx context.Context, c *engine.Claim) engine.Result {
+	r := c.Intent.Request
+	if refusal := checkKernel(r.HWEKernel); refusal != nil {
+		return engine.Fail(refusal)
+	}
+	if err := h.checkPhoneHome(ctx, c.Intent); err != nil {
+		return hold.Outcome(err)
+	}
+	if result := h.begin(c); !result.Passed() {
+		return result
+	}
+	switch {
+	case allocates(r):
+		return h.claimNew(ctx, c, r.Match)
+	case r.Machine != nil:
+		return h.claimNamed(ctx, c)
+	}
+	records, result := h.targets(ctx, c)
+	if !result.Passed() {
+		return result
+	}
+	return h.claimMembers(ctx, c, records)
+}
+
+// checkKernel refuses a name that MAAS would ignore in silence.
+func checkKernel(name string) *api.Error {
+	if parts := strings.Split(name, "-"); name == "" || slices.Contains(parts, "ga") || slices.Contains(parts, "hwe") {
+		return nil
+	}
+	refusal := model.Hinted(api.CodeInvalid, "give a name such as ga-24.04 or hwe-22.04, or leave it out",
+		"hwe_kernel: MAAS would ignore %.40q and install its default kernel", name)
+	refusal.Field = "hwe_kernel"
+	return refusal
+}
+
+// claimNamed deploys one machine, and allocates it first unless the agent holds it.
+func (h *handlers) claimNamed(ctx context.Context, c *engine.Claim) engine.Result {
+	r := c.Intent.Request
+	record, result := h.find(ctx, c)
+	if !result.Passed() {
+		return result
+	}
+	if !record.Held() {
+		if result := h.whenFree(c, record); !result.Passed() {
+			return result
+		}
+		if existing := h.Store.Allocations.Get(r.Allocation); existing.Active() && existing.Intent != c.Intent.ID() {
+			return refuse(api.CodeWrongState, "to add it, name it in match and give grow: true", "%s is not in allocation %s", record.Hostname, r.Allocation)
+		}
+		if reason := unavailable(record); reason != "" && r.Wait == 0 {
+			return refuse(api.CodeWrongState, wayToFree(record), "%s cannot be taken: it is %s (status %s)", record.Hostname, reason, record.Status)
+		}
+		return h.claimNew(ctx, c, &api.Match{SystemID: record.SystemID})
+	}
+	records, result := h.target(c, record)
+	if !result.Passed() {
+		return result
+	}
+	if refusal := h.checkQuota(c.Intent, c.Allocation, 0); refusal != nil {
+		return engine.Fail(refusal)
+	}
+	c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, c.Allocation) }
+	return h.claimMembers(ctx, c, records)
+}
+
+func wayToFree(record *model.MachineRecord) string {
+	switch {
+	case record.Quarantined():
+		return "mend it, then remove the tag " + model.QuarantineTag + " in MAAS"
+	case hold.Idle(record) && record.EraseOwed.Erase:
+		return "the operator can have it erased with a release intent that names it"
+	}
+	return "give wait to queue for it; if the agent's MAAS user holds it, the operator can adopt it"
+}
+
+// claimMembers drafts the deployment of machines that are held already.
+func (h *handlers) claimMembers(ctx context.Context, c *engine.Claim, records []*model.MachineRecord) engine.Result {
+	r := c.Intent.Request
+	records, err := h.reread(ctx, records)
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	if len(records) == 0 {
+		return refuse(api.CodeWrongState, "add machines with match and grow: true", "allocation %s has no machines to deploy", c.Allocation)
+	}
+	drafts := make([]*draft, len(records))
+	for i, record := range records {
+		var refusal *api.Error
+		if drafts[i], refusal = h.draftMember(record, r.Set); refusal != nil {
+			return engine.Fail(refusal)
+		}
+	}
+	if err := h.shape(ctx, c.Intent, h.reserved, drafts...); err != nil {
+		return hold.Outcome(err)
+	}
+	for _, d := range drafts {
+		if d.steps = plannedSteps(r, d); d.task.Redeploy {
+			d.steps = slices.Insert(d.steps, 0, stepReset)
+			keepAnnotations(d)
+		}
+		if name := fleet.HostnameToken(d.record.Hostname); replaces(c.Intent) && !h.reserved(name) {
+			d.task.Locks = model.With(d.task.Locks, name) // Kept for a replacement.
+		}
+	}
+	return propose(c, drafts...)
+}
+
+func (h *handlers) draftMember(record *model.MachineRecord, set *api.Set) (*draft, *api.Error) {
+	d := amend(record, set)
+	switch status := record.Status; {
+	case !h.LooksOurs(record): // Its first step will find out, and say so.
+		d = amend(record, nil)
+	case status == model.StatusDeployed:
+		d = amend(record, nil)
+		d.task.Deployed = true
+		d.task.Note("it was deployed already")
+	case record.Hold.Releasing:
+		return nil, model.Hinted(api.CodeWrongState, "send its release again, then grow the allocation",
+			"%s is being given back, and is %s", record.Hostname, status)
+	case status == model.StatusFailedDeployment:
+		// A release drops the file systems that were made while the machine was Allocated.
+		d = amend(record, new(render.Merge(api.Set{Storage: record.Hold.Member.Set.Storage}, deref(set))))
+		d.task.Redeploy, d.willAllocate = true, true
+	case status == model.StatusReady:
+		d.willAllocate = true
+	case status == model.StatusDeploying:
+		d.task.Note("it was being deployed already, with the options of that request")
+	case status != model.StatusAllocated:
+		return nil, model.Hinted(api.CodeWrongState, "release that member and grow the allocation",
+			"%s is %s, and MAAS cannot deploy it from there", record.Hostname, status)
+	}
+	return d, nil
+}
+
+// keepAnnotations has a member's annotations written again after the release that clears them.
+func keepAnnotations(d *draft) {
+	if kept := maps.Clone(d.record.Public().Annotations); kept != nil {
+		maps.Copy(kept, d.task.Set.Annotations)
+		d.task.Set.Annotations = kept
+	}
+}
