@@ -36,9 +36,26 @@ func TestBondVLANAndBridge(t *testing.T) {
 	expect(t, m, http.StatusNoContent, "DELETE "+nics+"bond0/", "")
 	expect(t, m, http.StatusBadRequest, "PUT "+nics+"eth1/", fmt.Sprint("vlan=", eth1.VLAN.ID)) // that fabric has gone
 	for _, name := range []string{"eth1/", "eth2/"} {
-		ok(t, m, "PUT "+nics+name, "mtu=1500")
+		ok(t, m, "PUT "+nics+name, "mtu=")
 		ok(t, m, "POST "+nics+name+"?op=disconnect", "")
 	}
+	if diff := cmp.Diff(first.Network, m.Machines()[0].Network); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestBridgeMadeWhileAllocatedLastsUntilRelease(t *testing.T) {
+	m := start(t, Options{Machines: 1})
+	first := m.Machines()[0]
+	nics := "nodes/" + first.SystemID + "/interfaces/"
+	ok(t, m, "POST machines/?op=allocate", "")
+	ok(t, m, "POST "+nics+"?op=create_bridge", fmt.Sprint("name=br0&parent=", ok(t, m, "GET "+nics+"eth0/", "").ID))
+	for name, want := range map[string]int{"eth0": 0, "br0": 1} {
+		if got := strings.Count(string(expect(t, m, http.StatusOK, "GET "+nics+name+"/", "")), `"auto"`); got != want {
+			t.Errorf("%s has %d automatic links, want %d", name, got, want)
+		}
+	}
+	operate(t, m, first.SystemID, "release", "")
 	if diff := cmp.Diff(first.Network, m.Machines()[0].Network); diff != "" {
 		t.Error(diff)
 	}

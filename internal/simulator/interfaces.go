@@ -83,7 +83,7 @@ var nicParams = map[string]nicParam{
 	"bridge_type":       {"standard", []string{"standard", "ovs"}}, "bridge_stp": {initial: false}, "bridge_fd": {initial: 15},
 }
 
-// parseParams fills in n.params, which must be n's own copy. An empty value changes nothing, so an MTU is for ever.
+// parseParams fills in n.params, which must be n's own copy. An empty value removes the MTU, and leaves the others alone.
 func (c *call) parseParams(n *nic, problems fieldErrors) {
 	number := func(key string, least int) {
 		value, err := strconv.Atoi(c.get(key))
@@ -95,6 +95,8 @@ func (c *call) parseParams(n *nic, problems fieldErrors) {
 	}
 	if c.get("mtu") != "" {
 		number("mtu", 552)
+	} else if c.has("mtu") {
+		delete(n.params, "mtu")
 	}
 	for key, param := range nicParams {
 		_, isSet := n.params[key]
@@ -239,8 +241,12 @@ func (c *call) createNIC(kind string) (any, error) {
 	if err := c.checkNIC(n, &next, problems); err != nil {
 		return nil, err
 	}
+	var inherited []*link
+	if kind == "bridge" && c.mc.status == statusAllocated {
+		next.acquired, inherited = true, c.mc.takeLinks(next.parents[0])
+	}
 	c.saveNIC(n, next)
-	c.addNIC(c.mc, n)
+	c.addNIC(c.mc, n).links = inherited
 	c.ensureLinkUp(n)
 	return c.mc.showNIC(n), nil
 }

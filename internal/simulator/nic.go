@@ -20,7 +20,8 @@ type nic struct {
 	speed           int            // 0 until commissioning has seen it
 	disabled        bool
 	lease           *link // the address that it had when it booted from the network
-	forVMHost       bool  // a bridge that MAAS added, and removes on release
+	acquired        bool  // a bridge that took over its parent's links, and goes on release
+	forVMHost       bool  // a bridge that MAAS added itself
 }
 
 type link struct {
@@ -213,16 +214,25 @@ func (m *MAAS) bridgeBootNIC(mc *machine) {
 		return
 	}
 	bridge := m.addNIC(mc, &nic{
-		name: "br-" + boot.name, kind: "bridge", mac: boot.mac, parents: []*nic{boot}, links: boot.links, forVMHost: true,
+		name: "br-" + boot.name, kind: "bridge", mac: boot.mac, parents: []*nic{boot}, links: boot.links, acquired: true, forVMHost: true,
 		params: map[string]any{"bridge_type": "standard", "bridge_stp": false, "bridge_fd": 0},
 	})
 	m.setVLAN(bridge, boot.vlan)
 	boot.links = nil
 }
 
-func (m *MAAS) removeVMHostBridge(mc *machine) {
-	if bridge := find(mc.nics, func(n *nic) bool { return n.forVMHost }); bridge != nil {
-		bridge.parents[0].links, bridge.links = bridge.links, nil
+// takeLinks removes the NIC's links and keeps their addresses taken. The choice of a gateway among them is lost.
+func (mc *machine) takeLinks(n *nic) (links []*link) {
+	if links, n.links = n.links, nil; slices.Contains(links, mc.gateway) {
+		mc.gateway = nil
+	}
+	return links
+}
+
+// removeAcquiredBridges gives each parent the links that its bridge has by now.
+func (m *MAAS) removeAcquiredBridges(mc *machine) {
+	for _, bridge := range filter(mc.nics, func(n *nic) bool { return n.acquired }) {
+		bridge.parents[0].links = mc.takeLinks(bridge)
 		m.removeNIC(mc, bridge)
 	}
 }

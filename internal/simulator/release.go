@@ -85,7 +85,7 @@ func (m *MAAS) startReleasing(mc *machine) <-chan error {
 
 func (m *MAAS) finishReleasing(mc *machine) {
 	mc.releaseAutoAddresses()
-	m.removeVMHostBridge(mc)
+	m.removeAcquiredBridges(mc)
 	mc.owner, mc.annotations = "", nil
 	m.setStatus(mc, statusReady)
 	m.log(mc, levelInfo, "Released", "")

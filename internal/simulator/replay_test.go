@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"mime/multipart"
@@ -19,7 +20,7 @@ import (
 	"time"
 )
 
-const recordings = "../../../shared/maas/recordings"
+var recordings = flag.String("recordings", "../../../shared/maas/recordings", "the `directory` of VERSION/*.jsonl to replay")
 
 // line is one line of a recording: an exchange, or something that the hardware did.
 type line struct {
@@ -44,12 +45,12 @@ var leftOut = map[string]string{
 }
 
 func TestReplay(t *testing.T) {
-	files, _ := filepath.Glob(recordings + "/*/*.jsonl")
+	files, _ := filepath.Glob(*recordings + "/*/*.jsonl")
 	if len(files) == 0 {
 		if os.Getenv("CI") == "true" {
-			t.Fatalf("no recordings in %s, and CI must replay them", recordings)
+			t.Fatalf("no recordings in %s, and CI must replay them", *recordings)
 		}
-		t.Skipf("no recordings of a real MAAS in %s", recordings)
+		t.Skipf("no recordings of a real MAAS in %s", *recordings)
 	}
 	var matched, total int
 	var skipped []string
