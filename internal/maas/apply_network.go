@@ -1,7 +1,6 @@
 package maas
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -53,16 +52,7 @@ func (a *applier) updateInterface(ctx context.Context, path string, change model
 		form.Set("vlan", "")
 		err = a.callInterface(ctx, http.MethodPut, path, "", form)
 	}
-	if err != nil || !form.Has("mtu") || form.Get("mtu") != "" {
-		return err
-	}
-	// That an empty MTU removes it is not documented, so the reply is checked.
-	iface := a.interfaces[cmp.Or(form.Get("name"), change.Name)]
-	plain := model.PlainMTU(iface.VLAN, convert(iface.Parents, func(name string) int { return a.interfaces[name].MTU }))
-	if iface.MTU == 0 || iface.MTU == plain {
-		return nil
-	}
-	return a.callInterface(ctx, http.MethodPut, path, "", url.Values{"mtu": {strconv.Itoa(plain)}})
+	return err
 }
 
 func (a *applier) createInterface(ctx context.Context, change model.Change) error {
