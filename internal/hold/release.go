@@ -141,6 +141,8 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 	switch {
 	case maas.IsConflict(err):
 		return engine.Retry(Outcome(err).Failure(), conflictTries) // It may have begun to release a moment ago.
+	case t.Undoing && maas.IsPassing(err) && !maas.IsBMCFailure(err) && time.Now().Before(t.Deadline()):
+		return engine.Retry(err, 0) // Nobody would send this release again.
 	case err != nil:
 		return LastTry(t, err)
 	}
