@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -16,21 +15,18 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-const stepFind = "find"
-
 func (h *handlers) commissionHandler() engine.Handler {
 	unknown := func(t *engine.Task) bool { return t.SystemID == "" }
 	made := func(t *engine.Task) bool { return t.Placeholder.Hostname != "" }
 	return engine.Handler{
 		Claim: h.claimCommission,
 		Steps: slices.Concat(
-			[]engine.Step{{Name: stepFind, Run: h.findServer}},
-			when(unknown, engine.Step{Name: "create", Run: h.createPlaceholder}),
+			when(unknown, engine.Step{Name: stepFind, Run: h.findServer}, engine.Step{Name: "create", Run: h.createPlaceholder}),
 			when(made, engine.Step{Name: "boot", Run: h.bootPlaceholder}, engine.Step{Name: "remove-placeholder", Run: h.removePlaceholder}),
 			[]engine.Step{
 				{Name: "commission", Run: h.commission},
 				{Name: "verify", Run: h.verify},
-				{Name: "configure", Run: func(ctx context.Context, t *engine.Task) engine.Result { return outcome(h.Configure(ctx, t)) }},
+				{Name: "configure", Run: h.applySettings},
 			},
 		),
 		Undo: slices.Concat(
@@ -42,7 +38,7 @@ func (h *handlers) commissionHandler() engine.Handler {
 	}
 }
 
-// claimCommission claims nothing yet: which machine is meant may be known only when its server has enlisted.
+// claimCommission claims only the keys by which the intent names its server.
 func (h *handlers) claimCommission(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
 	if result := h.needMAAS(c); !result.Passed() {
@@ -51,10 +47,16 @@ func (h *handlers) claimCommission(ctx context.Context, c *engine.Claim) engine.
 	if err := h.checkPlaces(ctx, deref(r.Set)); err != nil {
 		return hold.Outcome(err)
 	}
-	d := &draft{}
+	keys := h.keysOf(ctx, c.Intent)
+	if result := h.afterSeekers(c, keys.Locks()); !result.Passed() {
+		return result
+	}
+	d := &draft{task: model.Task{Locks: keys.Locks()}}
 	d.task.Summary.PowerAddress = cmp.Or(deref(r.BMC).Address, deref(r.Machine).PowerAddress)
 	if c.Plan != nil {
-		if err := h.previewCommission(ctx, c.Intent, d); err != nil {
+		if err := h.previewCommission(ctx, c.Intent, keys, d); errors.Is(err, fleet.ErrLearning) {
+			return learning(c)
+		} else if err != nil {
 			return hold.Outcome(err)
 		}
 	}
@@ -74,74 +76,33 @@ func (h *handlers) checkPlaces(ctx context.Context, set api.Set) error {
 	return err
 }
 
-func (h *handlers) previewCommission(ctx context.Context, intent *model.Intent, d *draft) (err error) {
+func (h *handlers) previewCommission(ctx context.Context, intent *model.Intent, keys fleet.Keys, d *draft) (err error) {
 	r := intent.Request
-	if d.record, err = h.Fleet.Find(ctx, h.Fleet.KeysOf(ctx, r.Machine, r.BMC), intent.AcceptedAt); err != nil {
+	if d.record, err = h.Fleet.Find(ctx, keys, intent.AcceptedAt); err != nil {
 		return err
 	}
 	switch {
 	case d.record == nil && creatable(r):
 		d.steps = []string{"create", "boot", "commission", "configure"}
 		d.task.Note("MAAS does not know this server, so it would be booted through a new record")
+		return checkCreatable(*r.BMC)
+	case d.record == nil && !awaitable(r):
+		return unknownServer(keys)
 	case d.record == nil:
 		d.steps = []string{stepFind, "commission", "configure"}
 		d.task.Note("MAAS does not know this server, so the intent would wait for it to enlist")
 	case commissionable(d.record) != nil:
 		return commissionable(d.record)
+	case h.setAside(r, d.record) != nil:
+		return h.setAside(r, d.record)
 	case d.record.Status != model.StatusReady || r.Recommission:
 		d.steps = []string{"commission", "configure"}
 		d.task.Note("its settings are worked out once it has been commissioned")
 	default:
 		d.steps = []string{"configure"}
-		return h.draftReady(ctx, intent, d, h.reserved, false)
+		return h.draftReady(ctx, intent, d, h.reserved)
 	}
 	return nil
-}
-
-func (h *handlers) findServer(ctx context.Context, t *engine.Task) engine.Result {
-	if t.SystemID != "" {
-		return engine.Done()
-	}
-	r := t.Intent.Request
-	keys := h.Fleet.KeysOf(ctx, r.Machine, r.BMC)
-	if !t.Lock(keys.Locks()...) {
-		return engine.Wait("another intent is commissioning this server")
-	}
-	t.Watch(keys.Signals()...)
-	record, err := h.Fleet.Match(keys, "")
-	if t.Try.Rounds == 0 {
-		record, err = h.Fleet.Find(ctx, keys, t.Intent.AcceptedAt)
-	}
-	if errors.Is(err, fleet.ErrLearning) {
-		return learning(t).Until(time.Now().Add(time.Minute))
-	} else if err != nil {
-		return hold.Outcome(err)
-	}
-	t.Try.Rounds = 1
-	switch ref := deref(r.Machine); {
-	case record != nil:
-		return h.bind(ctx, t, record)
-	case creatable(r):
-		return engine.Done()
-	case deref(r.BMC).Address == "" && ref == (api.MachineRef{SystemID: ref.SystemID, Hostname: ref.Hostname}):
-		return refuse(api.CodeNotFound, "for a server that MAAS does not know yet, give its bmc, mac or serial", "MAAS has no machine with %s", keys)
-	}
-	return engine.Wait("waiting for a server with %s to enlist", keys)
-}
-
-// bind makes a machine the task's own.
-func (h *handlers) bind(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
-	if refusal := commissionable(record); refusal != nil {
-		t.Summary = record.Summary()
-		return engine.Fail(refusal)
-	}
-	if !t.Lock(engine.MachineSignal(record.SystemID)) {
-		return engine.Wait("another intent is at work on %s", record.Hostname)
-	}
-	t.SystemID = record.SystemID
-	t.Watch(engine.MachineSignal(t.SystemID))
-	_, err := h.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Expected = true })
-	return hold.Outcome(err)
 }
 
 // commissionable refuses a machine that is in use, since commissioning reboots it and wipes its settings.
@@ -152,10 +113,28 @@ func commissionable(record *model.MachineRecord) *api.Error {
 	if record.Held() {
 		return model.Hinted(api.CodeWrongState, "release it first", "%s (%s) is %s in allocation %s", record.Hostname, record.SystemID, record.Status, record.Hold.Allocation)
 	}
+	// Tests also run on deployed machines, which keep their system when they fail.
+	if record.Status == model.StatusFailedTesting && record.Owner != "" && record.DistroSeries != "" {
+		return model.Hinted(api.CodeWrongState, "override the failed test in MAAS, and release it first",
+			"%s (%s) is %s, and has %s deployed for %s", record.Hostname, record.SystemID, record.Status, record.DistroSeries, record.Owner)
+	}
 	if slices.Contains(unused, record.Status) || record.Status == model.StatusBroken && record.Owner == "" {
 		return nil
 	}
 	return model.Hinted(api.CodeWrongState, "release it first", "%s (%s) is %s", record.Hostname, record.SystemID, record.Status)
+}
+
+// setAside refuses a machine that a person may be dealing with, unless the intent insists.
+func (h *handlers) setAside(r api.Request, record *model.MachineRecord) *api.Error {
+	const hint = "add recommission: true"
+	switch {
+	case r.Recommission:
+	case record.Status == model.StatusBroken:
+		return model.Hinted(api.CodeWrongState, hint, "%s (%s) has been marked broken", record.Hostname, record.SystemID)
+	case record.Status == model.StatusFailedTesting && record.Owner != "" && record.Owner != h.Fleet.Status().User:
+		return model.Hinted(api.CodeWrongState, hint, "%s (%s) is %s for %s", record.Hostname, record.SystemID, record.Status, record.Owner)
+	}
+	return nil
 }
 
 func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result {
@@ -180,8 +159,8 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 			t.FreeSlot()
 			return engine.Done()
 		}
-	case record.Status == model.StatusBroken && !r.Recommission:
-		return refuse(api.CodeWrongState, "add recommission: true", "%s has been marked broken", record.Hostname)
+	case h.setAside(r, record) != nil:
+		return engine.Fail(h.setAside(r, record))
 	case record.Status != model.StatusNew && t.Intent.Trigger != "":
 		return h.commissioningFailed(ctx, t, record)
 	}
@@ -233,7 +212,7 @@ func (h *handlers) commissioningFailed(ctx context.Context, t *engine.Task, reco
 		return hold.Outcome(err)
 	}
 	return refuse(api.CodeMAASFailed, "MAAS's last events are in the result; mend the cause and send it again under a new id",
-		"commissioning left %s (%s) %s: %s", record.Hostname, record.SystemID, record.Status, reason)
+		"commissioning left %s (%s) %s: %s", lastingName(record), record.SystemID, record.Status, reason)
 }
 
 // abort stops commissioning that the intent began.

@@ -2,11 +2,14 @@ package handlers
 
 import (
 	"context"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/rule"
 	"github.com/maas-agent/maas-agent/policies"
 )
 
@@ -21,7 +24,11 @@ func (h *handlers) configureHandler() engine.Handler {
 
 func (h *handlers) claimConfigure(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
-	if result := h.begin(c); !result.Passed() {
+	begin := h.begin
+	if c.Intent.Trigger != "" {
+		begin = h.needMAAS // Earlier intents for the machine may be waiting for this one.
+	}
+	if result := begin(c); !result.Passed() {
 		return result
 	}
 	records, result := h.targets(ctx, c)
@@ -59,6 +66,13 @@ func (h *handlers) configurable(c *engine.Claim, record *model.MachineRecord) en
 	} else if record.Held() {
 		return engine.Done()
 	}
+	if result := h.afterSeekers(c, fleet.LocksFor(record)); !result.Passed() {
+		return result
+	}
+	if h.aboutToCommission(c.Intent, record) {
+		c.Watch(engine.MachineSignal(record.SystemID))
+		return engine.Wait("waiting for a policy to commission %s", record.Hostname).Until(time.Now().Add(time.Minute))
+	}
 	if commissioning(record) || record.Due.Trigger == model.TriggerReady && c.Intent.Trigger == "" {
 		if c.Watch(engine.MachineSignal(record.SystemID)); h.Store.Machines.Get(record.SystemID) != record {
 			return again()
@@ -69,6 +83,12 @@ func (h *handlers) configurable(c *engine.Claim, record *model.MachineRecord) en
 		return engine.Fail(refusal)
 	}
 	return engine.Done()
+}
+
+// aboutToCommission reports whether a discovered policy is about to take up the machine.
+func (h *handlers) aboutToCommission(intent *model.Intent, record *model.MachineRecord) bool {
+	return record.Status == model.StatusNew && intent.Trigger == "" && !record.Expected &&
+		h.policies().Decide(policies.Discovered, rule.Facts{Machine: record.Public()}).Commission != nil
 }
 
 func commissioning(record *model.MachineRecord) bool {

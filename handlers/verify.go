@@ -20,17 +20,14 @@ func (h *handlers) verify(ctx context.Context, t *engine.Task) engine.Result {
 		return hold.Outcome(err)
 	}
 	// The intent applies the ready policies itself, under its own settings.
-	if record.Due.Trigger == model.TriggerReady {
-		t.Commissioned = true
-		if err = t.Save(ctx); err == nil {
-			record, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Due = model.Due{} })
-		}
+	if t.Commissioned || record.Due.Trigger == model.TriggerReady {
+		record, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Due, record.Unsettled = model.Due{}, true })
 		if err != nil {
 			return hold.Outcome(err)
 		}
 	}
 	d := &draft{record: record}
-	if err := h.draftReady(ctx, t.Intent, d, t.Barred, t.Commissioned); err != nil {
+	if err := h.draftReady(ctx, t.Intent, d, t.Barred); err != nil {
 		return hold.Outcome(err)
 	}
 	if !adopt(t, d) {
@@ -39,7 +36,15 @@ func (h *handlers) verify(ctx context.Context, t *engine.Task) engine.Result {
 	return engine.Done()
 }
 
-func (h *handlers) draftReady(ctx context.Context, intent *model.Intent, d *draft, barred func(string) bool, commissioned bool) error {
+func (h *handlers) applySettings(ctx context.Context, t *engine.Task) engine.Result {
+	worked, err := h.Configure(ctx, t)
+	if err == nil {
+		_, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Unsettled = false })
+	}
+	return outcome(worked, err)
+}
+
+func (h *handlers) draftReady(ctx context.Context, intent *model.Intent, d *draft, barred func(string) bool) error {
 	r, record := intent.Request, d.record
 	differences, err := place.Mismatch(deref(r.Expect), place.Candidate{Facts: &record.Machine, Public: record.Public()})
 	if err != nil {
@@ -53,12 +58,12 @@ func (h *handlers) draftReady(ctx context.Context, intent *model.Intent, d *draf
 		differences = append(differences, "has the MACs "+strings.Join(macs, " ")+", want "+ref.MAC)
 	}
 	if len(differences) > 0 {
-		return model.Hinted(api.CodeHardwareMismatch, "the machine is Ready, and has not been given its settings",
+		return model.Hinted(api.CodeHardwareMismatch, "it is Ready without its settings; once its hardware has been changed, recommission makes MAAS look again",
 			"%s (%s) %s", lastingName(record), record.SystemID, strings.Join(differences, "; "))
 	}
 
 	d.task.SystemID, d.set = record.SystemID, deref(r.Set)
-	if commissioned || record.Due.Trigger == model.TriggerReady {
+	if record.Unsettled || record.Due.Trigger == model.TriggerReady {
 		h.decide(policies.Ready, intent, d, d.set)
 	}
 	if name := lastingName(record); d.set.Hostname == "" && name != record.Hostname {

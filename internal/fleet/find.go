@@ -14,41 +14,49 @@ import (
 // ErrLearning means that a machine cannot be ruled out until the whole fleet has been read.
 var ErrLearning = errors.New("the agent is still learning the fleet")
 
-// Find is Match for an intent that was accepted at since. It first asks MAAS what it takes to be sure,
-// since adding, renaming and deleting a machine log nothing. The machine that it returns has just been read.
+// Find is LookFor and Match. The machine that it returns has just been read.
 func (f *Fleet) Find(ctx context.Context, keys Keys, since time.Time) (*model.MachineRecord, error) {
+	if err := f.LookFor(ctx, keys, since); err != nil {
+		return nil, err
+	}
+	record, err := f.Match(keys)
+	if record == nil && err == nil && keys.ref.Serial != "" && !f.allRead() {
+		return nil, ErrLearning
+	}
+	return record, err
+}
+
+// LookFor asks MAAS what it takes for a match to be sure as of since, because adding, renaming and deleting a machine log nothing.
+func (f *Fleet) LookFor(ctx context.Context, keys Keys, since time.Time) error {
 	ref := keys.ref
 	// Addresses, BMC MACs and serials are no filters in MAAS.
 	unfiltered := slices.ContainsFunc(keys.Signals(), func(token string) bool { return strings.HasPrefix(token, "bmc") }) ||
 		ref.Serial != "" && len(f.having(serialToken(ref.Serial))) == 0
 	if unfiltered {
 		if err := f.censusFor(ctx, since); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := f.Read(ctx, f.suspects(keys)...); err != nil {
-		return nil, err
+		return err
 	}
-	allRead := f.Status().Complete && len(f.unreadIDs()) == 0
 	var searches []maas.Filter
 	if ref.Hostname != "" && len(f.having(HostnameToken(ref.Hostname))) == 0 {
 		short, _, _ := strings.Cut(ref.Hostname, ".")
 		searches = append(searches, maas.Filter{Hostnames: model.With([]string{short}, strings.ToLower(short))})
 	}
-	if ref.MAC != "" && len(f.having(macToken(ref.MAC))) == 0 && (!unfiltered || !allRead) {
+	if ref.MAC != "" && len(f.having(macToken(ref.MAC))) == 0 && (!unfiltered || !f.allRead()) {
 		searches = append(searches, maas.Filter{MACs: []string{ref.MAC}})
 	}
 	for _, filter := range searches {
 		if _, err := f.Search(ctx, filter); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	record, err := f.Match(keys, "")
-	if record == nil && err == nil && ref.Serial != "" && !allRead {
-		return nil, ErrLearning
-	}
-	return record, err
+	return nil
 }
+
+func (f *Fleet) allRead() bool { return f.Status().Complete && len(f.unreadIDs()) == 0 }
 
 // suspects are the machines, read or not, that seem to fit one of the keys.
 func (f *Fleet) suspects(keys Keys) []string {
@@ -57,7 +65,8 @@ func (f *Fleet) suspects(keys Keys) []string {
 		ids = append(ids, keys.ref.SystemID)
 	}
 	for _, key := range keys.list {
-		for _, record := range f.hits(key, "") {
+		hits, _ := f.hits(key)
+		for _, record := range hits {
 			ids = model.With(ids, record.SystemID)
 		}
 	}

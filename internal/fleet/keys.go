@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -19,8 +18,8 @@ type Keys struct {
 type key struct {
 	words  string
 	tokens []string
-	// node tells apart the intents for machines behind one address.
-	node string
+	// power is set in a key that is a BMC address.
+	power *model.Power
 	// fits narrows down the machines that have one of the tokens. It may be nil.
 	fits func(*model.MachineRecord) model.Fit
 }
@@ -58,7 +57,7 @@ func (f *Fleet) KeysOf(ctx context.Context, ref *api.MachineRef, bmc *api.BMC) K
 		power = f.names.resolve(ctx, power)
 		power.BMCMAC = ""
 		keys.list = append(keys.list, key{
-			words: strings.TrimSpace("power address " + power.Address + " " + power.NodeKey()), tokens: powerTokens(power), node: power.NodeKey(),
+			words: strings.TrimSpace("power address " + power.Address + " " + power.NodeKey()), tokens: powerTokens(power), power: &power,
 			fits: func(record *model.MachineRecord) model.Fit {
 				if record.Power == nil {
 					return model.FitNo
@@ -90,10 +89,45 @@ func (k Keys) Locks() []string {
 	var locks []string
 	for _, key := range k.list {
 		for _, token := range key.tokens {
-			locks = model.With(locks, "seek:"+token+"/"+key.node)
+			if key.power == nil {
+				locks = model.With(locks, seekLock(token, ""))
+			} else {
+				locks = model.With(locks, seekLock(token, key.power.NodeKey()))
+			}
 		}
 	}
 	return locks
+}
+
+// LocksFor lists the Locks that an intent for this machine would have one of.
+func LocksFor(record *model.MachineRecord) []string {
+	var locks []string
+	for _, token := range Tokens(record) {
+		locks = append(locks, seekLock(token, ""))
+	}
+	if record.Power != nil && record.Power.Node != nil {
+		for _, host := range record.Power.Hosts() {
+			locks = append(locks, seekLock(bmcToken(host), record.Power.NodeKey()))
+		}
+	}
+	return locks
+}
+
+func seekLock(token, node string) string { return "seek:" + token + "/" + node }
+
+// Exclude reports whether a machine has another BMC than the one that the keys name.
+func (k Keys) Exclude(record *model.MachineRecord) bool {
+	return record.Power != nil && slices.ContainsFunc(k.list, func(key key) bool { return key.power != nil && key.power.Excludes(*record.Power) })
+}
+
+// Unresolved returns a BMC's DNS name that has no known IP address, or "".
+func (k Keys) Unresolved() string {
+	for _, key := range k.list {
+		if key.power != nil && key.power.Unresolved() {
+			return key.power.Name()
+		}
+	}
+	return ""
 }
 
 func (k Keys) String() string {
@@ -102,76 +136,4 @@ func (k Keys) String() string {
 		words[i] = key.words
 	}
 	return strings.Join(words, ", ")
-}
-
-// hits returns the machines that fit one key: real ones ahead of placeholders, and exact ones ahead of loose.
-func (f *Fleet) hits(key key, except string) []*model.MachineRecord {
-	var exact, loose, placeholders []*model.MachineRecord
-	others := 0
-	for _, record := range f.having(key.tokens...) {
-		fit := model.FitYes
-		if key.fits != nil {
-			fit = key.fits(record)
-		}
-		switch {
-		case record.SystemID == except:
-		case record.IsPlaceholder():
-			if fit == model.FitYes {
-				placeholders = append(placeholders, record)
-			}
-		case fit == model.FitYes:
-			exact = append(exact, record)
-		case fit == model.FitLoose:
-			loose = append(loose, record)
-		default:
-			others++
-		}
-	}
-	switch {
-	case len(exact) > 0:
-		return exact
-	case len(loose) > 0 && others == 0:
-		// A server enlists without its second key. That is no guess only while nothing else has the address.
-		return loose
-	}
-	return placeholders
-}
-
-// Match returns the one known machine that the keys name, other than except, or nil. It never guesses between two.
-func (f *Fleet) Match(keys Keys, except string) (*model.MachineRecord, error) {
-	var common, all []*model.MachineRecord
-	for _, key := range keys.list {
-		hits := f.hits(key, except)
-		if all == nil {
-			common = hits
-		} else if len(hits) > 0 {
-			common = slices.DeleteFunc(common, func(record *model.MachineRecord) bool { return !listed(hits, record) })
-		}
-		for _, hit := range hits {
-			if !listed(all, hit) {
-				all = append(all, hit)
-			}
-		}
-	}
-	if len(all) == 0 {
-		return nil, nil
-	}
-	if len(common) == 1 {
-		return common[0], nil
-	}
-	var names []string
-	for _, record := range all[:min(len(all), 10)] {
-		names = append(names, fmt.Sprintf("%s (%s)", record.Hostname, record.SystemID))
-	}
-	return nil, model.Hinted(api.CodeAmbiguous, "name it by system_id, or give the key that tells them apart, such as bmc.parameters.node_id",
-		"%s fits %d machines: %s", keys, len(all), strings.Join(names, ", "))
-}
-
-// Fit reports whether any of the keys fits a machine.
-func (f *Fleet) Fit(keys Keys, record *model.MachineRecord) bool {
-	return slices.ContainsFunc(keys.list, func(key key) bool { return listed(f.hits(key, ""), record) })
-}
-
-func listed(records []*model.MachineRecord, record *model.MachineRecord) bool {
-	return slices.ContainsFunc(records, func(other *model.MachineRecord) bool { return other.SystemID == record.SystemID })
 }

@@ -18,44 +18,53 @@ type powerType struct {
 	// address and password name those parameters, where they are unusual.
 	address, password  string
 	noUser, noPassword bool
+	// impliedUser is not sent: it is the default, and older versions of MAAS take no user at all.
+	impliedUser string
 	// port is the usual port, where it is not a common one.
 	port string
 	// url says that the driver takes a URL as typed.
 	url bool
 	// web says that the driver builds a URL from the address, so that IPv6 needs brackets.
 	web bool
+	// needs are the parameters, besides address and login, without which MAAS makes no record.
+	needs string
 }
 
 func (t powerType) addressName() string { return cmp.Or(t.address, "power_address") }
 
 var powerTypes = map[string]powerType{
-	"amt":      {},
-	"apc":      {noUser: true, noPassword: true},
-	"dli":      {web: true},
-	"eaton":    {noUser: true, noPassword: true},
-	"hmc":      {},
-	"hmcz":     {port: "6794"},
+	"amt":      {impliedUser: "admin"},
+	"apc":      {noUser: true, noPassword: true, needs: "node_outlet"},
+	"dli":      {web: true, needs: "outlet_id"},
+	"eaton":    {noUser: true, noPassword: true, needs: "node_outlet"},
+	"hmc":      {needs: "server_name lpar"},
+	"hmcz":     {port: "6794", needs: "power_partition_name"},
 	"ipmi":     {},
-	"lxd":      {url: true, port: "8443", noUser: true, password: "password"},
+	"lxd":      {url: true, port: "8443", noUser: true, password: "password", needs: "instance_name"},
 	"manual":   {noUser: true, noPassword: true},
-	"moonshot": {},
-	"mscm":     {},
-	"msftocs":  {web: true},
+	"moonshot": {needs: "power_hwaddress"},
+	"mscm":     {needs: "node_id"},
+	"msftocs":  {web: true, needs: "blade_id"},
 	"openbmc":  {web: true},
-	"proxmox":  {url: true, port: "8006"},
-	"raritan":  {noUser: true, noPassword: true},
-	"recs_box": {web: true},
+	"proxmox":  {url: true, port: "8006", needs: "power_vm_name"},
+	"raritan":  {noUser: true, noPassword: true, needs: "node_outlet"},
+	"recs_box": {web: true, needs: "node_id"},
 	"redfish":  {web: true},
-	"sm15k":    {},
-	"ucsm":     {url: true},
-	"virsh":    {url: true, noUser: true},
+	"sm15k":    {needs: "system_id"},
+	"ucsm":     {url: true, needs: "uuid"},
+	"virsh":    {url: true, noUser: true, needs: "power_id"},
 	"vmware":   {},
-	"webhook":  {url: true, address: "power_query_uri"},
+	"webhook":  {url: true, address: "power_query_uri", needs: "power_on_uri power_off_uri"},
 	"wedge":    {},
 }
 
 // PowerTypes lists MAAS's power types, sorted.
 func PowerTypes() []string { return slices.Sorted(maps.Keys(powerTypes)) }
+
+// MissingParameters lists what MAAS wants for a new record with this BMC. It would not name them itself.
+func MissingParameters(bmc api.BMC) []string {
+	return slices.DeleteFunc(strings.Fields(powerTypes[bmc.Type].needs), func(name string) bool { return bmc.Parameters[name] != "" })
+}
 
 // BMCParameters returns the power parameters to send to MAAS, without their
 // power_parameters_ prefix. The address is spelt as an enlisting server reports
@@ -87,7 +96,7 @@ func BMCParameters(bmc api.BMC) (map[string]string, error) {
 			parameters["node_id"] = id
 		}
 	}
-	if user != "" && !kind.noUser {
+	if user != "" && user != kind.impliedUser && !kind.noUser {
 		parameters["power_user"] = user
 	}
 	if bmc.Password != "" && !kind.noPassword {

@@ -125,6 +125,27 @@ func TestPowerFits(t *testing.T) {
 	}
 }
 
+func TestPowerExcludes(t *testing.T) {
+	named := at("", "bmc.example.test")
+	for name, test := range map[string]struct {
+		want, have Power
+		excludes   bool
+	}{
+		"the same":           {at("", "192.0.2.1:623"), at("", "192.0.2.1"), false},
+		"another address":    {at("", "192.0.2.1"), at("", "192.0.2.2"), true},
+		"another node":       {at("", "192.0.2.1", "node_id", "1"), at("", "192.0.2.1", "node_id", "2"), true},
+		"no node":            {at("", "192.0.2.1", "node_id", "1"), at("", "192.0.2.1"), false},
+		"another family":     {at("", "192.0.2.1"), at("", "2001:db8::1"), false},
+		"no address":         {at("", "192.0.2.1"), at("manual", ""), false},
+		"an unresolved name": {named, at("", "192.0.2.1"), false},
+		"a resolved name":    {named.WithResolved([]string{"192.0.2.2"}), at("", "192.0.2.1"), true},
+	} {
+		if got := test.want.Excludes(test.have); got != test.excludes {
+			t.Errorf("%s: %v", name, got)
+		}
+	}
+}
+
 func TestPowerLogin(t *testing.T) {
 	login := func(user, password string) Power {
 		return at("", "192.0.2.1", "power_user", user, "power_pass", password)

@@ -34,7 +34,7 @@ type Fit int
 // The fits, from worst to best.
 const (
 	FitNo Fit = iota
-	// FitLoose is the same BMC, where the machine lacks a second key that was asked for.
+	// FitLoose is the same BMC, where the machine has none of the second keys that were asked for.
 	FitLoose
 	FitYes
 )
@@ -44,18 +44,46 @@ func (p Power) Fits(have Power) Fit {
 	if !p.sameBMC(have) {
 		return FitNo
 	}
-	fit := FitYes
+	if len(p.Node) == 0 {
+		return FitYes
+	}
+	fit := FitLoose
 	for name, want := range p.Node {
 		switch have.Node[name] {
 		case want:
+			fit = FitYes
 		case "":
-			fit = FitLoose
 		default:
 			return FitNo
 		}
 	}
 	return fit
 }
+
+// Excludes reports that have is for certain another server's. Not fitting proves
+// less: one BMC may have a name that does not resolve here, or both IPv4 and IPv6.
+func (p Power) Excludes(have Power) bool {
+	if p.sameBMC(have) {
+		return p.Fits(have) == FitNo
+	}
+	theirs := have.families()
+	return slices.ContainsFunc(p.families(), func(bits int) bool { return slices.Contains(theirs, bits) })
+}
+
+// families lists the bit lengths of the BMC's IP addresses.
+func (p Power) families() []int {
+	var bits []int
+	for _, host := range p.Hosts() {
+		name, _ := splitHost(host)
+		if ip, err := netip.ParseAddr(name); err == nil {
+			bits = With(bits, ip.BitLen())
+		}
+	}
+	return bits
+}
+
+// Unresolved reports whether the address is a DNS name with no known IP address.
+func (p Power) Unresolved() bool { return p.Name() != "" && len(p.Resolved) == 0 }
 
 func (p Power) sameBMC(other Power) bool {
 	if p.BMCMAC != "" && p.BMCMAC == other.BMCMAC {

@@ -106,14 +106,11 @@ func (s *Steward) checkErase(ctx context.Context, record *model.MachineRecord) e
 func (s *Steward) applyPolicies(ctx context.Context, record *model.MachineRecord) error {
 	due := record.Due
 	id := fmt.Sprintf("auto-%s-%s-%d", strings.ReplaceAll(string(due.Trigger), "_", "-"), record.SystemID, due.Revision)
-	sent, err := s.Store.FindIntent(ctx, id)
-	switch {
-	case err != nil || sent != nil && sent.Open():
+	ended, err := s.sendOnce(ctx, &model.Intent{Trigger: due.Trigger, Request: api.Request{
+		ID: id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: record.SystemID},
+	}})
+	if !ended {
 		return err
-	case sent == nil:
-		return s.options.Submit(ctx, &model.Intent{Trigger: due.Trigger, Request: api.Request{
-			ID: id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: record.SystemID},
-		}})
 	}
 	_, err = s.Update(ctx, record.SystemID, func(record *model.MachineRecord) {
 		if record.Due == due {
@@ -137,21 +134,16 @@ func (s *Steward) greet(ctx context.Context, record *model.MachineRecord) (again
 	if record.Unmatched && !matched {
 		return again, nil
 	}
+	for _, problem := range decision.Problems {
+		s.options.Logger.Warn(problem, "machine", id)
+	}
 	for _, intent := range s.Engine.OpenIntents() {
 		if r := intent.Request; r.Kind == api.KindCommission && s.Fleet.Fit(s.Fleet.KeysOf(ctx, r.Machine, r.BMC), record) {
 			return time.Now().Add(retryAfter), nil
 		}
 	}
 	if matched {
-		// The id is for good, so a machine that fails is not commissioned again.
-		intent := &model.Intent{Trigger: model.TriggerDiscovered, Policies: decision.Policies, Request: api.Request{
-			ID: "auto-discovered-" + id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: id},
-		}}
-		if options := decision.Commission; options != nil {
-			intent.Request.Kind, intent.Request.Set = api.KindCommission, &decision.Set
-			intent.Request.Options = options
-		}
-		if err := s.options.Submit(ctx, intent); err != nil {
+		if ended, err := s.sendOnce(ctx, discovered(id, decision)); !ended {
 			return again, err
 		}
 	}
@@ -163,4 +155,22 @@ func (s *Steward) greet(ctx context.Context, record *model.MachineRecord) (again
 		return "unmatched"
 	})
 	return again, err
+}
+
+// discovered is the intent for a machine's discovered policies. Its id is for good, so a machine that fails is not commissioned again.
+func discovered(id string, decision policies.Decision) *model.Intent {
+	r := api.Request{ID: "auto-discovered-" + id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: id}}
+	if decision.Commission != nil {
+		r.Kind, r.Set, r.Options = api.KindCommission, &decision.Set, decision.Commission
+	}
+	return &model.Intent{Trigger: model.TriggerDiscovered, Policies: decision.Policies, Request: r}
+}
+
+// sendOnce submits an intent unless its id is known. Its end brings another look at its machine.
+func (s *Steward) sendOnce(ctx context.Context, intent *model.Intent) (ended bool, err error) {
+	sent, err := s.Store.FindIntent(ctx, intent.ID())
+	if err == nil && sent == nil {
+		err = s.options.Submit(ctx, intent)
+	}
+	return err == nil && sent != nil && !sent.Open(), err
 }

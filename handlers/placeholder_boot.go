@@ -1,0 +1,165 @@
+package handlers
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+const (
+	// A running server's BMC is asked again after these times, and ever less often in between.
+	firstPowerPoll = 5 * time.Second
+	lastPowerPoll  = 2 * time.Minute
+	// loginTries are few: MAAS words a wrong password like a dead BMC, and a third try may lock the account.
+	loginTries = 2
+)
+
+// bootEvent is what MAAS logs when it hears from the server itself.
+var bootEvent = regexp.MustCompile(`PXE|TFTP Request|HTTP Request|Loading ephemeral|Gathering information`)
+
+// twin returns the server's own record, if it has enlisted beside the placeholder.
+func (h *handlers) twin(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
+	keys := h.keysOf(ctx, t.Intent)
+	t.Watch(keys.Signals()...)
+	return h.Fleet.Twin(keys, t.Placeholder.SystemID)
+}
+
+// bootPlaceholder starts the server, and ends when the task has its real record.
+func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.Result {
+	p := &t.Placeholder
+	if p.SystemID == "" {
+		return engine.Skip()
+	}
+	t.Lock(engine.MachineSignal(p.SystemID))
+	t.Watch(engine.MachineSignal(p.SystemID))
+	record, err := h.Fleet.Known(ctx, p.SystemID)
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	if record != nil {
+		noteStart(t, record)
+		p.Taken = takenOver(t, record)
+	}
+	if p.Taken && record != nil {
+		if t.Commissioned = true; record.Status == model.StatusNew && record.CPUCount == 0 && !t.Started {
+			t.FreeSlot()
+			return engine.Wait("the server is enlisting") // Commissioning it now would restart it half-way.
+		}
+		return h.bind(ctx, t, record)
+	}
+	if twin, err := h.twin(ctx, t); err != nil {
+		return hold.Outcome(err)
+	} else if twin != nil {
+		t.Started, t.Commissioned = false, false
+		return h.bind(ctx, t, twin)
+	}
+	switch {
+	case record == nil:
+		return refuse(api.CodeWrongState, "send the intent again under a new id", "the record %s, made to boot the server, was deleted", p.Hostname)
+	case commissioning(record) && record.PowerType == "manual":
+		return engine.Wait("waiting for someone to switch the server on")
+	case commissioning(record):
+		return engine.Wait("waiting for the server to boot and enlist")
+	case t.Started || record.Status != model.StatusNew:
+		return h.bootFailed(ctx, t, record)
+	}
+	return h.bootIfAllowed(ctx, t, record)
+}
+
+func (h *handlers) bootIfAllowed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	if time.Now().Before(t.Try.Until) {
+		return engine.Wait("%s", t.Message).Until(t.Try.Until)
+	}
+	if !t.TakeSlot(hold.SlotCommissioning) {
+		return h.queuedToCommission()
+	}
+	// Asking also tries the login once, before MAAS would try it many times.
+	state, err := h.MAAS.QueryPower(ctx, record.SystemID)
+	if maas.IsNotFound(err) {
+		if err = h.Fleet.Read(ctx, record.SystemID); err == nil {
+			return again()
+		}
+	}
+	if err != nil {
+		return queryFailed(record, err)
+	}
+	if state != "off" && t.Intent.Request.Boot != api.BootAlways && record.PowerType != "manual" {
+		t.FreeSlot()
+		waited := time.Since(t.Steps[len(t.Steps)-1].StartedAt)
+		t.Try.Until, t.Try.Faults = time.Now().Add(min(max(firstPowerPoll, waited/2), lastPowerPoll)), 0
+		if state != "on" {
+			return engine.Wait("MAAS cannot tell whether the server is running, so it is left alone until it enlists; boot: always would start it").Until(t.Try.Until)
+		}
+		return engine.Wait("the server is running, and is left alone until it is off or has enlisted; boot: always would restart it").Until(t.Try.Until)
+	}
+	// The server may have enlisted while the agent was stopped, and be in use by now.
+	if err := h.Fleet.LookFor(ctx, h.keysOf(ctx, t.Intent), t.Intent.AcceptedAt); err != nil {
+		return hold.Outcome(err)
+	}
+	if twin, err := h.twin(ctx, t); twin != nil || err != nil {
+		return again()
+	}
+	// A server that was just off is not in the middle of enlisting.
+	if state != "off" {
+		if _, err := h.lookAgain(ctx, t); err != nil {
+			return hold.Outcome(err)
+		} else if t.Placeholder.Taken {
+			return again()
+		}
+	}
+	return h.startCommissioning(ctx, t, record)
+}
+
+// queryFailed names the BMC, where MAAS names a placeholder that its sender has never heard of.
+func queryFailed(record *model.MachineRecord, err error) engine.Result {
+	if !maas.IsBMCFailure(err) {
+		return hold.Outcome(err)
+	}
+	address, failure := deref(record.Power).Address, maas.AsAPIError(err)
+	if maas.IsBMCLogin(err) {
+		failure.Message = "the BMC at " + address + " refuses the login: " + failure.Message
+		return engine.Fail(failure)
+	}
+	failure.Message = "MAAS cannot reach the BMC at " + address + ", or its login is wrong"
+	return engine.Retry(failure, loginTries)
+}
+
+func (h *handlers) bootFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	if _, err := h.lookAgain(ctx, t); err != nil {
+		return hold.Outcome(err)
+	}
+	events, err := h.MAAS.MachineEvents(ctx, record.SystemID, 200)
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	// A record that the server has booted into is real enough to keep, with its logs.
+	if t.Placeholder.Taken || slices.ContainsFunc(events, func(event maas.Event) bool { return bootEvent.MatchString(event.Type) }) {
+		t.Placeholder.Taken, t.Started = true, true
+		return h.bind(ctx, t, record)
+	}
+	reason, err := h.Explain(ctx, t, record.SystemID)
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	keys := h.keysOf(ctx, t.Intent)
+	if record.Status != model.StatusFailedCommissioning || record.PowerState == "off" || record.PowerState == "error" {
+		return refuse(api.CodeMAASFailed, "MAAS's last events are in the result", "the server with %s could not be booted: %s", keys, reason)
+	}
+	hint := "check that it is cabled and set to boot from the network"
+	if !h.recognisable(ctx, t, record) {
+		hint += "; if it has enlisted without this address, add its mac or serial"
+	}
+	return refuse(api.CodeTimeout, hint, "the server with %s was started, but did not enlist: %s", keys, reason)
+}
+
+// recognisable reports whether the server would be matched by its BMC's address if it enlisted. Only IPMI and Redfish ones report it.
+func (h *handlers) recognisable(ctx context.Context, t *engine.Task, record *model.MachineRecord) bool {
+	return (record.PowerType == "ipmi" || record.PowerType == "redfish") && h.keysOf(ctx, t.Intent).Unresolved() == ""
+}

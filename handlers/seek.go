@@ -1,0 +1,129 @@
+package handlers
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
+	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// Which machine a commission intent means may be known only when its server has enlisted.
+// Until then the intent locks its keys, so that later intents for the server keep their order.
+
+const stepFind = "find"
+
+func (h *handlers) keysOf(ctx context.Context, intent *model.Intent) fleet.Keys {
+	return h.Fleet.KeysOf(ctx, intent.Request.Machine, intent.Request.BMC)
+}
+
+// afterSeekers waits for an earlier commission intent that has one of the locks.
+func (h *handlers) afterSeekers(c *engine.Claim, locks []string) engine.Result {
+	for _, lock := range locks {
+		if h.Engine.LockedBy(lock) == "" {
+			continue
+		}
+		c.Watch(engine.UnlockSignal(lock))
+		// Two commission intents cannot share a lock, whichever came first.
+		other := h.Store.Intents.Get(h.Engine.LockedBy(lock))
+		if other != nil && other.ID() != c.Intent.ID() && (other.Arrival < c.Intent.Arrival || c.Intent.Request.Kind == api.KindCommission) {
+			return engine.Wait("waiting for intent %s, which is commissioning this server", other.ID())
+		}
+	}
+	return engine.Done()
+}
+
+func (h *handlers) findServer(ctx context.Context, t *engine.Task) engine.Result {
+	r, keys := t.Intent.Request, h.keysOf(ctx, t.Intent)
+	t.Watch(keys.Signals()...)
+	record, err := h.Fleet.Match(keys)
+	if t.Try.Rounds == 0 {
+		record, err = h.Fleet.Find(ctx, keys, t.Intent.AcceptedAt)
+	}
+	if errors.Is(err, fleet.ErrLearning) {
+		return learning(t).Until(time.Now().Add(time.Minute))
+	} else if err != nil {
+		return hold.Outcome(err)
+	}
+	t.Try.Rounds = 1
+	if name := keys.Unresolved(); name != "" && record == nil {
+		t.Note("the agent cannot resolve %s, so it does not recognise a machine that MAAS has under the BMC's IP address", name)
+	}
+	switch {
+	case record != nil && !record.IsPlaceholder():
+		return h.bind(ctx, t, record)
+	case record != nil && creatable(r) && record.Hostname != t.Placeholder.Hostname:
+		return h.clearPlaceholder(ctx, t, record)
+	case creatable(r):
+		return engine.Done()
+	case !awaitable(r):
+		return engine.Fail(unknownServer(keys))
+	}
+	// Waiting does no harm, so it need not hold up an intent that can boot the server.
+	t.Unlock(t.Locks...)
+	return engine.Wait("waiting for a server with %s to enlist", keys)
+}
+
+// awaitable reports whether the intent has a key that a server brings along when it enlists.
+func awaitable(r api.Request) bool {
+	ref := deref(r.Machine)
+	return ref != api.MachineRef{SystemID: ref.SystemID, Hostname: ref.Hostname} || r.BMC != nil && fleet.PowerOf(*r.BMC).Host != ""
+}
+
+func unknownServer(keys fleet.Keys) *api.Error {
+	return model.Hinted(api.CodeNotFound, "for a server that MAAS does not know yet, give its bmc, mac or serial", "MAAS has no machine with %s", keys)
+}
+
+// clearPlaceholder waits for another intent's placeholder to go, and deletes one that no intent owns, as after a restore from a backup.
+func (h *handlers) clearPlaceholder(ctx context.Context, t *engine.Task, seen *model.MachineRecord) engine.Result {
+	if lock := fleet.HostnameToken(seen.Hostname); !t.Lock(lock) {
+		return engine.Wait("waiting for intent %s, which is commissioning this server", h.Engine.LockedBy(lock))
+	}
+	record, err := h.Fleet.Fresh(ctx, seen.SystemID)
+	switch {
+	case err != nil:
+		return hold.Outcome(err)
+	case record == nil || !record.IsPlaceholder():
+		return again()
+	case commissioning(record):
+		return engine.Wait("waiting for the server to boot and enlist, through the record %s", record.Hostname)
+	}
+	t.Note("the placeholder %s was left over from earlier, and has been deleted", record.Hostname)
+	if err = t.Save(ctx); err == nil {
+		err = h.Fleet.Delete(ctx, record.SystemID)
+	}
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	return again()
+}
+
+// bind makes a machine the task's own.
+func (h *handlers) bind(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	lock := engine.MachineSignal(record.SystemID)
+	if refusal := commissionable(record); refusal != nil {
+		t.Summary = record.Summary()
+		return engine.Fail(refusal)
+	}
+	if !t.Lock(lock) {
+		t.FreeSlot() // The other intent may be queued for it.
+		return engine.Wait("waiting for intent %s, which is at work on %s", h.Engine.LockedBy(lock), record.Hostname)
+	}
+	if h.keysOf(ctx, t.Intent).Exclude(record) {
+		t.Note("MAAS has this server's BMC at %s, which is kept", strings.TrimSpace(record.Power.Address+" "+record.Power.NodeKey()))
+	}
+	t.SystemID = record.SystemID
+	t.Watch(lock)
+	return hold.Outcome(h.expect(ctx, t.SystemID))
+}
+
+// expect keeps the discovered policies and the unmatched event away from a machine.
+func (h *handlers) expect(ctx context.Context, id string) error {
+	_, err := h.Update(ctx, id, func(record *model.MachineRecord) { record.Expected = true })
+	return err
+}
