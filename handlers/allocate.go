@@ -11,7 +11,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/place"
 )
 
 const stepChoose = "choose"
@@ -50,7 +49,7 @@ func (h *handlers) allocateSteps() []engine.Step {
 			return h.Allocate(ctx, t)
 		})},
 		{Name: "configure", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
-			worked, err := h.Configure(ctx, t)
+			worked, err := h.configureUnderFreeName(ctx, t)
 			t.Configured = err == nil
 			return worked, err
 		})},
@@ -90,38 +89,37 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 	if !complete && r.Spread != "" {
 		return learning(c)
 	}
-	c.Watch(capacitySignal)
+	c.Watch(hold.CapacitySignal)
 	waitEnds := c.Intent.StoredAt.Add(time.Duration(r.Wait))
 	mayWait := time.Now().Before(waitEnds)
 	if !mayWait && r.Wait > 0 {
 		o.since = waitEnds.Add(-time.Second)
-	} else if message, same := h.line.unchanged(c.Intent.ID(), h.usefulTo(o)); same && mayWait && c.Plan == nil {
-		return engine.Wait("%s", message).Until(waitEnds)
+	}
+	if c.Plan == nil {
+		o.place = c.Intent.ID()
+	}
+	if mayWait {
+		if message, same := h.line.unchanged(o.place, h.policies(), h.usefulTo(o)); same {
+			return engine.Wait("%s", message).Until(waitEnds)
+		}
 	}
 
-	position := h.line.position()
-	drafts, result, err := h.choose(ctx, o)
+	drafts, result, err := h.chooseInTurn(ctx, o, mayWait)
 	if c.Plan != nil {
 		c.Plan.RuledOut = result.RuledOut
 	}
 	switch {
 	case err != nil:
-		h.line.leave(c.Intent.ID())
-		return hold.Outcome(err)
+		return notChosen(err)
 	case result.Shortfall == nil:
 	case !complete && slices.ContainsFunc(o.members, func(m model.Member) bool { return !named(m.Matches) }):
 		return learning(c)
 	case !mayWait:
 		return engine.Fail(result.Shortfall)
 	default:
-		message := "waiting for capacity: " + result.Shortfall.Message
-		if c.Plan == nil {
-			h.line.wait(c.Intent.ID(), &waiter{arrival: c.Intent.Arrival, earmarks: result.Earmark, seen: position, message: message})
-		}
-		return engine.Wait("%s", message).Until(waitEnds)
+		return engine.Wait("%s", waitingFor(result.Shortfall)).Until(waitEnds)
 	}
 
-	h.line.stale(c.Intent.ID())
 	token := newToken()
 	for _, d := range drafts {
 		d.task.Token, d.steps = token, plannedSteps(r, d)
@@ -144,22 +142,4 @@ func plannedSteps(r api.Request, d *draft) (steps []string) {
 		steps = append(steps, stepDeploy)
 	}
 	return steps
-}
-
-// usefulTo reports whether a machine is free for an order and fits one of its members.
-func (h *handlers) usefulTo(o order) func(id string) bool {
-	return func(id string) bool {
-		record := h.Store.Machines.Get(id)
-		if record == nil {
-			return false
-		}
-		candidate := h.candidate(o, record)
-		return candidate.Unavailable == "" && slices.ContainsFunc(o.members, func(member model.Member) bool {
-			return !slices.ContainsFunc(member.Matches, func(match api.Match) bool {
-				match.Where = "" // It needs the intent, and a full look will tell.
-				differences, _ := place.Mismatch(match, candidate)
-				return len(differences) > 0
-			})
-		})
-	}
 }

@@ -25,6 +25,8 @@ type order struct {
 	allocation string
 	members    []model.Member
 	adopt      bool
+	// place is the id under which the order stands in the line. A plan has none.
+	place string
 	// exclude are machines that have been tried.
 	exclude []string
 	// since is how recent MAAS's word must be before the answer is no.
@@ -72,21 +74,16 @@ func (h *handlers) choose(ctx context.Context, o order) ([]*draft, place.Result,
 }
 
 func (h *handlers) want(o order) place.Want {
-	want := place.Want{Facts: h.facts(o.intent, o.allocation, nil), SpreadZones: o.intent.Request.Spread != "", InZone: map[string]int{}}
+	want := place.Want{Facts: h.memberFacts(o.intent, o.allocation, o.members[0], nil), SpreadZones: o.intent.Request.Spread != ""}
 	for _, member := range o.members {
 		want.Slots = append(want.Slots, member.Matches)
 	}
 	if allocation := h.Store.Allocations.Get(o.allocation); allocation.Active() {
 		want.SpreadZones = want.SpreadZones || allocation.SpreadZones
-		for _, record := range h.Fleet.Members(o.allocation) {
-			want.InZone[record.Zone]++
-		}
+		want.InZone = h.zonesOf(o.allocation)
 	}
 	if list := h.policies(); list.Len() > 0 {
 		facts := want.Facts
-		if o.members[0].Source != o.intent.ID() {
-			facts.Intent = sourceOf(facts)
-		}
 		want.Deny = func(candidate place.Candidate) string {
 			facts.Machine = candidate.Public
 			if policy, reason := list.Deny(facts); policy != "" {
@@ -110,12 +107,7 @@ func (h *handlers) candidates(o order) []place.Candidate {
 func (h *handlers) candidate(o order, record *model.MachineRecord) place.Candidate {
 	c := place.Candidate{Facts: &record.Machine, Public: record.Public(), Unavailable: unavailable(record)}
 	if o.adopt && !record.Held() && !record.Quarantined() {
-		c.Unavailable = ""
-		usable := record.Status == model.StatusAllocated || record.Status == model.StatusDeployed ||
-			record.Status == model.StatusDeploying || record.Status == model.StatusFailedDeployment
-		if !usable || record.Owner != h.Fleet.Status().User {
-			c.Unavailable = "not held by the agent's MAAS user"
-		}
+		c.Unavailable = h.unadoptable(record)
 	}
 	switch {
 	case slices.Contains(o.exclude, record.SystemID):
@@ -130,6 +122,20 @@ func (h *handlers) candidate(o order, record *model.MachineRecord) place.Candida
 	c.Later = !record.Quarantined() && !record.IsPlaceholder() && record.Status != model.StatusBroken &&
 		record.Hold.Allocation != o.allocation && (record.Held() || !strings.HasPrefix(string(record.Status), "failed_"))
 	return c
+}
+
+// unadoptable says why a machine that no allocation holds cannot be adopted, or "".
+func (h *handlers) unadoptable(record *model.MachineRecord) string {
+	inUse := []model.Status{model.StatusAllocated, model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment}
+	switch {
+	case !slices.Contains(inUse, record.Status) || record.Owner != h.Fleet.Status().User:
+		return "not held by the agent's MAAS user"
+	case record.Annotations[model.MarkKey] != "" && !record.Marked:
+		return "marked by the agent of another site"
+	case record.Locked:
+		return "locked"
+	}
+	return ""
 }
 
 // searchMore asks MAAS for the Ready machines that fit each distinct member, where they can only be few.
@@ -203,6 +209,7 @@ func (h *handlers) draftChosen(ctx context.Context, o order, ids []string) ([]*d
 			SystemID: id, Allocation: o.allocation, Member: o.members[i], Locks: []string{engine.MachineSignal(id)},
 		}}
 		h.decide(policies.Allocate, o.intent, d, o.members[i].Set)
+		d.chosen = true
 		drafts[i] = d
 	}
 	return drafts, h.shape(ctx, o.intent, o.barred, drafts...)

@@ -1,18 +1,13 @@
 package handlers
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/fleet"
-	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/render"
 	"github.com/maas-agent/maas-agent/internal/rule"
@@ -23,9 +18,11 @@ import (
 type draft struct {
 	task   model.Task
 	record *model.MachineRecord
-	// set is merged and not yet rendered.
-	set api.Set
-	seq int
+	// set is merged and not yet rendered, and enforced is the part of it that policies enforce.
+	set, enforced api.Set
+	seq           int
+	// chosen says that the machine is new to its allocation.
+	chosen bool
 	// willAllocate says that the task goes from Ready to Allocated, and can make any change on the way.
 	willAllocate bool
 	steps        []string
@@ -49,138 +46,65 @@ func (h *handlers) facts(intent *model.Intent, allocation string, record *model.
 	return facts
 }
 
-// decide lays a set over the policies of a trigger.
-func (h *handlers) decide(trigger policies.Trigger, intent *model.Intent, d *draft, own api.Set) {
-	facts := h.facts(intent, d.task.Allocation, d.record)
-	// A replacement gets the policies that its member was allocated under.
-	if source := d.task.Member.Source; trigger == policies.Allocate && source != intent.ID() {
-		facts.Intent = sourceOf(facts)
+// memberFacts show the intent that asked for a member, so that a replacement is judged and named as the first machine was.
+func (h *handlers) memberFacts(intent *model.Intent, allocation string, member model.Member, record *model.MachineRecord) rule.Facts {
+	facts := h.facts(intent, allocation, record)
+	if member.Source == "" || member.Source == intent.ID() {
+		return facts
 	}
-	decision := h.policies().Decide(trigger, facts, own)
-	d.set, d.task.Member.Enforced = decision.Set, decision.Enforced
-	d.task.Policies, d.task.Notes = decision.Policies, model.With(d.task.Notes, decision.Problems...)
+	if source := h.Store.Intents.Get(member.Source); source != nil {
+		*facts.Intent = source.Public(nil)
+	} else {
+		facts.Intent.ID, facts.Intent.Caller, facts.Intent.Labels = member.Source, facts.Allocation.Caller, facts.Allocation.Labels
+	}
+	return facts
 }
 
-// sourceOf stands in for the intent that made an allocation, which may be long gone.
-func sourceOf(facts rule.Facts) *api.Intent {
-	source := *facts.Intent
-	source.Caller, source.Labels = facts.Allocation.Caller, facts.Allocation.Labels
-	return &source
+// vars are what a draft's templates read.
+func (h *handlers) vars(intent *model.Intent, d *draft) render.Vars {
+	member := d.task.Member
+	facts := h.facts(intent, d.task.Allocation, d.record)
+	if d.chosen {
+		facts = h.memberFacts(intent, d.task.Allocation, member, d.record)
+		// A replacement's set has parts from the present intent too.
+		labels := map[string]string{}
+		maps.Copy(labels, intent.Request.Labels)
+		maps.Copy(labels, facts.Intent.Labels)
+		facts.Intent.Labels = labels
+	}
+	return render.Vars{Machine: facts.Machine, Intent: facts.Intent, Allocation: facts.Allocation, Index: member.Index, Member: member.Name, Seq: member.Seq}
+}
+
+// decide lays a set over the policies of a trigger.
+func (h *handlers) decide(trigger policies.Trigger, intent *model.Intent, d *draft, own api.Set) {
+	decision := h.policies().Decide(trigger, h.memberFacts(intent, d.task.Allocation, d.task.Member, d.record), own)
+	d.set, d.enforced, d.task.Member.Enforcers = decision.Set, decision.Enforced, decision.Enforcers
+	d.task.Policies, d.task.Notes = decision.Policies, model.With(d.task.Notes, decision.Problems...)
 }
 
 // amend drafts a later intent's settings for a machine that it does not take. What a policy enforces stays.
 func amend(record *model.MachineRecord, set *api.Set) *draft {
 	d := &draft{task: taskFor(record), record: record}
-	if set != nil {
-		d.set = render.Merge(*set, d.task.Member.Enforced)
-		d.task.Member.Set = render.Merge(d.task.Member.Set, *set)
+	if set == nil {
+		return d
+	}
+	member := &d.task.Member
+	d.set, member.Set = render.Overrule(*set, member.Enforced), render.Merge(member.Set, *set)
+	if !reflect.DeepEqual(d.set, render.Merge(*set)) {
+		d.task.Policies = member.Enforcers
 	}
 	return d
 }
 
-// shape renders the drafts' sets and works out their changes, so that what cannot work fails before any write.
-// barred reports whether another task has reserved a name.
-func (h *handlers) shape(ctx context.Context, intent *model.Intent, barred func(lock string) bool, drafts ...*draft) error {
-	checked := map[string]bool{}
-	for {
-		names, failure := h.renderAll(intent, barred, drafts)
-		// Renaming logs nothing, so only MAAS knows whether a name is free now.
-		names = slices.DeleteFunc(names, func(name string) bool { return checked[name] })
-		if len(names) == 0 && failure != nil {
-			return failure
-		} else if len(names) == 0 {
-			break
-		}
-		for _, name := range names {
-			checked[name] = true
-		}
-		changed, err := h.checkNames(ctx, names, failure != nil)
-		if err != nil {
-			return err
-		} else if !changed && failure == nil {
-			break
-		}
-	}
-	for _, d := range drafts {
-		if name := d.task.Set.Hostname; name != "" {
-			d.task.Locks = model.With(d.task.Locks, fleet.HostnameToken(name))
-		}
-		if err := h.planChanges(ctx, d); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// renderAll returns the new hostnames or, with an error, the name that may have been in the way.
-func (h *handlers) renderAll(intent *model.Intent, barred func(lock string) bool, drafts []*draft) (names []string, err error) {
-	given := map[string]bool{}
-	for _, d := range drafts {
-		facts, member := h.facts(intent, d.task.Allocation, d.record), &d.task.Member
-		var obstacle []string
-		set, seq, err := render.Set(d.set,
-			render.Vars{Machine: facts.Machine, Intent: facts.Intent, Allocation: facts.Allocation, Index: member.Index, Member: member.Name, Seq: member.Seq},
-			func(name string) bool {
-				if given[name] || barred(fleet.HostnameToken(name)) {
-					return true
-				}
-				obstacle = []string{name}
-				return h.Fleet.NameTaken(name, d.record.SystemID)
-			})
-		if err != nil {
-			return obstacle, about(d.record, err)
-		}
-		if _, clash := set.Annotations[model.MarkKey]; clash {
-			return nil, model.Errorf(api.CodeInvalid, "set.annotations: %s is the agent's own mark", model.MarkKey)
-		}
-		d.task.Set, d.seq, given[set.Hostname] = set, seq, true
-		if set.Hostname != "" && !strings.EqualFold(set.Hostname, d.record.Hostname) {
-			names = append(names, set.Hostname)
-		}
-	}
-	return names, nil
-}
-
-func (h *handlers) checkNames(ctx context.Context, names []string, taken bool) (changed bool, err error) {
-	if taken {
-		return true, h.Fleet.Read(ctx, h.Fleet.NameHolders(names[0])...)
-	}
-	found, err := h.Fleet.Search(ctx, maas.Filter{Hostnames: names})
-	return len(found) > 0, err
-}
-
-func (h *handlers) planChanges(ctx context.Context, d *draft) (err error) {
-	if reflect.ValueOf(d.set).IsZero() {
-		return nil
-	}
-	if d.set.Hostname != "" {
-		d.task.Member.Seq = d.seq
-	}
-	if d.changes, err = h.Changes(ctx, &d.record.Machine, d.task.Set); err != nil {
-		return about(d.record, err)
-	}
-	if refusal := changes.Allowed(&d.record.Machine, d.changes); refusal != nil && !d.willAllocate {
-		return about(d.record, refusal)
-	}
-	return nil
-}
-
-// about makes sure that an error says which machine it is about.
-func about(record *model.MachineRecord, err error) error {
-	failure, final := errors.AsType[*api.Error](err)
-	if !final || strings.Contains(failure.Message, record.Hostname) {
-		return err
-	}
-	named := *failure
-	named.Message = fmt.Sprintf("%s: %s", record.Hostname, failure.Message)
-	return &named
-}
-
-// reserved is shape's barred for a claim, which has no locks of its own yet.
-func (h *handlers) reserved(lock string) bool { return h.Engine.LockedBy(lock) != "" }
-
 // propose makes drafts the claim's tasks, or its plan.
 func propose(c *engine.Claim, drafts ...*draft) engine.Result {
+	created := map[[2]string]bool{}
+	shownAlready := func(change model.Change) bool {
+		key := [2]string{change.What, change.Name}
+		shown := created[key]
+		created[key] = change.Creates()
+		return shown
+	}
 	for _, d := range drafts {
 		c.Tasks = append(c.Tasks, d.task)
 		if c.Plan == nil {
@@ -189,11 +113,9 @@ func propose(c *engine.Claim, drafts ...*draft) engine.Result {
 		planned := api.PlannedMachine{Steps: d.steps, Policies: d.task.Policies, Notes: d.task.Notes}
 		if planned.IPAddresses, planned.Tags = []string{}, []string{}; d.record != nil {
 			planned.MachineSummary = d.record.Summary()
+			planned.Changes = changes.Describe(&d.record.Machine, slices.DeleteFunc(slices.Clone(d.changes), shownAlready))
 		}
 		planned.Member = d.task.Member.Name
-		for _, change := range d.changes {
-			planned.Changes = append(planned.Changes, api.Change{What: change.What, Old: change.Old, New: change.New})
-		}
 		c.Plan.Machines = append(c.Plan.Machines, planned)
 	}
 	return engine.Done()

@@ -9,12 +9,16 @@ import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/policies"
 )
 
 const (
-	capacitySignal = hold.CapacitySignal
-	// maxFreed is how many such machines are remembered. A request that has missed more looks at the whole fleet.
+	// maxFreed is how many freed machines are remembered. A request that has missed more looks at the whole fleet.
 	maxFreed = 512
+	// headStart is the longest that a freed machine is kept for earlier requests that have yet to look at it.
+	headStart = 10 * time.Second
+	// unseen is the position of a request that must look at the whole fleet at its next turn.
+	unseen = -1
 )
 
 // line keeps requests that wait for capacity in order of arrival. Each earmarks the free machines
@@ -22,22 +26,29 @@ const (
 type line struct {
 	keeper *hold.Keeper
 
-	mu        sync.Mutex
+	mu sync.Mutex
+	// waiters are intents, and tasks that need another machine, by id.
 	waiters   map[string]*waiter
 	earmarked map[string]*waiter
 	// freed lists the latest machines to have become free, after dropped earlier ones.
-	freed   []string
+	freed   []freeing
 	dropped int
 	// searched is when MAAS was last asked for the Ready machines that fit a filter.
 	searched map[string]time.Time
 }
 
+type freeing struct {
+	systemID string
+	at       time.Time
+}
+
 type waiter struct {
-	arrival  uint64
+	intent   *model.Intent
 	earmarks []string
 	// seen is how many machines had been freed when the request last looked.
-	seen    int
-	message string
+	seen     int
+	policies *policies.List
+	message  string
 }
 
 func newLine(keeper *hold.Keeper) *line {
@@ -57,6 +68,9 @@ func newLine(keeper *hold.Keeper) *line {
 	keeper.Store.Intents.OnChange(func(before, after *model.Intent) {
 		if before != nil && before.Phase != after.Phase {
 			l.leave(after.ID())
+			for index := range before.Tasks {
+				l.leave(model.TaskID(after.ID(), index))
+			}
 		}
 	})
 	return l
@@ -84,12 +98,15 @@ func (l *line) free(ids ...string) {
 		return
 	}
 	l.mu.Lock()
-	if l.freed = append(l.freed, ids...); len(l.freed) > 2*maxFreed {
+	for _, id := range ids {
+		l.freed = append(l.freed, freeing{id, time.Now()})
+	}
+	if len(l.freed) > 2*maxFreed {
 		l.dropped += len(l.freed) - maxFreed
 		l.freed = slices.Clone(l.freed[len(l.freed)-maxFreed:])
 	}
 	l.mu.Unlock()
-	l.keeper.Engine.Signal(capacitySignal)
+	l.keeper.Engine.Signal(hold.CapacitySignal)
 }
 
 func (l *line) position() int {
@@ -99,36 +116,36 @@ func (l *line) position() int {
 }
 
 // wait puts a request in the line, or updates its place.
-func (l *line) wait(intent string, next *waiter) {
+func (l *line) wait(id string, next *waiter) {
 	l.mu.Lock()
-	given := l.removeLocked(intent)
-	l.waiters[intent] = next
-	for _, id := range next.earmarks {
-		l.earmarked[id] = next
+	given := l.removeLocked(id)
+	l.waiters[id] = next
+	for _, machine := range next.earmarks {
+		l.earmarked[machine] = next
 	}
 	l.mu.Unlock()
 	l.free(model.Without(given, next.earmarks...)...)
-	if latest := l.keeper.Store.Intents.Get(intent); latest == nil || latest.Phase != model.PhaseClaim {
-		l.leave(intent) // It was cancelled meanwhile.
+	if latest := l.keeper.Store.Intents.Get(next.intent.ID()); latest == nil || latest.Phase != next.intent.Phase {
+		l.leave(id) // It was cancelled meanwhile.
 	}
 }
 
-func (l *line) leave(intent string) {
+func (l *line) leave(id string) {
 	l.mu.Lock()
-	given := l.removeLocked(intent)
+	given := l.removeLocked(id)
 	l.mu.Unlock()
 	l.free(given...)
 }
 
-func (l *line) removeLocked(intent string) (earmarks []string) {
-	leaver := l.waiters[intent]
+func (l *line) removeLocked(id string) (earmarks []string) {
+	leaver := l.waiters[id]
 	if leaver == nil {
 		return nil
 	}
-	delete(l.waiters, intent)
-	for _, id := range leaver.earmarks {
-		if l.earmarked[id] == leaver {
-			delete(l.earmarked, id)
+	delete(l.waiters, id)
+	for _, machine := range leaver.earmarks {
+		if l.earmarked[machine] == leaver {
+			delete(l.earmarked, machine)
 		}
 	}
 	return leaver.earmarks
@@ -139,22 +156,43 @@ func (l *line) keptFrom(arrival uint64, id string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	ahead := l.earmarked[id]
-	return ahead != nil && ahead.arrival < arrival
+	return ahead != nil && ahead.intent.Arrival < arrival
+}
+
+// overtakes reports whether one of the machines has only just become free, and an earlier request has yet to look at it.
+func (l *line) overtakes(arrival uint64, ids []string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, freed := range slices.Backward(l.freed) {
+		if time.Since(freed.at) >= headStart {
+			break
+		}
+		if !slices.Contains(ids, freed.systemID) {
+			continue
+		}
+		for _, ahead := range l.waiters {
+			if ahead.intent.Arrival < arrival && ahead.seen <= l.dropped+i {
+				return true
+			}
+		}
+		break
+	}
+	return false
 }
 
 // unchanged reports that nothing useful has become free since a waiting request last looked.
 // It spares thousands of them a look at the whole fleet each time one machine comes back.
-func (l *line) unchanged(intent string, useful func(id string) bool) (message string, ok bool) {
+func (l *line) unchanged(intent string, current *policies.List, useful func(id string) bool) (message string, ok bool) {
 	l.mu.Lock()
 	w := l.waiters[intent]
-	if w == nil || w.seen < l.dropped {
+	if w == nil || w.seen < l.dropped || w.policies != current {
 		l.mu.Unlock()
 		return "", false
 	}
 	freed := l.freed[w.seen-l.dropped:]
 	w.seen = l.dropped + len(l.freed)
 	l.mu.Unlock()
-	return w.message, !slices.ContainsFunc(freed, useful)
+	return w.message, !slices.ContainsFunc(freed, func(f freeing) bool { return useful(f.systemID) })
 }
 
 // searchedSince reports whether a search of MAAS has begun after a time.
@@ -178,6 +216,6 @@ func (l *line) stale(intent string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w := l.waiters[intent]; w != nil {
-		w.seen = -1
+		w.seen = unseen
 	}
 }

@@ -41,12 +41,8 @@ func (h *handlers) membersFor(c *engine.Claim, match *api.Match) ([]model.Member
 // membersOf lists an allocation's members, with those that open intents are about to add.
 func (h *handlers) membersOf(allocation string) []model.Member {
 	var members []model.Member
-	for _, intent := range h.Engine.About(allocation) {
-		for _, task := range h.Store.TasksOf(intent) {
-			if task.Token != "" && !task.Done && !task.Undoing {
-				members = append(members, task.Member)
-			}
-		}
+	for _, task := range h.joining(allocation) {
+		members = append(members, task.Member)
 	}
 	for _, record := range h.Fleet.Members(allocation) {
 		if !slices.ContainsFunc(members, func(member model.Member) bool { return member.Index == record.Hold.Member.Index }) {
@@ -54,6 +50,36 @@ func (h *handlers) membersOf(allocation string) []model.Member {
 		}
 	}
 	return members
+}
+
+// joining lists the tasks that are taking machines for an allocation.
+func (h *handlers) joining(allocation string) (tasks []*model.Task) {
+	for _, intent := range h.Engine.About(allocation) {
+		for _, task := range h.Store.TasksOf(intent) {
+			if task.Token != "" && !task.Done && !task.Undoing {
+				tasks = append(tasks, task)
+			}
+		}
+	}
+	return tasks
+}
+
+// zonesOf counts an allocation's machines in each zone, with those that are joining it and without those that are leaving.
+func (h *handlers) zonesOf(allocation string) map[string]int {
+	machines := map[string]*model.MachineRecord{}
+	for _, task := range h.joining(allocation) {
+		machines[task.SystemID] = h.Store.Machines.Get(task.SystemID)
+	}
+	for _, record := range h.Fleet.Members(allocation) {
+		machines[record.SystemID] = record
+	}
+	counts := map[string]int{}
+	for _, record := range machines {
+		if record != nil && !record.Hold.Releasing {
+			counts[record.Zone]++
+		}
+	}
+	return counts
 }
 
 // overlay gives a member's own values over the shared ones. Tags add up, and both where rules must hold.

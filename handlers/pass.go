@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -11,6 +12,13 @@ import (
 	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+const (
+	// maxPassed keeps a match that MAAS reads otherwise from being tried on the whole fleet.
+	maxPassed = 5
+	// maxRefusedNames is how many hostnames MAAS may turn down for one machine.
+	maxRefusedNames = 50
 )
 
 // orPass makes a step that moves on to another machine when someone else has taken the chosen one.
@@ -31,7 +39,7 @@ func (h *handlers) orPass(work func(context.Context, *engine.Task) (worked bool,
 			return hold.Outcome(h.Lost(ctx, gone))
 		}
 		t.Passed = model.With(t.Passed, t.SystemID)
-		t.Note("%s (%s) was chosen, but MAAS had it in other hands first", t.Summary.Hostname, t.SystemID)
+		t.Note("%s (%s) was chosen, but was taken or changed before MAAS allocated it", t.Summary.Hostname, t.SystemID)
 		if result := h.Abandon(ctx, t); !result.Passed() {
 			return result
 		}
@@ -53,27 +61,62 @@ func (h *handlers) chooseAnother(ctx context.Context, t *engine.Task) engine.Res
 	if t.Try.Until.IsZero() {
 		t.Try.Until = time.Now().Add(time.Duration(t.Intent.Request.Wait))
 	}
-	t.Watch(capacitySignal, fleet.StatusSignal)
-	since := t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
-	drafts, result, err := h.choose(ctx, order{
-		intent: t.Intent, allocation: t.Allocation, members: []model.Member{t.Member},
-		exclude: slices.Concat(t.Passed, t.Failed), since: since, barred: t.Barred,
+	// One that was in other hands may come back. One that MAAS refused while Ready would be refused again.
+	t.Passed = slices.DeleteFunc(slices.Clone(t.Passed), func(id string) bool {
+		record := h.Store.Machines.Get(id)
+		return record == nil || !hold.Idle(record)
 	})
+	if len(t.Passed) >= maxPassed {
+		return refuse(api.CodeMAASRefused, "check the match, above all storage and interfaces",
+			"MAAS would not allocate %d Ready machines that seem to fit: %s", len(t.Passed), strings.Join(t.Passed, ", "))
+	}
+	t.Watch(hold.CapacitySignal, fleet.StatusSignal)
+	o := orderFor(t)
+	o.exclude, o.since = slices.Concat(t.Passed, t.Failed), t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
+	mayWait := time.Now().Before(t.Try.Until)
+	drafts, result, err := h.chooseInTurn(ctx, o, mayWait)
 	switch {
 	case err != nil:
-		return hold.Outcome(err)
+		return notChosen(err)
 	case result.Shortfall == nil:
 		if !adopt(t, drafts[0]) {
 			return again()
 		}
+		h.line.leave(o.place)
 		return engine.Done()
 	case !h.Fleet.Status().Complete:
 		return learning(t)
-	case time.Now().Before(t.Try.Until):
-		return engine.Wait("waiting for capacity: %s", result.Shortfall.Message).Until(t.Try.Until)
+	case mayWait:
+		return engine.Wait("%s", waitingFor(result.Shortfall)).Until(t.Try.Until)
 	}
+	h.line.leave(o.place)
 	if t.Failure != "" {
 		result.Shortfall.Message = t.Failure + "; and there is no replacement: " + result.Shortfall.Message
 	}
 	return engine.Fail(result.Shortfall)
+}
+
+func orderFor(t *engine.Task) order {
+	return order{intent: t.Intent, place: t.ID(), allocation: t.Allocation, members: []model.Member{t.Member}, barred: t.Barred}
+}
+
+// configureUnderFreeName moves on to the next name when MAAS says that the chosen one is in use.
+// It may have been taken since, or belong to a controller or a device, which no list of machines shows.
+func (h *handlers) configureUnderFreeName(ctx context.Context, t *engine.Task) (worked bool, err error) {
+	var refused []string
+	o := orderFor(t)
+	o.barred = func(lock string) bool { return t.Barred(lock) || slices.Contains(refused, lock) }
+	for {
+		if worked, err = h.Configure(ctx, t); !hold.NameInUse(err) || !took(t) || len(refused) == maxRefusedNames {
+			return worked, err
+		}
+		refused = append(refused, fleet.HostnameToken(t.Set.Hostname))
+		for adopted := false; !adopted; {
+			drafts, err := h.draftChosen(ctx, o, []string{t.SystemID})
+			if err != nil {
+				return false, err
+			}
+			adopted = adopt(t, drafts[0])
+		}
+	}
 }

@@ -28,6 +28,8 @@ type Decision struct {
 	Set api.Set
 	// Enforced is the part of Set that later intents for the machine cannot override either.
 	Enforced api.Set
+	// Enforcers names the policies that Enforced comes from.
+	Enforcers []string
 	// Commission is not nil if a policy that matched commissions the machine.
 	Commission *api.CommissionOptions
 	// Problems tells of each policy that was left out because its when failed to evaluate.
@@ -108,7 +110,7 @@ func (l *List) Decide(trigger Trigger, facts rule.Facts, own ...api.Set) Decisio
 			decision.Commission = mergeOptions(decision.Commission, p.Commission.Options)
 		}
 		if p.Enforce {
-			enforced = append(enforced, *p.Set)
+			enforced, decision.Enforcers = append(enforced, *p.Set), append(decision.Enforcers, p.Name)
 		} else if p.Set != nil {
 			defaults = append(defaults, *p.Set)
 		}

@@ -50,6 +50,7 @@ func TestDecideMergesInOrder(t *testing.T) {
 	want := policies.Decision{
 		Policies: []string{"pci", "web"},
 		Set:      api.Set{Hostname: "web-{{.Seq | pad 2}}", Pool: "pci", Zone: "member", Description: new("Zürich"), Tags: []string{"audited"}},
+		Enforced: api.Set{Pool: "pci", Tags: []string{"audited"}}, Enforcers: []string{"pci"},
 		Problems: []string{"policy second-disk was not applied: its when failed to evaluate: index out of bounds: 1"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

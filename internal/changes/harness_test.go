@@ -220,7 +220,7 @@ func (s *site) given(text string) {
 	s.baseline = ours
 }
 
-// restore returns what was kept, but for the fabrics that MAAS deletes when their one NIC leaves.
+// restore returns what was kept.
 func (s *site) restore(remember bool) []string {
 	s.t.Helper()
 	for done := false; ; {
@@ -228,7 +228,7 @@ func (s *site) restore(remember bool) []string {
 		list, kept := changes.Restore(m, s.baseline)
 		if done {
 			equal(s.t, "the second restore", words(list), nil)
-			return lines(strings.Join(slices.DeleteFunc(kept, func(note string) bool { return strings.Contains(note, "left on no fabric") }), "\n"))
+			return kept
 		}
 		done = s.round(m, list, remember)
 	}

@@ -104,7 +104,10 @@ func (u *unwiring) undoAttributes(key string) {
 		switch {
 		case now[attribute] == old[attribute], attribute == "mtu" && entry.Old.MTU == 0 && have.MTU == u.plainMTU(key):
 		case attribute == "vlan" && !connected(have):
-			u.add("%s is left on no fabric; it was on %s, and MAAS deletes a fabric that has become empty", entry.Old.Name, vlanText(entry.Old.VLAN))
+			// A spare NIC has a fabric to itself, which MAAS deletes as the NIC leaves. Nothing is lost with it.
+			if slices.ContainsFunc(entry.Old.Links, func(link model.Link) bool { return link.CIDR != "" }) {
+				u.add("%s is left on no fabric; it was on %s", entry.Old.Name, vlanText(entry.Old.VLAN))
+			}
 		case u.ours(key, attribute, now[attribute]), isOption(attribute) && slices.Contains(entry.Ours[attribute], ""):
 			copyAttribute(u.target[key], entry.Old, attribute)
 		default:
@@ -287,6 +290,11 @@ func keepInterface(baseline map[string]model.InterfaceBaseline, refused model.Ch
 			delete(entry.Ours, gatewayKey)
 		case refused.Op == model.OpLink && entry.Old != nil && refused.Link.Index(entry.Old.Links) >= 0:
 			entry.Old.Links = slices.DeleteFunc(entry.Old.Links, refused.Link.Fits)
+			if link := refused.Link; link.Mode == static && len(addressing(entry.Old.Links)) == 0 {
+				// With no address at all, the machine could not be deployed again.
+				link.ID, link.Mode, link.Address = 0, auto, ""
+				entry.Old.Links = []model.Link{link}
+			}
 		case refused.Op == model.OpSetGateway && entry.Old != nil && refused.Link.Index(entry.Old.Links) >= 0:
 			entry.Old.Links[refused.Link.Index(entry.Old.Links)].DefaultGateway = false
 		case refused.Op == model.OpUpdateInterface && overlap(keys(entry.Ours), keys(refused.Values)):

@@ -93,6 +93,24 @@ func update(m *model.Machine, values map[string]string) []model.Change {
 	return []model.Change{{Op: model.OpUpdate, Values: values, What: join(names), Old: join(old), New: join(wanted)}}
 }
 
+// Describe says a list of m's changes in words, with a line for each of its own fields.
+func Describe(m *model.Machine, list []model.Change) []api.Change {
+	var described []api.Change
+	have := fieldsOf(m)
+	for _, change := range list {
+		if change.Op != model.OpUpdate {
+			described = append(described, api.Change{What: change.What, Old: change.Old, New: change.New})
+			continue
+		}
+		for _, field := range fieldOrder {
+			if value, ok := change.Values[field]; ok {
+				described = append(described, api.Change{What: field, Old: have[field], New: value})
+			}
+		}
+	}
+	return described
+}
+
 func planTags(m *model.Machine, want api.Set, catalog *model.Catalog) []model.Change {
 	var list []model.Change
 	for _, tag := range sorted(want.Tags) {

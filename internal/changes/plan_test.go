@@ -262,7 +262,7 @@ func TestApplyStopsAtTheFirstRefusalAndNamesTheChange(t *testing.T) {
 	onBothVersions(t, simulator.Server{}, func(t *testing.T, s *site) {
 		want := parse(`interfaces: [{name: eth0, links: [{address: 198.51.100.210}, {mode: dhcp}]}]`)
 		err := s.client.Apply(t.Context(), s.machine(), must(changes.Plan(s.machine(), want, s.catalog(want))))
-		if _, ok := errors.AsType[*model.ChangeError](err); !ok || !strings.HasPrefix(err.Error(), "link eth0: ") || !strings.Contains(err.Error(), "dynamic range") {
+		if _, ok := errors.AsType[*model.ChangeError](err); !ok || !strings.HasPrefix(err.Error(), "link eth0 (static 198.51.100.210 ") || !strings.Contains(err.Error(), "dynamic range") {
 			t.Errorf("got %v", err)
 		}
 		equal(t, "writes", s.sim.Stats().Writes, 1)

@@ -11,9 +11,7 @@ import (
 // must be saved first: it holds the first old values, and every value that the
 // list may leave if it is cut off.
 func Remember(prev *model.Baseline, m *model.Machine, list []model.Change) *model.Baseline {
-	list = where(list, func(change model.Change) bool {
-		return change.Op != model.OpCreatePool && change.Op != model.OpCreateTag
-	})
+	list = where(list, func(change model.Change) bool { return !change.Creates() })
 	if len(list) == 0 {
 		return prev
 	}

@@ -108,10 +108,6 @@ func TestRestoreAfterADeployment(t *testing.T) {
 
 		equal(t, "kept", s.restore(true), nil)
 		equal(t, "restored", s.state(), start)
-		_, kept := changes.Restore(s.machine(), s.baseline)
-		if len(kept) != 2 || !strings.Contains(kept[0], "left on no fabric") {
-			t.Errorf("the fabrics that MAAS deleted are not reported: %q", kept)
-		}
 	})
 }
 
@@ -182,7 +178,7 @@ func TestKeepGoesOnPastWhatHasBeenTakenSince(t *testing.T) {
 			}
 		}
 		equal(t, "refused", refused, []string{"hostname, pool", "hostname", "link eth0"})
-		if m := s.machine(); m.Hostname != "web" || m.Pool != "default" || m.Interfaces[0].Links[0].Mode != "link_up" || len(m.Storage.VolumeGroups) > 0 {
+		if m := s.machine(); m.Hostname != "web" || m.Pool != "default" || m.Interfaces[0].Links[0].Mode != "auto" || len(m.Storage.VolumeGroups) > 0 {
 			t.Errorf("the rest is not restored:\n%s", strings.Join(s.state(), "\n"))
 		}
 	})

@@ -1,7 +1,11 @@
 package hold
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -33,7 +37,7 @@ func (k *Keeper) Changes(ctx context.Context, machine *model.Machine, set api.Se
 
 // LayOut makes the task's storage changes that MAAS allows only while the machine is Ready.
 func (k *Keeper) LayOut(ctx context.Context, t *engine.Task) (worked bool, err error) {
-	if t.Set.Storage == nil {
+	if record := k.Store.Machines.Get(t.SystemID); t.Set.Storage == nil || record.Held() && record.Hold.Owned {
 		return false, nil
 	}
 	return k.converge(ctx, t, api.Set{Storage: t.Set.Storage}, model.Change.NeedsReady)
@@ -44,48 +48,92 @@ func (k *Keeper) Configure(ctx context.Context, t *engine.Task) (worked bool, er
 	if worked, err = k.converge(ctx, t, t.Set, nil); err != nil || t.Allocation == "" {
 		return worked, err
 	}
-	_, err = k.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Hold.Member = t.Member })
-	return worked, err
+	if record := k.Store.Machines.Get(t.SystemID); t.Token == "" && record.Held() && !reflect.DeepEqual(record.Hold.Member, t.Member) {
+		baseline := *cmp.Or(t.Baseline, &model.Baseline{})
+		baseline.Member, t.Baseline = cmp.Or(baseline.Member, &record.Hold.Member), &baseline
+		if err := t.Save(ctx); err != nil {
+			return worked, err
+		}
+	}
+	return worked, k.setMember(ctx, t.SystemID, t.Member)
+}
+
+// setMember records what a replacement for the machine would inherit.
+func (k *Keeper) setMember(ctx context.Context, id string, member model.Member) error {
+	_, err := k.Update(ctx, id, func(record *model.MachineRecord) {
+		if record.Held() {
+			record.Hold.Member = member
+		}
+	})
+	return err
+}
+
+// NameInUse reports that MAAS refused a hostname because another node has it.
+func NameInUse(err error) bool {
+	refusal, fromMAAS := errors.AsType[*maas.Error](err)
+	return fromMAAS && strings.Contains(refusal.Message, "Hostname already exists")
 }
 
 // converge reads, compares, records and writes until nothing is left to do, so it goes on from wherever a fault left it.
 func (k *Keeper) converge(ctx context.Context, t *engine.Task, set api.Set, only func(model.Change) bool) (worked bool, err error) {
-	for round := 0; ; round++ {
-		record, err := k.writable(ctx, t)
-		if err != nil {
-			return false, err
+	for round, limit := 0, maxRounds; ; round++ {
+		record, list, err := k.pending(ctx, t, set, only)
+		if err != nil || len(list) == 0 {
+			return err == nil && t.Try.Rounds > 0, err
 		}
-		list, err := k.Changes(ctx, &record.Machine, set)
-		if err != nil {
-			return false, err
-		}
-		list = slices.DeleteFunc(list, func(change model.Change) bool { return change.Once && t.LaidOut || only != nil && !only(change) })
-		if len(list) == 0 {
-			return t.Try.Rounds > 0, nil
-		}
-		if refusal := changes.Allowed(&record.Machine, list); refusal != nil {
-			return false, refusal
-		}
-		if round == maxRounds {
+		if round == limit {
 			return false, model.Errorf(api.CodeMAASFailed, "MAAS accepts these changes to %s but does not make them: %s", record.Hostname, whats(list))
+		}
+		if t.Intent.Trigger == model.TriggerExternalAllocate {
+			// Its owner may deploy it at any moment, so every write gets a look of its own.
+			limit = max(limit, maxRounds+2*len(list))
+			list = list[:1+slices.IndexFunc(list, func(change model.Change) bool { return !change.Creates() })]
 		}
 		if !record.Held() || t.Token == "" {
 			t.Baseline = changes.Remember(t.Baseline, &record.Machine, list)
 		}
-		if err := k.apply(ctx, t, record, list, true); err != nil {
-			// MAAS refusing a change may only mean that the machine has changed hands.
-			if _, lost := k.writable(ctx, t); lost != nil && !Outcome(err).Retries() {
-				return false, lost
-			}
-			if maas.IsNotFound(err) && round == 0 {
-				if _, err := k.Fleet.Catalog(ctx, set, true); err == nil {
-					continue // A tag or subnet may have been deleted since it was listed.
-				}
-			}
+		if err := k.apply(ctx, t, record, list, true); err == nil {
+			t.LaidOut = t.LaidOut || slices.ContainsFunc(list, func(change model.Change) bool { return change.Once })
+		} else if err = k.judge(ctx, t, set, fmt.Errorf("%s: %w", record.Hostname, err), round == 0); err != nil {
 			return false, err
 		}
-		t.LaidOut = t.LaidOut || slices.ContainsFunc(list, func(change model.Change) bool { return change.Once })
 	}
+}
+
+// pending reads the task's machine, and lists the changes that are still to be made, if they may be.
+func (k *Keeper) pending(ctx context.Context, t *engine.Task, set api.Set, only func(model.Change) bool) (*model.MachineRecord, []model.Change, error) {
+	record, err := k.writable(ctx, t)
+	if err != nil {
+		return nil, nil, err
+	}
+	list, err := k.Changes(ctx, &record.Machine, set)
+	if err != nil {
+		return nil, nil, err
+	}
+	list = slices.DeleteFunc(list, func(change model.Change) bool { return change.Once && t.LaidOut || only != nil && !only(change) })
+	if refusal := changes.Allowed(&record.Machine, list); refusal != nil {
+		return nil, nil, refusal
+	}
+	return record, list, nil
+}
+
+// judge returns what a failed write comes to, or nil if another round may succeed.
+func (k *Keeper) judge(ctx context.Context, t *engine.Task, set api.Set, failure error, first bool) error {
+	if _, fromMAAS := errors.AsType[*maas.Error](failure); !fromMAAS || Outcome(failure).Retries() {
+		return failure
+	}
+	// MAAS refusing a change may only mean that the machine has changed hands.
+	if _, lost := k.writable(ctx, t); lost != nil {
+		return lost
+	}
+	switch {
+	case first && maas.IsConflict(failure):
+		return nil // Someone may have had it for a moment.
+	case first && maas.IsNotFound(failure):
+		_, err := k.Fleet.Catalog(ctx, set, true) // A tag or subnet may have been deleted since it was listed.
+		return err
+	}
+	return failure
 }
 
 func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.MachineRecord, list []model.Change, remember bool) error {
@@ -140,31 +188,6 @@ func MayChange(intent *model.Intent, record *model.MachineRecord) *api.Error {
 	}
 	return model.Hinted(api.CodeForbidden, "allocate it with adopt: true first, if the agent's MAAS user holds it",
 		"%s is %s for %s, and the agent does not hold it", record.Hostname, record.Status, record.Owner)
-}
-
-// Revert puts back what a task that failed had changed on a machine that it did not take.
-func (k *Keeper) Revert(ctx context.Context, t *engine.Task) engine.Result {
-	if t.Baseline == nil {
-		return engine.Skip()
-	}
-	for range maxRounds {
-		record, err := k.writable(ctx, t)
-		if err != nil {
-			return Outcome(err)
-		}
-		list, kept := changes.Restore(&record.Machine, t.Baseline)
-		if len(list) == 0 {
-			t.Notes = model.With(t.Notes, kept...)
-			break
-		}
-		if refusal := changes.Allowed(&record.Machine, list); refusal != nil {
-			return engine.Fail(refusal)
-		}
-		if err := k.apply(ctx, t, record, list, true); err != nil {
-			return Outcome(err)
-		}
-	}
-	return engine.Done()
 }
 
 func whats(list []model.Change) string {

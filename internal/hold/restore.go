@@ -3,6 +3,7 @@ package hold
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/maas-agent/maas-agent/internal/changes"
@@ -25,13 +26,67 @@ func (k *Keeper) Restore(ctx context.Context, t *engine.Task) engine.Result {
 	return Outcome(k.drop(ctx, t))
 }
 
+// Revert puts back what a task that failed had changed on a machine that it did not take.
+func (k *Keeper) Revert(ctx context.Context, t *engine.Task) engine.Result {
+	if t.Baseline == nil {
+		return engine.Skip()
+	}
+	if member := t.Baseline.Member; member != nil {
+		if err := k.setMember(ctx, t.SystemID, *member); err != nil {
+			return Outcome(err)
+		}
+	}
+	for tries := 0; ; tries++ {
+		record, err := k.writable(ctx, t)
+		if err != nil {
+			return Outcome(err)
+		}
+		list, kept := changes.Restore(&record.Machine, t.Baseline)
+		if left := obstacle(record, list, tries == maxRefusals); left != "" || len(list) == 0 {
+			report(t, record, left, list, kept)
+			return engine.Done()
+		}
+		err = k.apply(ctx, t, record, list, true)
+		if refused, oneChange := errors.AsType[*model.ChangeError](err); oneChange && !Outcome(err).Retries() {
+			noteRefusal(t, refused)
+			t.Baseline = changes.Keep(t.Baseline, refused.Change)
+		} else if err != nil {
+			return Outcome(err)
+		}
+	}
+}
+
+// obstacle says why a restore's changes cannot be made, or "".
+func obstacle(record *model.MachineRecord, list []model.Change, triedEnough bool) string {
+	if refusal := changes.Allowed(&record.Machine, list); refusal != nil {
+		return refusal.Message
+	}
+	if triedEnough && len(list) > 0 {
+		return "MAAS does not make the changes"
+	}
+	return ""
+}
+
+// report tells what a restore has left, and returns the words for the part that was not left on purpose.
+func report(t *engine.Task, record *model.MachineRecord, obstacle string, list []model.Change, kept []string) (words string) {
+	if obstacle != "" {
+		words = fmt.Sprintf("not put back on %s, because %s: %s", record.Hostname, obstacle, whats(list))
+		t.Note("%s", words)
+	}
+	t.Notes = model.With(t.Notes, kept...)
+	return words
+}
+
+func noteRefusal(t *engine.Task, refused *model.ChangeError) {
+	// Fields that were refused together are tried again one by one.
+	if refused.Change.Op != model.OpUpdate || len(refused.Change.Values) == 1 {
+		t.Note("could not put back %v", refused)
+	}
+}
+
 // putBack restores a held machine for as long as it may be written to. What cannot be put back becomes a note.
 // With only, it makes just those changes, and leaves the telling to a later call.
 func (k *Keeper) putBack(ctx context.Context, t *engine.Task, writable func(*model.MachineRecord) bool, only func(model.Change) bool) error {
-	note := t.Note
-	if only != nil {
-		note = func(string, ...any) {}
-	}
 	for rounds, refusals := 0, 0; ; {
 		if record := k.Store.Machines.Get(t.SystemID); !record.Held() || record.Hold.Baseline == nil {
 			return nil
@@ -42,24 +97,19 @@ func (k *Keeper) putBack(ctx context.Context, t *engine.Task, writable func(*mod
 		}
 		list, kept := changes.Restore(&record.Machine, record.Hold.Baseline)
 		list = slices.DeleteFunc(list, func(change model.Change) bool { return only != nil && !only(change) })
-		left := ""
-		switch refusal := changes.Allowed(&record.Machine, list); {
-		case len(list) == 0:
-		case !writable(record):
+		left := obstacle(record, list, rounds == maxRounds || refusals == maxRefusals)
+		if len(list) > 0 && !writable(record) {
 			left = "it is now " + string(record.Status) + " and someone else's"
-		case refusal != nil:
-			left = refusal.Message
-		case rounds == maxRounds || refusals == maxRefusals:
-			left = "MAAS does not make the changes"
-		}
-		if left != "" {
-			note("not put back on %s, because %s: %s", record.Hostname, left, whats(list))
 		}
 		if len(list) == 0 || left != "" {
-			for _, words := range kept {
-				note("%s", words)
+			if only != nil {
+				return nil
 			}
-			return nil
+			// Whoever has the machine next never sees the intent's result, so the machine's record says it too.
+			if words := report(t, record, left, list, kept); words != "" {
+				_, err = k.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Drift = words })
+			}
+			return err
 		}
 
 		err = k.apply(ctx, t, record, list, false)
@@ -86,7 +136,7 @@ func (k *Keeper) giveUp(ctx context.Context, t *engine.Task, refused *model.Chan
 	if err != nil || record == nil || !writable(record) {
 		return err
 	}
-	t.Note("could not put back %v", refused)
+	noteRefusal(t, refused)
 	_, err = k.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		record.Hold.Baseline = changes.Keep(record.Hold.Baseline, refused.Change)
 	})

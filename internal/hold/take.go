@@ -161,9 +161,7 @@ func (k *Keeper) Disown(ctx context.Context, t *engine.Task) error {
 // drop ends the hold, and frees the machine for other intents at once.
 func (k *Keeper) drop(ctx context.Context, t *engine.Task) error {
 	_, err := k.Store.UpdateMachine(ctx, t.SystemID, func(record *model.MachineRecord) string {
-		if record.Held() {
-			record.Hold, record.Drift = model.Hold{}, ""
-		}
+		record.Hold = model.Hold{}
 		return ""
 	})
 	if err == nil {

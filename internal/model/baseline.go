@@ -1,5 +1,7 @@
 package model
 
+import "slices"
+
 // Baseline holds what a machine was before the agent changed it, and what the
 // agent made of it. Nil means that nothing was changed. It is never changed in place.
 type Baseline struct {
@@ -16,6 +18,21 @@ type Baseline struct {
 	Interfaces map[string]InterfaceBaseline `json:"interfaces,omitempty"`
 	BootDisk   Setting                      `json:"boot_disk,omitzero"`
 	Storage    StorageBaseline              `json:"storage,omitzero"`
+	// Member is what the allocation wanted of the machine before a later intent added to that.
+	Member *Member `json:"member,omitempty"`
+}
+
+// AddsAddress reports whether the agent may have given the machine a static address.
+func (b *Baseline) AddsAddress() bool {
+	if b == nil {
+		return false
+	}
+	for _, nic := range b.Interfaces {
+		if slices.ContainsFunc(nic.Links, func(link Link) bool { return link.Mode == "static" }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Setting is one value that the agent has changed.

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 )
 
@@ -77,6 +78,9 @@ type Change struct {
 // must be done before the machine is allocated.
 func (c Change) NeedsReady() bool { return c.Rebuild }
 
+// Creates says that the change makes a pool or a tag, and does nothing to the machine.
+func (c Change) Creates() bool { return c.Op == OpCreatePool || c.Op == OpCreateTag }
+
 // NeedsOwner says that the machine must be allocated first.
 func (c Change) NeedsOwner() bool { return c.Op == OpAnnotate }
 
@@ -107,7 +111,12 @@ type ChangeError struct {
 	Err    error
 }
 
-func (e *ChangeError) Error() string { return e.Change.What + ": " + e.Err.Error() }
+func (e *ChangeError) Error() string {
+	if e.Change.New == "" {
+		return e.Change.What + ": " + e.Err.Error()
+	}
+	return fmt.Sprintf("%s (%.200s): %v", e.Change.What, e.Change.New, e.Err)
+}
 
 func (e *ChangeError) Unwrap() error { return e.Err }
 

@@ -57,6 +57,8 @@ func (s *survey) ruledOut(m *matcher) []api.RuledOut {
 			}
 		} else if obstacle := cmp.Or(s.fleet[machine].Unavailable, s.denied[machine]); obstacle != "" {
 			count(obstacle, machine)
+		} else if m.open == 0 && m.groupOf[machine] == none {
+			count("not needed", machine)
 		} else if m.open > 0 && !slices.Contains(groups, m.groupOf[machine]) {
 			count("needed for another member", machine)
 		}

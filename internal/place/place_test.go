@@ -127,6 +127,7 @@ func TestSuccessSaysWhyNotTheOthers(t *testing.T) {
 	want := []api.RuledOut{
 		{Constraint: "tags gpu", Count: 4, Examples: []string{"b1", "b2", "b3"}},
 		{Constraint: "held", Count: 1, Examples: []string{"a3"}},
+		{Constraint: "not needed", Count: 1, Examples: []string{"a2"}},
 	}
 	if diff := cmp.Diff(want, got.RuledOut); diff != "" || got.Shortfall != nil || got.Earmark != nil {
 		t.Error(diff, got.Shortfall, got.Earmark)

@@ -64,6 +64,14 @@ func Set(set api.Set, vars Vars, taken func(hostname string) bool) (api.Set, int
 	return rendered, seq, nil
 }
 
+// NumbersAddresses reports whether .Seq gives both a set's hostname and one of its addresses.
+func NumbersAddresses(set api.Set) bool {
+	numbered := func(text string) bool { return isTemplate(text) && strings.Contains(strings.ToLower(text), ".seq") }
+	return numbered(set.Hostname) && slices.ContainsFunc(set.Interfaces, func(nic api.Interface) bool {
+		return slices.ContainsFunc(nic.Links, func(link api.Link) bool { return numbered(link.Address) })
+	})
+}
+
 func renderSet(set api.Set, vars Vars, taken func(string) bool) (api.Set, int, *api.Error) {
 	name, err := chooseName(set.Hostname, vars, taken)
 	if err != nil {
