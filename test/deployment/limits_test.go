@@ -1,0 +1,87 @@
+package deployment
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// mostDeploying follows MAAS, and tells how many machines have been Deploying at once.
+func (w world) mostDeploying() func() int {
+	var mu sync.Mutex
+	deploying, most := map[string]bool{}, 0
+	w.MAAS.OnStatus(func(id, status string) {
+		mu.Lock()
+		defer mu.Unlock()
+		if delete(deploying, id); status == "deploying" {
+			deploying[id] = true
+		}
+		most = max(most, len(deploying))
+	})
+	return func() int {
+		mu.Lock()
+		defer mu.Unlock()
+		return most
+	}
+}
+
+func TestThirtyDeploysAndALimitOfFive(t *testing.T) {
+	run(t, 30, func(w world) {
+		w.Config.Limits.Deploying = 5
+		most := w.mostDeploying()
+		var ids []string
+		for range 30 {
+			ids = append(ids, w.Submit(`{kind: deploy, match: {}, timeout: 15m}`))
+		}
+		w.Pass(time.Minute)
+		states := map[api.State]int{}
+		for _, id := range ids {
+			states[w.Intent(id).State]++
+		}
+		w.expect(states[api.StateRunning] == 5 && states[api.StateQueued] == 25, "5 running and 25 queued", states)
+
+		w.Pass(15 * time.Minute)
+		w.Restart()
+		for _, id := range ids {
+			w.Succeeded(w.Await(id)) // The last has waited far longer than its timeout.
+		}
+		w.expect(most() == 5 && len(w.calls("deploy")) == 30, "five at once", most())
+	})
+}
+
+func TestAStaleIntentTimesOutWithoutActing(t *testing.T) {
+	run(t, 2, func(w world) {
+		w.deployed(`ttl: 30d`)
+		expires := w.Allocation("web").ExpiresAt
+		w.Stop()
+		var ids []string
+		for _, intent := range []string{
+			`{kind: power, allocation: web, state: cycle}`, `{kind: deploy, match: {}}`, `{kind: release, allocation: web}`, `{kind: renew, allocation: web, ttl: 1m}`,
+		} {
+			ids = append(ids, w.Submit("%s", intent))
+		}
+		w.Pass(72 * time.Hour)
+		w.untouched(func() {
+			w.Start()
+			for _, id := range ids {
+				w.Failed(w.Await(id), api.CodeTimeout)
+			}
+		})
+		w.expect(w.Allocation("web").ExpiresAt.Equal(expires), "the old lease")
+	})
+}
+
+func TestTheDefaultTimeOutIsTheKindsAndAnEraseStopsItsClock(t *testing.T) {
+	run(t, 2, func(w world) {
+		w.Config.Timeouts.Deploy = api.Duration(30 * time.Minute)
+		w.fault(w.ids[0], "deploy")
+		w.fault(w.ids[1], "hang")
+		// The fixed address makes the replacement wait for the erase of 11 minutes.
+		result := w.Failed(w.Do(`{kind: deploy, match: {}, on_failure: replace, on_release: {secure_erase: true},
+			set: {interfaces: [{name: eth0, links: [{subnet: pxe, mode: static, address: 198.51.100.150}]}]}}`), api.CodeTimeout, "30m")
+		w.expect(took(result) > 50*time.Minute && took(result) < time.Hour, "30 minutes and two erases", took(result).String())
+		w.inStatus("ready", 2)
+	})
+}
