@@ -130,7 +130,10 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	if ctx.Err() != nil {
 		return time.Time{}
 	}
-	if t.Done || t.Queued() && !t.asked {
+	// A failure that ends the intent keeps its slot for the clean-up, since its machine may still be at work.
+	fatal := e.handlers[intent.Request.Kind].AllOrNothing
+	cleansUp := t.Error != nil && !t.Undoing && fatal != nil && fatal(intent, &t.Task)
+	if t.Done && !cleansUp || t.Queued() && !t.asked {
 		t.FreeSlot()
 	}
 	if err := t.save(ctx); err != nil {
