@@ -14,17 +14,24 @@ import (
 // *model.ChangeError. The list must have been planned for m. No write is sent
 // twice: after an error, read the machine and plan again.
 func (c *Client) Apply(ctx context.Context, m *model.Machine, list []model.Change) error {
+	_, err := c.Change(ctx, m, list)
+	return err
+}
+
+// Change is Apply, and also returns the machine if MAAS's last answer was that, which saves reading it again.
+func (c *Client) Change(ctx context.Context, m *model.Machine, list []model.Change) (*model.Machine, error) {
 	a := &applier{Client: c, id: m.SystemID, interfaces: map[string]model.Interface{}}
 	for _, iface := range m.Interfaces {
 		a.interfaces[iface.Name] = iface
 	}
 	a.learnStorage(m.Storage)
 	for _, change := range list {
+		a.shown = nil
 		if err := a.apply(ctx, change); err != nil {
-			return &model.ChangeError{Change: change, Err: err}
+			return nil, &model.ChangeError{Change: change, Err: err}
 		}
 	}
-	return nil
+	return a.shown, nil
 }
 
 // applier follows one machine's ids through a list, from the replies.
@@ -33,22 +40,25 @@ type applier struct {
 	id         string
 	interfaces map[string]model.Interface
 	devices    map[string]deviceRef
+	// shown is the machine, if the latest write was answered with it.
+	shown *model.Machine
 }
 
-func (a *applier) apply(ctx context.Context, change model.Change) error {
+func (a *applier) apply(ctx context.Context, change model.Change) (err error) {
 	switch change.Op {
 	case model.OpCreatePool:
 		return a.ensure(ctx, "resourcepools/", change.Name)
 	case model.OpCreateTag:
 		return a.ensure(ctx, "tags/", change.Name)
 	case model.OpUpdate:
-		return a.call(ctx, http.MethodPut, machinePath(a.id), "", formOf(change.Values), nil)
+		a.shown, err = a.callMachine(ctx, http.MethodPut, machinePath(a.id), "", formOf(change.Values))
+		return err
 	case model.OpTag:
 		return a.Tag(ctx, a.id, change.Name)
 	case model.OpUntag:
 		return a.Untag(ctx, a.id, change.Name)
 	case model.OpAnnotate:
-		_, err := a.Annotate(ctx, a.id, change.Values)
+		a.shown, err = a.Annotate(ctx, a.id, change.Values)
 		return err
 	}
 	if change.Network() {
