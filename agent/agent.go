@@ -30,7 +30,8 @@ import (
 // Options are what Start needs besides the config.
 type Options struct {
 	// Logger defaults to slog's own.
-	Logger  *slog.Logger
+	Logger *slog.Logger
+	// Version is shown in the log, the health and the metrics.
 	Version string
 	// Open lets anyone on this host use the embedded NATS server without a token. It is for demonstrations.
 	Open bool
@@ -52,19 +53,19 @@ type Agent struct {
 
 	policies atomic.Pointer[policies.List]
 	// leading is set during a term. records is the leader's store, a standby's mirror, or nil while either loads.
-	leading atomic.Pointer[site.Site]
+	leading atomic.Pointer[term]
 	records atomic.Pointer[store.Store]
-	// intakeFault is why the leader cannot read the intent stream.
-	intakeFault atomic.Pointer[error]
+	faults  faults
 	// serving is closed when the agent first answers queries.
-	serving     chan struct{}
+	serving chan struct{}
 
 	done chan struct{}
 	err  error
 }
 
-// Start checks the config, and runs an agent until ctx ends. MAAS or an
+// Start runs an agent until ctx ends, with settings from config.Load. MAAS or an
 // external NATS being down is no error: the agent says so, and waits for them.
+// With the embedded NATS server, it returns once the agent answers queries.
 func Start(ctx context.Context, cfg config.Config, options Options) (*Agent, error) {
 	host, _ := os.Hostname()
 	a := &Agent{
@@ -72,12 +73,17 @@ func Start(ctx context.Context, cfg config.Config, options Options) (*Agent, err
 		log: cmp.Or(options.Logger, slog.Default()), metrics: metrics.New(options.Version),
 		serving: make(chan struct{}), done: make(chan struct{}),
 	}
+	a.faults = newFaults(a.log)
 	jobs, err := a.prepare()
 	if err != nil {
 		a.close()
 		return nil, err
 	}
-	a.log.Info("started", "site", cfg.Site, "agent", a.name, "version", options.Version, "nats", a.NATSURL(), "http", a.HTTPURL())
+	started := a.log.With("site", cfg.Site, "agent", a.name, "version", options.Version, "nats", a.NATSURL(), "http", a.HTTPURL())
+	if a.server != nil {
+		started = started.With("state_dir", cfg.StateDir)
+	}
+	started.Info("started")
 
 	group, running := errgroup.WithContext(ctx)
 	for _, job := range jobs {
@@ -87,6 +93,7 @@ func Start(ctx context.Context, cfg config.Config, options Options) (*Agent, err
 		defer close(a.done)
 		a.err = group.Wait()
 		a.close()
+		a.log.Info("stopped")
 	}()
 	if a.server != nil {
 		select {
@@ -116,7 +123,7 @@ func (a *Agent) prepare() (jobs []func(context.Context) error, err error) {
 		return nil, err
 	}
 	a.metrics.Gauges(a.snapshot)
-	jobs = append(jobs, a.campaign, a.serveQueries, a.watchPolicies)
+	jobs = append(jobs, a.campaign, a.serveQueries, a.watchPolicies, a.checkAtStart)
 	if a.config.HTTP.Listen == "off" {
 		return jobs, nil
 	}
@@ -124,38 +131,12 @@ func (a *Agent) prepare() (jobs []func(context.Context) error, err error) {
 	return append(jobs, serveHTTP), err
 }
 
-func (a *Agent) connect() (err error) {
-	tell := []nats.Option{
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			if err != nil {
-				a.log.Error("lost the connection to NATS; trying again", "error", err)
-			}
-		}),
-		nats.ReconnectHandler(func(*nats.Conn) { a.log.Info("connected to NATS") }),
-	}
-	if a.config.NATS.URL != "" {
-		if a.nats, err = bus.Connect(a.config, a.name, append(tell, nats.RetryOnFailedConnect(true))...); err == nil && !a.nats.IsConnected() {
-			a.log.Error("NATS cannot be reached, or refuses the login; trying again", "url", a.NATSURL(), "hint", "run: maas-agent check")
-		}
-	} else if a.server, err = bus.StartServer(a.config, bus.ServerOptions{Open: a.options.Open, Logger: a.log}); err == nil {
-		a.nats, err = a.server.Connect(a.name, tell...)
-	}
-	if err != nil {
-		return err
-	}
-	if a.bus, err = bus.Open(a.nats, a.config); err != nil {
-		return err
-	}
-	a.client, err = api.NewClient(a.nats, api.ClientOptions{Site: a.config.Site})
-	return err
-}
-
 func (a *Agent) watchPolicies(ctx context.Context) error {
 	first := true
 	policies.Watch(ctx, a.config.File, a.config.PolicyFiles, func(list *policies.List) {
 		a.policies.Store(list)
 		if leader := a.leading.Load(); leader != nil {
-			leader.PoliciesChanged()
+			leader.site.PoliciesChanged()
 		}
 		if !first {
 			a.metrics.PoliciesReloaded(true)

@@ -2,9 +2,13 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
+	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/maas-agent/maas-agent/config"
@@ -18,10 +22,12 @@ const checkTimeout = 20 * time.Second
 
 // Finding is the result of one check.
 type Finding struct {
+	// Name is policies, maas or nats.
 	Name string
 	// Detail says what was found, if Err is nil.
 	Detail string
-	Err    error
+	// Err says what is wrong, and may go on to further lines with what to do.
+	Err error
 }
 
 // Check tries the policies, MAAS and NATS as an agent would, and changes nothing.
@@ -37,7 +43,10 @@ func Check(ctx context.Context, cfg config.Config) []Finding {
 
 func checkPolicies(_ context.Context, cfg config.Config) (string, error) {
 	list, err := policies.Load(cfg.File, cfg.PolicyFiles)
-	return fmt.Sprintf("%d loaded", list.Len()), err
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%d loaded", list.Len()), nil
 }
 
 func checkMAAS(ctx context.Context, cfg config.Config) (string, error) {
@@ -50,12 +59,29 @@ func checkMAAS(ctx context.Context, cfg config.Config) (string, error) {
 	}
 	defer client.Close()
 	identity, err := client.Identify(ctx)
-	return fmt.Sprintf("MAAS %s, as the admin %s", identity.Version, identity.User), err
+	switch {
+	case errors.Is(err, maas.ErrBadKey):
+		return "", fmt.Errorf("%w\ngive an admin's key as maas.api_key or maas.api_key_file in the config file, or the variable MAAS_API_KEY", err)
+	case err != nil:
+		return "", fmt.Errorf("%w\nif %s is not MAAS's address, give that as maas.url in the config file, the variable MAAS_API_URL or the flag --maas-url", err, cfg.MAAS.URL)
+	}
+	return fmt.Sprintf("MAAS %s, as the admin %s", identity.Version, identity.User), nil
+}
+
+// checkAtStart tells of a wrong address or key now, which a standby would otherwise find out when it takes over.
+func (a *Agent) checkAtStart(ctx context.Context) error {
+	attempt, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if _, err := checkMAAS(attempt, a.config); err != nil && ctx.Err() == nil {
+		cause, hint, _ := strings.Cut(err.Error(), "\n")
+		a.log.Error("the check of MAAS's address and key failed", "error", cause, "hint", hint)
+	}
+	return nil
 }
 
 func checkNATS(ctx context.Context, cfg config.Config) (string, error) {
 	nc, err := bus.Connect(cfg, "maas-agent check")
-	if err != nil && cfg.NATS.URL == "" {
+	if _, refused := errors.AsType[*net.OpError](err); cfg.NATS.URL == "" && (refused || errors.Is(err, nats.ErrNoServers)) {
 		return "no agent is running; run will embed a server on " + cfg.NATS.Listen, nil
 	} else if err != nil {
 		return "", err
@@ -65,8 +91,11 @@ func checkNATS(ctx context.Context, cfg config.Config) (string, error) {
 	if err == nil {
 		_, err = js.AccountInfo(ctx)
 	}
-	if err != nil {
-		return "", fmt.Errorf("the agent needs JetStream, and this NATS account has none: %w", err)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("the agent needs JetStream, on the server and for its account: %w", err)
+	case cfg.NATS.Replicas > 1 && nc.ConnectedClusterName() == "":
+		return "", fmt.Errorf("nats.replicas is %d, and this NATS server is not in a cluster: set it to 1", cfg.NATS.Replicas)
 	}
 	return fmt.Sprintf("NATS %s with JetStream, at %s", nc.ConnectedServerVersion(), bus.RedactURL(nc.ConnectedUrl())), nil
 }

@@ -12,22 +12,40 @@ import (
 // ownHealth is what the process knows, whether or not it leads.
 func (a *Agent) ownHealth() api.Health {
 	health := api.Health{Site: string(a.config.Site), Agent: a.name, Version: a.options.Version, NATSConnected: a.nats.IsConnected()}
-	switch fault := a.intakeFault.Load(); {
-	case !health.NATSConnected:
-		health.Message = "NATS cannot be reached"
-	case a.records.Load() == nil:
-		health.Message = "the records have not been loaded yet"
-	case fault != nil && a.leading.Load() != nil:
-		health.Message = "cannot read intents: " + (*fault).Error()
-	}
+	health.Message = a.trouble()
 	health.Ready = health.Message == ""
 	return health
+}
+
+// trouble says why the agent is not ready, MAAS apart.
+func (a *Agent) trouble() string {
+	if fault := a.faults.first(); fault != "" {
+		return fault
+	}
+	if !a.nats.IsConnected() {
+		return "not connected to NATS"
+	}
+	if leader := a.leading.Load(); leader != nil {
+		if err := leader.held(); err != nil {
+			return err.Error()
+		}
+	}
+	select {
+	case <-a.serving:
+		if a.records.Load() != nil {
+			return ""
+		}
+	default:
+	}
+	return "the records have not been loaded yet"
 }
 
 func (a *Agent) health() api.Health {
 	health := a.ownHealth()
 	if leader := a.leading.Load(); leader != nil {
-		return leader.Describe(health)
+		health = leader.site.Describe(health)
+		health.Leader = leader.held() == nil
+		return health
 	}
 	if records := a.records.Load(); records != nil {
 		health.Complete, health.Machines = query.View{Store: records}.Complete(), records.Machines.Len()

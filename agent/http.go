@@ -2,28 +2,15 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"strings"
-	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/request"
-	"github.com/maas-agent/maas-agent/internal/site"
 	"github.com/maas-agent/maas-agent/internal/web"
 )
 
-const (
-	// recordPatience is how long an HTTP submission waits for the leader to record an intent that is stored.
-	recordPatience = 3 * time.Second
-	// powerTimeout is how long a power controller may take to answer.
-	powerTimeout = 20 * time.Second
-)
+// simulatorKeys is how the API keys of the simulated MAAS start. A real MAAS's are random.
+const simulatorKeys = "sim:"
 
 func (a *Agent) listen() (serve func(context.Context) error, err error) {
 	settings := a.config.HTTP
@@ -39,127 +26,16 @@ func (a *Agent) listen() (serve func(context.Context) error, err error) {
 		return nil, err
 	}
 	if a.listener, err = net.Listen("tcp", settings.Listen); err != nil {
-		return nil, fmt.Errorf("http.listen: %w; choose another address, or off", err)
+		return nil, fmt.Errorf("http.listen: %w; give another address, or off, as http.listen or --http-listen", err)
+	}
+	if bound, ok := a.listener.Addr().(*net.TCPAddr); ok && settings.PublicURL == "" && machinesReach(bound.IP, string(a.config.MAAS.APIKey)) {
+		a.config.HTTP.PublicURL = a.HTTPURL()
 	}
 	return func(ctx context.Context) error { return server.Serve(ctx, a.listener) }, nil
 }
 
-// backend is the agent as HTTP and the query service see it.
-type backend struct{ agent *Agent }
-
-func (b backend) Health() api.Health { return b.agent.health() }
-
-func (b backend) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error) {
-	view, err := b.agent.view(ctx)
-	if err != nil {
-		return api.Page[api.Intent]{}, err
-	}
-	return view.Intents(ctx, query)
-}
-
-func (b backend) Machines(ctx context.Context, query api.Query) (api.Page[api.Machine], error) {
-	view, err := b.agent.view(ctx)
-	if err != nil {
-		return api.Page[api.Machine]{}, err
-	}
-	return view.Machines(query)
-}
-
-func (b backend) Allocations(ctx context.Context, query api.Query) (api.Page[api.Allocation], error) {
-	view, err := b.agent.view(ctx)
-	if err != nil {
-		return api.Page[api.Allocation]{}, err
-	}
-	return view.Allocations(query)
-}
-
-func (b backend) Plan(ctx context.Context, caller string, body []byte) (api.Plan, error) {
-	return b.agent.askLeader(ctx, leaderCall{Plan: body, Caller: caller})
-}
-
-func (b backend) Hint(ctx context.Context, machine api.MachineRef) error {
-	checked, refusal := request.Check(api.Request{Kind: api.KindRelease, Machine: &machine})
-	if refusal != nil {
-		return refusal
-	}
-	_, err := b.agent.askLeader(ctx, leaderCall{Hint: checked.Machine})
-	return err
-}
-
-func (b backend) PhoneHome(ctx context.Context, token string) error {
-	if !request.ValidName(token) {
-		return model.Errorf(api.CodeNotFound, "no deployment has this token")
-	}
-	_, err := b.agent.askLeader(ctx, leaderCall{PhoneHome: token})
-	return err
-}
-
-func (b backend) Sequence(ctx context.Context) (uint64, error) {
-	return b.agent.bus.Backend().LastSequence(ctx)
-}
-
-func (b backend) Events(ctx context.Context, after uint64, each func(api.Event) error) error {
-	err := b.agent.client.Watch(ctx, api.WatchOptions{After: after}, each)
-	if errors.Is(err, api.ErrGap) {
-		return web.ErrGap
-	}
-	return err
-}
-
-// Submit refuses at once what the leader would reject, so that a mistake over HTTP uses up no id.
-func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent api.Intent, created bool, err error) {
-	a := b.agent
-	r, refusal := request.Parse("", body)
-	if refusal == nil {
-		refusal = site.Admit(a.config, caller, r)
-	}
-	if refusal != nil {
-		return intent, false, refusal
-	}
-	sent := time.Now()
-	sequence, err := a.bus.StoreIntent(ctx, r.Kind, caller, body)
-	if err != nil {
-		return intent, false, unavailable("the intent may not have been stored; sending it again is safe: %v", err)
-	}
-
-	ctx, cancel := context.WithTimeout(ctx, recordPatience)
-	defer cancel()
-	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 100*time.Millisecond) {
-		if records := a.records.Load(); records != nil {
-			if first, _ := records.FindIntent(ctx, r.ID); first != nil {
-				if first.Digest != request.Digest(caller, r) {
-					return intent, false, web.ErrConflict
-				}
-				return records.PublicIntent(first), first.Sequence == sequence, nil
-			}
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
-	}
-	// It is stored, and the next leader will take it up.
-	waiting := model.Intent{Request: r, Caller: caller, Phase: model.PhaseClaim, StoredAt: sent.UTC()}
-	return waiting.Public(nil), true, nil
-}
-
-func (b backend) Power(ctx context.Context, systemID, action string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, powerTimeout)
-	defer cancel()
-	subject := b.agent.config.Site.PowerSubject(systemID, action)
-	message, err := b.agent.nats.RequestWithContext(ctx, subject, nil)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return "", model.Errorf(api.CodeUnavailable, "no power controller listens on %s", subject)
-	} else if err != nil {
-		return "", model.Errorf(api.CodeUnavailable, "no answer on %s: %v", subject, err)
-	}
-	var reply struct{ State, Error string }
-	err = json.Unmarshal(message.Data, &reply)
-	switch state := strings.ToLower(reply.State); {
-	case reply.Error != "":
-		return "", model.Errorf(api.CodeUnavailable, "the power controller says: %.500s", reply.Error)
-	case err == nil && (state == "on" || state == "off"):
-		return state, nil
-	}
-	return "", model.Errorf(api.CodeUnavailable, `the answer on %s is not {"state": "on"} or {"state": "off"}`, subject)
+// machinesReach reports whether the listener's address can stand in for http.public_url.
+// Only simulated machines share the agent's loopback.
+func machinesReach(listener net.IP, apiKey string) bool {
+	return listener.IsGlobalUnicast() || listener.IsLoopback() && strings.HasPrefix(apiKey, simulatorKeys)
 }

@@ -14,8 +14,19 @@ import (
 	"github.com/maas-agent/maas-agent/internal/store"
 )
 
-// flushTime is how long a stopping leader spends on its last events. The next leader publishes what is left.
-const flushTime = 2 * time.Second
+const (
+	// flushTime is how long a stopping leader spends on its last events. The next leader publishes what is left.
+	flushTime = time.Second
+	// mirrorPause is the time between a standby's tries at loading the records.
+	mirrorPause = 500 * time.Millisecond
+)
+
+// term is a time of leading the site.
+type term struct {
+	site *site.Site
+	// held fails from the moment that another agent could have taken over.
+	held func() error
+}
 
 // campaign is a standby until it wins the lease, and again whenever it loses it.
 func (a *Agent) campaign(process context.Context) error {
@@ -24,13 +35,14 @@ func (a *Agent) campaign(process context.Context) error {
 	stopMirror := a.standBy(ctx, abort)
 	defer func() { stopMirror() }()
 
-	options := bus.LeadOptions{Agent: a.name, Alone: a.server != nil, Logger: a.log}
-	err := a.bus.Lead(ctx, options, func(term context.Context, held func() error) error {
+	options := bus.LeadOptions{Agent: a.name, Alone: a.server != nil, Logger: a.log, Trouble: a.leaseTrouble}
+	err := a.bus.Lead(ctx, options, func(leased context.Context, held func() error) error {
 		stopMirror()
-		err := a.lead(term, process, held)
+		err := a.lead(leased, process, held)
 		if errors.Is(err, store.ErrNewerStore) {
 			abort(err)
 		}
+		a.records.Store(nil)
 		stopMirror = a.standBy(ctx, abort)
 		return err
 	})
@@ -40,56 +52,68 @@ func (a *Agent) campaign(process context.Context) error {
 	return err
 }
 
-func (a *Agent) lead(term, process context.Context, held func() error) error {
-	if err := a.bus.Ensure(term); err != nil {
-		return err
+// leaseTrouble leaves a lost connection to its own report, so that the next fault is logged.
+func (a *Agent) leaseTrouble(err error) {
+	if a.nats.IsConnected() {
+		a.faults.lease.set(err)
 	}
-	leader, err := site.Open(term, site.Options{
-		Config: a.config, Backend: a.bus.Backend(), Policies: a.policies.Load, MayWrite: held,
-		Health: a.ownHealth, Resolver: net.DefaultResolver, Metrics: a.metrics, Logger: a.log,
-	})
+}
+
+// lead runs one term. The mirror's records answer queries until the leader's own are loaded.
+func (a *Agent) lead(leased, process context.Context, held func() error) error {
+	defer func() {
+		a.leading.Store(nil)
+		a.faults.intake.forget()
+		a.faults.records.forget()
+		a.faults.events.forget()
+	}()
+	leader, err := a.open(leased, held)
+	if leased.Err() == nil {
+		a.faults.loading.set(err)
+	}
 	if err != nil {
 		return err
 	}
-	a.intakeFault.Store(nil)
-	a.leading.Store(leader)
-	a.records.Store(leader.Store)
-	defer a.leading.Store(nil)
-	defer a.records.Store(nil)
-	a.log.Info("leading the site", "open_intents", leader.Engine.OpenCount())
-
-	group, ctx := errgroup.WithContext(term)
-	group.Go(func() error { return leader.Run(ctx) })
-	group.Go(func() error { return a.serveLeader(ctx, leader) })
-	group.Go(func() error {
-		return a.bus.Intake(ctx, func(ctx context.Context, batch []bus.Message) error {
-			messages := make([]site.Message, len(batch))
-			for i, message := range batch {
-				messages[i] = site.Message(message)
-			}
-			return leader.Accept(ctx, messages)
-		}, a.intakeChanged)
-	})
-	err = group.Wait()
-	if process.Err() == nil {
-		a.log.Warn("no longer leading the site", "cause", errors.Join(err, context.Cause(term)))
+	current := &term{leader, held}
+	group, ctx := errgroup.WithContext(leased)
+	stopAnswering, err := a.answerCalls(ctx, current)
+	if err != nil {
 		return err
 	}
-	flush, cancel := context.WithTimeout(context.WithoutCancel(term), flushTime)
+	a.leading.Store(current)
+	a.records.Store(leader.Store)
+	a.log.Info("leading the site", "open_intents", leader.Engine.OpenCount())
+
+	group.Go(func() error { return leader.Run(ctx) })
+	group.Go(func() error { return a.bus.Guard(ctx, leader.Store.Sequence) })
+	group.Go(func() error { return a.bus.Intake(ctx, current.accept, a.faults.intake.set) })
+	err = group.Wait()
+	stopAnswering()
+	if process.Err() == nil {
+		return err
+	}
+	flush, cancel := context.WithTimeout(context.WithoutCancel(leased), flushTime)
 	defer cancel()
 	leader.Store.Flush(flush)
 	return nil
 }
 
-func (a *Agent) intakeChanged(fault error) {
-	if fault == nil {
-		if a.intakeFault.Swap(nil) != nil {
-			a.log.Info("reading intents again")
-		}
-		return
+func (a *Agent) open(ctx context.Context, held func() error) (*site.Site, error) {
+	if err := a.bus.Ensure(ctx); err != nil {
+		return nil, err
 	}
-	a.intakeFault.Store(&fault)
-	a.log.Error("cannot read intents; trying again", "error", fault)
+	return site.Open(ctx, site.Options{
+		Config: a.config, Backend: reportingBackend{a.bus.Backend(), a.faults}, Policies: a.policies.Load, MayWrite: held,
+		Health: a.ownHealth, Resolver: net.DefaultResolver, Metrics: a.metrics, Logger: a.log,
+	})
+}
+
+func (t *term) accept(ctx context.Context, batch []bus.Message) error {
+	messages := make([]site.Message, len(batch))
+	for i, message := range batch {
+		messages[i] = site.Message(message)
+	}
+	return t.site.Accept(ctx, messages)
 }
 
 // standBy mirrors the leader's records, to answer queries from, until stop is called.
@@ -101,19 +125,41 @@ func (a *Agent) standBy(ctx context.Context, abort func(error)) (stop func()) {
 	var running sync.WaitGroup
 	running.Go(func() {
 		for ctx.Err() == nil {
-			mirror := store.New(a.bus.Backend(), store.Options{Site: a.config.Site, Logger: a.log})
-			if err := mirror.Mirror(ctx, func() { a.records.Store(mirror) }); errors.Is(err, store.ErrNewerStore) {
+			err := a.mirror(ctx)
+			if errors.Is(err, store.ErrNewerStore) {
 				abort(err)
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-				a.records.Store(nil)
+			// At a site's first start the streams are not there yet, which is no fault.
+			if ctx.Err() == nil && a.records.Swap(nil) != nil {
+				a.faults.loading.set(err)
 			}
+			pause(ctx, mirrorPause)
 		}
 	})
 	return func() {
 		cancel()
 		running.Wait()
 	}
+}
+
+func (a *Agent) mirror(ctx context.Context) error {
+	records := store.New(a.bus.Backend(), store.Options{Site: a.config.Site, Logger: a.log})
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.bus.Guard(ctx, records.Sequence) })
+	group.Go(func() error {
+		return records.Mirror(ctx, func() {
+			a.records.Store(records)
+			a.faults.loading.set(nil)
+		})
+	})
+	return group.Wait()
+}
+
+// pause reports whether ctx has outlasted the time.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }

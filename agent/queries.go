@@ -3,11 +3,9 @@ package agent
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/nats-io/nats.go/micro"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/document"
@@ -16,10 +14,11 @@ import (
 )
 
 const (
-	// loadPatience is how long a query waits for the records of an agent that has just started or taken over.
-	loadPatience = 3 * time.Second
-	// openPlans may wait for MAAS at once.
-	openPlans = 32
+	// loadPatience is how long a query waits for the records of an agent that has just started or stepped down.
+	loadPatience = 2 * time.Second
+	// waitingQueries of each kind may wait, in waitingBytes. NATS drops further ones, whose askers would have given up.
+	waitingQueries = 10_000
+	waitingBytes   = 16 << 20
 )
 
 // view returns the records to answer from.
@@ -30,9 +29,11 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 		if records := a.records.Load(); records != nil {
 			return query.View{Store: records}, nil
 		}
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
+		// With a fault the records will not come soon, and each query that waits holds up the next.
+		if fault := a.faults.first(); fault != "" {
+			return query.View{}, unavailable("the agent %s", fault)
+		}
+		if !pause(ctx, 10*time.Millisecond) {
 			return query.View{}, unavailable("the agent has not loaded its records yet")
 		}
 	}
@@ -41,8 +42,8 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 // serveQueries runs the NATS service until ctx ends.
 func (a *Agent) serveQueries(ctx context.Context) error {
 	// An agent with no records would only take queries away from those that have them.
-	for _, err := a.view(ctx); err != nil; _, err = a.view(ctx) {
-		if ctx.Err() != nil {
+	for a.records.Load() == nil {
+		if !pause(ctx, 10*time.Millisecond) {
 			return nil
 		}
 	}
@@ -53,43 +54,30 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	records := backend{a}
-	// Plans wait for MAAS, so each has a goroutine, and this loop ends them before the connection closes.
-	plans := make(chan micro.Request, openPlans)
+	records, plans := backend{a}, newWorkers(ctx, a.nats, planTimeout)
+	defer plans.close()
+	defer func() { _ = service.Stop() }() // It fails only on a connection that is down.
 	for name, handler := range map[string]micro.HandlerFunc{
 		"intents":     list(ctx, records.Intents),
 		"machines":    list(ctx, records.Machines),
 		"allocations": list(ctx, records.Allocations),
 		"health":      func(r micro.Request) { respond(r, a.health(), nil) },
 		"plan": func(r micro.Request) {
-			select {
-			case plans <- r:
-			default:
-				respond(r, nil, unavailable("too many plans are being worked out"))
-			}
+			plans.answer(r.Reply(), func(ctx context.Context) (any, error) {
+				return records.Plan(ctx, r.Headers().Get(api.CallerHeader), r.Data())
+			})
 		},
 	} {
-		if err := service.AddEndpoint(name, handler, micro.WithEndpointSubject(a.config.Site.QuerySubject(name))); err != nil {
+		subject := micro.WithEndpointSubject(a.config.Site.QuerySubject(name))
+		if err := service.AddEndpoint(name, handler, subject, micro.WithEndpointPendingLimits(waitingQueries, waitingBytes)); err != nil {
 			return err
 		}
 	}
+	// Whoever sees the agent ready must find it listening. After an outage the library subscribes again by itself.
+	_ = a.nats.FlushTimeout(loadPatience)
 	close(a.serving)
-
-	var working errgroup.Group
-	working.SetLimit(openPlans)
-	for {
-		select {
-		case r := <-plans:
-			working.Go(func() error {
-				plan, err := records.Plan(ctx, r.Headers().Get(api.CallerHeader), r.Data())
-				respond(r, plan, err)
-				return nil
-			})
-		case <-ctx.Done():
-			_ = service.Stop() // It fails only on a connection that is down.
-			return working.Wait()
-		}
-	}
+	<-ctx.Done()
+	return nil
 }
 
 func list[T any](ctx context.Context, find func(context.Context, api.Query) (api.Page[T], error)) micro.HandlerFunc {
@@ -119,14 +107,5 @@ func respond(r micro.Request, value any, err error) {
 			return
 		}
 	}
-	failure := asAPIError(err)
-	body, _ := json.Marshal(struct {
-		Error *api.Error `json:"error"`
-	}{failure})
-	status := "400"
-	if failure.Code == api.CodeUnavailable {
-		status = "503"
-	}
-	// The message may hold users' text, so it stays out of the headers.
-	_ = r.Error(status, string(failure.Code), body)
+	_ = r.Error(refuse(err))
 }

@@ -32,6 +32,9 @@ const (
 	natsTimeout = 5 * time.Second
 	// queryTimeout bounds a query whose context has no deadline. A plan may have to read MAAS.
 	queryTimeout = time.Minute
+	// A query with no answer is sent again after this long; a plan, which costs MAAS more, later.
+	askAgainAfter  = 2 * time.Second
+	planAgainAfter = 15 * time.Second
 	// retryPause is the time between tries while NATS or the agent is away.
 	retryPause = 250 * time.Millisecond
 
@@ -187,7 +190,11 @@ func ask[T any](ctx context.Context, c *Client, name string, question any) (T, e
 	if c.caller != "" {
 		message.Header = nats.Header{CallerHeader: {c.caller}}
 	}
-	reply, err := c.nc.RequestMsgWithContext(ctx, message)
+	patience := askAgainAfter
+	if name == "plan" {
+		patience = planAgainAfter
+	}
+	reply, err := c.request(ctx, message, patience)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return answer, fmt.Errorf("%w answers on %s: start one, or check the site", ErrNoAgent, c.site.QuerySubject(name))
 	}
@@ -205,6 +212,27 @@ func ask[T any](ctx context.Context, c *Client, name string, question any) (T, e
 		return answer, fmt.Errorf("read the answer to query %s: %w", name, err)
 	}
 	return answer, nil
+}
+
+// request sends the question again while nothing answers, and takes the first answer to any
+// copy. NATS gives each to one of the site's agents, and does not know when that one is frozen.
+func (c *Client) request(ctx context.Context, question *nats.Msg, patience time.Duration) (*nats.Msg, error) {
+	replies, err := c.nc.SubscribeSync(c.nc.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = replies.Unsubscribe() }()
+	for question.Reply = replies.Subject; ; {
+		if err := c.nc.PublishMsg(question); err != nil {
+			return nil, err
+		}
+		wait, cancel := context.WithTimeout(ctx, patience)
+		reply, err := replies.NextMsgWithContext(wait)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return reply, err
+		}
+	}
 }
 
 // lasting reports whether trying again cannot help.

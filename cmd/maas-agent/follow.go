@@ -47,8 +47,10 @@ func (c *cli) store(ctx context.Context, conn *connection, requests []api.Reques
 // have ended. With join, an id that is taken by other content is followed too.
 func (c *cli) follow(ctx context.Context, conn *connection, requests []api.Request, join bool) ([]api.Outcome, error) {
 	probe, cancel := context.WithTimeout(ctx, 2*time.Second)
-	if _, err := conn.Health(probe); errors.Is(err, api.ErrNoAgent) {
+	if health, err := conn.Health(probe); errors.Is(err, api.ErrNoAgent) {
 		c.log.line("No agent answers for the site %s just now. Intents that NATS stores will wait for one.", conn.site)
+	} else if err == nil && !health.Ready {
+		c.log.line("The agent is not ready, so intents will wait: %s", health.Message)
 	}
 	cancel()
 

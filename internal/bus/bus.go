@@ -21,6 +21,8 @@ const (
 	callTimeout = 5 * time.Second
 	// retryPause is the time between tries while NATS is away.
 	retryPause = 250 * time.Millisecond
+	// guardEvery is the time between checks that the streams are still there.
+	guardEvery = 2 * time.Second
 
 	// The intent stream's limits when it is made. NATS reserves the bytes up front.
 	maxWaitingIntents = 100_000
@@ -192,6 +194,28 @@ func (b *Bus) state(ctx context.Context, name string) (jetstream.StreamState, er
 	return stream.CachedInfo().State, nil
 }
 
+// ErrHistoryLost says that a stream has been deleted or made anew under a running agent.
+var ErrHistoryLost = errors.New("the site's records or events have been deleted from NATS")
+
+// Guard returns ErrHistoryLost once the records or the events are gone, or the events end
+// before reached: what was loaded from them must then be loaded again. Otherwise it returns nil when ctx ends.
+func (b *Bus) Guard(ctx context.Context, reached func() uint64) error {
+	for sleep(ctx, guardEvery) {
+		known := reached()
+		events, err := b.state(ctx, b.site.EventStream())
+		if err == nil && events.LastSeq < known {
+			return ErrHistoryLost
+		}
+		if err == nil {
+			_, err = b.state(ctx, b.records.stream())
+		}
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return ErrHistoryLost
+		}
+	}
+	return nil
+}
+
 // sleep reports whether ctx outlasted the pause.
 func sleep(ctx context.Context, pause time.Duration) bool {
 	select {
@@ -204,6 +228,11 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 
 // StoreIntent appends an intent, byte for byte, to the intent stream, and returns its sequence.
 func (b *Bus) StoreIntent(ctx context.Context, kind api.Kind, caller string, data []byte) (uint64, error) {
+	ctx, cancel, err := b.call(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer cancel()
 	ack, err := b.js.Publish(ctx, b.site.IntentSubject(kind, caller), data)
 	if err != nil {
 		return 0, err

@@ -48,6 +48,11 @@ func Connect(cfg config.Config, name string, options ...nats.Option) (*nats.Conn
 	if err == nil {
 		return nc, nil
 	}
+	return nil, fmt.Errorf("connect to NATS at %s: %w", RedactURL(address), ExplainConnect(cfg, err))
+}
+
+// ExplainConnect adds what to do to the error of a try at connecting, and takes any secret out of it.
+func ExplainConnect(cfg config.Config, err error) error {
 	var unreadable *url.Error
 	var unreachable *net.OpError
 	hint := ""
@@ -59,7 +64,7 @@ func Connect(cfg config.Config, name string, options ...nats.Option) (*nats.Conn
 	case cfg.NATS.URL == "" && (errors.Is(err, nats.ErrNoServers) || errors.As(err, &unreachable)):
 		hint = "; start the agent, or set nats.url"
 	}
-	return nil, fmt.Errorf("connect to NATS at %s: %w%s", RedactURL(address), err, hint)
+	return fmt.Errorf("%w%s", err, hint)
 }
 
 func externalOptions(cfg config.Config) (string, []nats.Option, error) {

@@ -20,6 +20,8 @@ type LeadOptions struct {
 	// lease is then taken at once, and held however slow the renewals are.
 	Alone  bool
 	Logger *slog.Logger
+	// Trouble, if not nil, is told why a campaigning agent cannot read the lease, and nil when it can.
+	Trouble func(error)
 
 	// TTL is how long a standby must see the lease unchanged before it takes it. The default is 6 s.
 	TTL time.Duration

@@ -49,10 +49,10 @@ func (l *lease) campaign(ctx context.Context) bool {
 	var failing bool
 	for ; ctx.Err() == nil && !l.bucket.bus.nc.IsClosed(); sleep(ctx, l.Renew/4) {
 		entry, err := l.look(ctx)
+		if l.Trouble != nil && ctx.Err() == nil {
+			l.Trouble(err)
+		}
 		if err != nil {
-			if !failing && ctx.Err() == nil {
-				l.Logger.Warn("cannot read the site's lease, and will keep trying", "error", err)
-			}
 			failing = true
 			continue
 		}
@@ -85,8 +85,9 @@ func (l *lease) look(ctx context.Context) (store.Entry, error) {
 		if err = l.bucket.bus.Ensure(ctx); err == nil {
 			return l.read(ctx)
 		}
+		return entry, err
 	}
-	return entry, err
+	return entry, explain(err)
 }
 
 func (l *lease) read(ctx context.Context) (store.Entry, error) {

@@ -1,0 +1,145 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/site"
+	"github.com/maas-agent/maas-agent/internal/web"
+)
+
+const (
+	// recordPatience is how long an HTTP submission waits for the leader to record an intent that is stored.
+	recordPatience = 3 * time.Second
+	// powerTimeout is how long a power controller may take to answer.
+	powerTimeout = 20 * time.Second
+)
+
+// backend is the agent as HTTP and the query service see it.
+type backend struct{ agent *Agent }
+
+func (b backend) Health() api.Health { return b.agent.health() }
+
+func (b backend) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error) {
+	view, err := b.agent.view(ctx)
+	if err != nil {
+		return api.Page[api.Intent]{}, err
+	}
+	return view.Intents(ctx, query)
+}
+
+func (b backend) Machines(ctx context.Context, query api.Query) (api.Page[api.Machine], error) {
+	view, err := b.agent.view(ctx)
+	if err != nil {
+		return api.Page[api.Machine]{}, err
+	}
+	return view.Machines(query)
+}
+
+func (b backend) Allocations(ctx context.Context, query api.Query) (api.Page[api.Allocation], error) {
+	view, err := b.agent.view(ctx)
+	if err != nil {
+		return api.Page[api.Allocation]{}, err
+	}
+	return view.Allocations(query)
+}
+
+func (b backend) Plan(ctx context.Context, caller string, body []byte) (api.Plan, error) {
+	var plan api.Plan
+	err := b.agent.askLeader(ctx, planCall, planTimeout, nats.Header{api.CallerHeader: {caller}}, body, &plan)
+	return plan, err
+}
+
+// Hint waits for no leader: a new one reads what has changed anyway.
+func (b backend) Hint(_ context.Context, machine api.MachineRef) error {
+	checked, refusal := request.Check(api.Request{Kind: api.KindRelease, Machine: &machine})
+	if refusal != nil {
+		return refusal
+	}
+	body, err := json.Marshal(checked.Machine)
+	if err != nil {
+		return err
+	}
+	return b.agent.nats.Publish(b.agent.leaderSubject(hintCall), body)
+}
+
+func (b backend) PhoneHome(ctx context.Context, token string) error {
+	if !request.ValidName(token) {
+		return model.Errorf(api.CodeNotFound, "no deployment has this token")
+	}
+	return b.agent.askLeader(ctx, phoneHomeCall, phoneHomeTimeout, nil, []byte(token), new(struct{}))
+}
+
+func (b backend) Sequence(ctx context.Context) (uint64, error) {
+	return b.agent.bus.Backend().LastSequence(ctx)
+}
+
+func (b backend) Events(ctx context.Context, after uint64, each func(api.Event) error) error {
+	err := b.agent.client.Watch(ctx, api.WatchOptions{After: after}, each)
+	if errors.Is(err, api.ErrGap) {
+		return web.ErrGap
+	}
+	return err
+}
+
+// Submit refuses at once what the leader would reject, so that a mistake over HTTP uses up no id.
+func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent api.Intent, created bool, err error) {
+	a := b.agent
+	r, refusal := request.Parse("", body)
+	if refusal == nil {
+		refusal = site.Admit(a.config, caller, r)
+	}
+	if refusal != nil {
+		return intent, false, refusal
+	}
+	sent := time.Now()
+	sequence, err := a.bus.StoreIntent(ctx, r.Kind, caller, body)
+	if err != nil {
+		return intent, false, unavailable("the intent may not have been stored; sending it again is safe: %v", err)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, recordPatience)
+	defer cancel()
+	for delay := time.Millisecond; pause(ctx, delay); delay = min(2*delay, 100*time.Millisecond) {
+		if records := a.records.Load(); records != nil {
+			if first, _ := records.FindIntent(ctx, r.ID); first != nil {
+				if first.Digest != request.Digest(caller, r) {
+					return intent, false, web.ErrConflict
+				}
+				return records.PublicIntent(first), first.Sequence == sequence, nil
+			}
+		}
+	}
+	// It is stored, and the next leader will take it up.
+	waiting := model.Intent{Request: r, Caller: caller, Phase: model.PhaseClaim, StoredAt: sent.UTC()}
+	return waiting.Public(nil), true, nil
+}
+
+func (b backend) Power(ctx context.Context, systemID, action string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, powerTimeout)
+	defer cancel()
+	subject := b.agent.config.Site.PowerSubject(systemID, action)
+	message, err := b.agent.nats.RequestWithContext(ctx, subject, nil)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return "", model.Errorf(api.CodeUnavailable, "no power controller listens on %s", subject)
+	} else if err != nil {
+		return "", model.Errorf(api.CodeUnavailable, "no answer on %s: %v", subject, err)
+	}
+	var reply struct{ State, Error string }
+	err = json.Unmarshal(message.Data, &reply)
+	switch state := strings.ToLower(reply.State); {
+	case reply.Error != "":
+		return "", model.Errorf(api.CodeUnavailable, "the power controller says: %.500s", reply.Error)
+	case err == nil && (state == "on" || state == "off"):
+		return state, nil
+	}
+	return "", model.Errorf(api.CodeUnavailable, `the answer on %s is not {"state": "on"} or {"state": "off"}`, subject)
+}
