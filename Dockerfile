@@ -14,11 +14,11 @@ RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH \
 RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt \
  && install -D -m 644 deploy/container/agent.yaml /out/etc/maas-agent/agent.yaml \
  && install -d -m 1777 /out/tmp \
- && install -d -m 700 /state/maas-agent
+ && install -d /out/var/lib /state
 
 FROM $BASE_IMAGE
 COPY --from=build /out/ /
-COPY --from=build --chown=65532:65532 /state/maas-agent/ /var/lib/maas-agent/
+COPY --from=build --chown=65532:65532 /state/ /var/lib/maas-agent/
 USER 65532:65532
 # As variables, so that `health` and `docker exec … maas-agent get` find the agent too.
 ENV PATH=/usr/local/bin:/usr/bin:/bin MAAS_AGENT_CONFIG=/etc/maas-agent/agent.yaml STATE_DIRECTORY=/var/lib/maas-agent
