@@ -27,6 +27,8 @@ type fakeAgent struct {
 	records  map[string]api.Intent
 	machines []api.Machine
 	asked    api.Query
+	// taken counts the messages, and so is the last one's sequence in the intent stream.
+	taken uint64
 }
 
 func startFakeAgent(t *testing.T, decide func(api.Request) api.Intent, machines ...api.Machine) *fakeAgent {
@@ -55,6 +57,7 @@ func startFakeAgent(t *testing.T, decide func(api.Request) api.Intent, machines 
 
 func (f *fakeAgent) take(data []byte, decide func(api.Request) api.Intent) {
 	r := decode[api.Request](f.t, string(data))
+	f.taken++
 	switch f.content[r.ID] {
 	case string(data):
 		f.publish("duplicate", f.records[r.ID])
@@ -70,7 +73,7 @@ func (f *fakeAgent) take(data []byte, decide func(api.Request) api.Intent) {
 }
 
 func (f *fakeAgent) publish(what string, record api.Intent) {
-	event := api.Event{Type: "maas.intent." + what, Subject: record.ID, Data: encode(record)}
+	event := api.Event{Type: "maas.intent." + what, Subject: record.ID, Cause: f.taken, Data: encode(record)}
 	_ = f.nc.Publish(api.DefaultSite.EventSubject("intent", record.ID, what), encode(event))
 }
 
