@@ -89,7 +89,6 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 	if !complete && r.Spread != "" {
 		return learning(c)
 	}
-	c.Watch(hold.CapacitySignal)
 	waitEnds := c.Intent.StoredAt.Add(time.Duration(r.Wait))
 	mayWait := time.Now().Before(waitEnds)
 	if !mayWait && r.Wait > 0 {
@@ -98,13 +97,14 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 	if c.Plan == nil {
 		o.place = c.Intent.ID()
 	}
-	if mayWait {
-		if message, same := h.line.unchanged(o.place, h.policies(), h.usefulTo(o)); same {
+	if c.Plan == nil && (mayWait || !complete) {
+		h.queue(c, o)
+		if message, short := h.stillShort(o); short && mayWait {
 			return engine.Wait("%s", message).Until(waitEnds)
 		}
 	}
 
-	drafts, result, err := h.chooseInTurn(ctx, o, mayWait)
+	drafts, result, err := h.chooseInTurn(ctx, o)
 	if c.Plan != nil {
 		c.Plan.RuledOut = result.RuledOut
 	}

@@ -19,6 +19,9 @@ import (
 // maxSearch is the most machines that one search for overlooked capacity may make MAAS list.
 const maxSearch = 100
 
+// byPolicy starts the name of a constraint that a deny makes.
+const byPolicy = "policy "
+
 // order is a request for machines, from a claim or from a task that needs another.
 type order struct {
 	intent     *model.Intent
@@ -87,7 +90,7 @@ func (h *handlers) want(o order) place.Want {
 		want.Deny = func(candidate place.Candidate) string {
 			facts.Machine = candidate.Public
 			if policy, reason := list.Deny(facts); policy != "" {
-				return fmt.Sprintf("policy %s (%s)", policy, reason)
+				return fmt.Sprintf("%s%s (%s)", byPolicy, policy, reason)
 			}
 			return ""
 		}

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +31,7 @@ type line struct {
 	// waiters are intents, and tasks that need another machine, by id.
 	waiters   map[string]*waiter
 	earmarked map[string]*waiter
+	demands   map[string]*demand
 	// freed lists the latest machines to have become free, after dropped earlier ones.
 	freed   []freeing
 	dropped int
@@ -43,16 +45,14 @@ type freeing struct {
 }
 
 type waiter struct {
-	intent   *model.Intent
-	earmarks []string
-	// seen is how many machines had been freed when the request last looked.
-	seen     int
-	policies *policies.List
-	message  string
+	demand *demand
+	look
 }
 
 func newLine(keeper *hold.Keeper) *line {
-	l := &line{keeper: keeper, waiters: map[string]*waiter{}, earmarked: map[string]*waiter{}, searched: map[string]time.Time{}}
+	l := &line{
+		keeper: keeper, waiters: map[string]*waiter{}, earmarked: map[string]*waiter{}, demands: map[string]*demand{}, searched: map[string]time.Time{},
+	}
 	keeper.Store.Machines.OnChange(func(_, after *model.MachineRecord) {
 		if after != nil && unavailable(after) == "" {
 			l.free(after.SystemID)
@@ -93,20 +93,32 @@ func unavailable(record *model.MachineRecord) string {
 	return ""
 }
 
+// free wakes the requests that may be able to use the machines.
 func (l *line) free(ids ...string) {
-	if len(ids) == 0 {
-		return
-	}
+	var signals []string
 	l.mu.Lock()
 	for _, id := range ids {
 		l.freed = append(l.freed, freeing{id, time.Now()})
+		for _, d := range l.wanting(id) {
+			signals = append(signals, d.signal)
+		}
 	}
 	if len(l.freed) > 2*maxFreed {
 		l.dropped += len(l.freed) - maxFreed
 		l.freed = slices.Clone(l.freed[len(l.freed)-maxFreed:])
 	}
 	l.mu.Unlock()
-	l.keeper.Engine.Signal(hold.CapacitySignal)
+	l.keeper.Engine.Signal(signals...)
+}
+
+func (l *line) wanting(id string) (demands []*demand) {
+	record := l.keeper.Store.Machines.Get(id)
+	for _, d := range l.demands {
+		if d.mayUse(record) {
+			demands = append(demands, d)
+		}
+	}
+	return demands
 }
 
 func (l *line) position() int {
@@ -115,40 +127,63 @@ func (l *line) position() int {
 	return l.dropped + len(l.freed)
 }
 
-// wait puts a request in the line, or updates its place.
-func (l *line) wait(id string, next *waiter) {
+// join gives an order a place in the line, unless it has one, and returns the signal that tells it to look again.
+func (l *line) join(o order) (signal string) {
 	l.mu.Lock()
-	given := l.removeLocked(id)
-	l.waiters[id] = next
-	for _, machine := range next.earmarks {
-		l.earmarked[machine] = next
+	w := l.waiters[o.place]
+	if w == nil {
+		signal := signalFor(o.members)
+		if l.demands[signal] == nil {
+			l.demands[signal] = &demand{signal: signal, members: o.members, waiters: map[*waiter]struct{}{}}
+		}
+		w = &waiter{demand: l.demands[signal], look: look{arrival: o.intent.Arrival, seen: unseen}}
+		l.waiters[o.place], w.demand.waiters[w] = w, struct{}{}
 	}
 	l.mu.Unlock()
-	l.free(model.Without(given, next.earmarks...)...)
-	if latest := l.keeper.Store.Intents.Get(next.intent.ID()); latest == nil || latest.Phase != next.intent.Phase {
-		l.leave(id) // It was cancelled meanwhile.
+	if latest := l.keeper.Store.Intents.Get(o.intent.ID()); latest == nil || latest.Phase != o.intent.Phase {
+		l.leave(o.place) // It was cancelled meanwhile.
 	}
+	return w.demand.signal
+}
+
+// note keeps what a request in the line has found. With share, those behind it that ask for the same need not look.
+func (l *line) note(id string, found look, share bool) {
+	l.mu.Lock()
+	var given []string
+	if w := l.waiters[id]; w != nil {
+		given, w.look = l.unmark(w), found
+		for _, machine := range found.earmarks {
+			l.earmarked[machine] = w
+		}
+		if share {
+			w.demand.refused = found
+		}
+	}
+	l.mu.Unlock()
+	l.free(model.Without(given, found.earmarks...)...)
 }
 
 func (l *line) leave(id string) {
 	l.mu.Lock()
-	given := l.removeLocked(id)
+	var given []string
+	if w := l.waiters[id]; w != nil {
+		given = l.unmark(w)
+		delete(l.waiters, id)
+		if delete(w.demand.waiters, w); len(w.demand.waiters) == 0 {
+			delete(l.demands, w.demand.signal)
+		}
+	}
 	l.mu.Unlock()
 	l.free(given...)
 }
 
-func (l *line) removeLocked(id string) (earmarks []string) {
-	leaver := l.waiters[id]
-	if leaver == nil {
-		return nil
-	}
-	delete(l.waiters, id)
-	for _, machine := range leaver.earmarks {
-		if l.earmarked[machine] == leaver {
+func (l *line) unmark(w *waiter) (earmarks []string) {
+	for _, machine := range w.earmarks {
+		if l.earmarked[machine] == w {
 			delete(l.earmarked, machine)
 		}
 	}
-	return leaver.earmarks
+	return w.earmarks
 }
 
 // keptFrom reports whether an earlier request has earmarked the machine.
@@ -156,7 +191,7 @@ func (l *line) keptFrom(arrival uint64, id string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	ahead := l.earmarked[id]
-	return ahead != nil && ahead.intent.Arrival < arrival
+	return ahead != nil && ahead.arrival < arrival
 }
 
 // overtakes reports whether one of the machines has only just become free, and an earlier request has yet to look at it.
@@ -170,29 +205,48 @@ func (l *line) overtakes(arrival uint64, ids []string) bool {
 		if !slices.Contains(ids, freed.systemID) {
 			continue
 		}
-		for _, ahead := range l.waiters {
-			if ahead.intent.Arrival < arrival && ahead.seen <= l.dropped+i {
-				return true
+		for _, d := range l.wanting(freed.systemID) {
+			for ahead := range d.waiters {
+				if ahead.arrival < arrival && ahead.seen <= l.dropped+i {
+					return true
+				}
 			}
 		}
-		break
 	}
 	return false
 }
 
-// unchanged reports that nothing useful has become free since a waiting request last looked.
+// unchanged reports that nothing useful has become free since a waiting request, or one like it, last looked.
 // It spares thousands of them a look at the whole fleet each time one machine comes back.
-func (l *line) unchanged(intent string, current *policies.List, useful func(id string) bool) (message string, ok bool) {
+func (l *line) unchanged(o order, current *policies.List, free func(*model.MachineRecord) bool) (message string, ok bool) {
 	l.mu.Lock()
-	w := l.waiters[intent]
-	if w == nil || w.seen < l.dropped || w.policies != current {
+	w := l.waiters[o.place]
+	if w == nil {
 		l.mu.Unlock()
 		return "", false
 	}
-	freed := l.freed[w.seen-l.dropped:]
-	w.seen = l.dropped + len(l.freed)
+	last := w.look
+	if ahead := w.demand.refused; o.plain() && len(w.earmarks) == 0 && ahead.arrival < w.arrival && ahead.at.After(o.since) && ahead.seen >= w.seen {
+		last.seen, last.policies, last.message = ahead.seen, ahead.policies, cmp.Or(w.message, ahead.message)
+	}
+	if last.seen < l.dropped || last.policies != current {
+		l.mu.Unlock()
+		return "", false
+	}
+	freed := l.freed[last.seen-l.dropped:]
+	last.seen = l.dropped + len(l.freed)
 	l.mu.Unlock()
-	return w.message, !slices.ContainsFunc(freed, func(f freeing) bool { return useful(f.systemID) })
+
+	if slices.ContainsFunc(freed, func(f freeing) bool {
+		record := l.keeper.Store.Machines.Get(f.systemID)
+		return record != nil && free(record) && w.demand.mayUse(record)
+	}) {
+		return "", false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w.look = last
+	return last.message, true
 }
 
 // searchedSince reports whether a search of MAAS has begun after a time.
@@ -209,13 +263,4 @@ func (l *line) noteSearch(filter string, start time.Time) {
 		clear(l.searched)
 	}
 	l.searched[filter] = start
-}
-
-// stale has a request look at the whole fleet again at its next turn.
-func (l *line) stale(intent string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w := l.waiters[intent]; w != nil {
-		w.seen = unseen
-	}
 }

@@ -70,11 +70,11 @@ func (h *handlers) chooseAnother(ctx context.Context, t *engine.Task) engine.Res
 		return refuse(api.CodeMAASRefused, "check the match, above all storage and interfaces",
 			"MAAS would not allocate %d Ready machines that seem to fit: %s", len(t.Passed), strings.Join(t.Passed, ", "))
 	}
-	t.Watch(hold.CapacitySignal, fleet.StatusSignal)
+	t.Watch(fleet.StatusSignal)
 	o := orderFor(t)
 	o.exclude, o.since = slices.Concat(t.Passed, t.Failed), t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
-	mayWait := time.Now().Before(t.Try.Until)
-	drafts, result, err := h.chooseInTurn(ctx, o, mayWait)
+	h.queue(t, o)
+	drafts, result, err := h.chooseInTurn(ctx, o)
 	switch {
 	case err != nil:
 		return notChosen(err)
@@ -86,7 +86,7 @@ func (h *handlers) chooseAnother(ctx context.Context, t *engine.Task) engine.Res
 		return engine.Done()
 	case !h.Fleet.Status().Complete:
 		return learning(t)
-	case mayWait:
+	case time.Now().Before(t.Try.Until):
 		return engine.Wait("%s", waitingFor(result.Shortfall)).Until(t.Try.Until)
 	}
 	h.line.leave(o.place)

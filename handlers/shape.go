@@ -78,7 +78,7 @@ func (h *handlers) renderAll(intent *model.Intent, barred func(lock string) bool
 			}
 		}
 		d.task.Set, d.seq, given[set.Hostname] = set, seq, true
-		if set.Hostname != "" && !strings.EqualFold(set.Hostname, d.record.Hostname) {
+		if set.Hostname != "" && !strings.EqualFold(set.Hostname, d.record.Hostname) && set.Hostname != lastingName(d.record) {
 			names = append(names, set.Hostname)
 		}
 	}

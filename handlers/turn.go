@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -18,34 +19,39 @@ const giveWay = 200 * time.Millisecond
 
 var errOutOfTurn = errors.New("an earlier request may want these machines")
 
-// chooseInTurn is choose for an order that has a place in the line, which it keeps up to date.
-func (h *handlers) chooseInTurn(ctx context.Context, o order, mayWait bool) ([]*draft, place.Result, error) {
-	w := &waiter{intent: o.intent, seen: h.line.position(), policies: h.policies()}
+// queue puts an order in the line, and has it woken when there may be machines for it.
+func (h *handlers) queue(w watcher, o order) { w.Watch(h.line.join(o), hold.CapacitySignal) }
+
+// stillShort reports that an order in the line need not look again, and what it waits for.
+func (h *handlers) stillShort(o order) (message string, short bool) {
+	return h.line.unchanged(o, h.policies(), func(record *model.MachineRecord) bool { return h.candidate(o, record).Unavailable == "" })
+}
+
+// chooseInTurn is choose for an order that must not overtake earlier ones, nor be overtaken.
+func (h *handlers) chooseInTurn(ctx context.Context, o order) ([]*draft, place.Result, error) {
+	found := look{arrival: o.intent.Arrival, at: time.Now(), seen: h.line.position(), policies: h.policies()}
+	complete := h.Fleet.Status().Complete
 	drafts, result, err := h.choose(ctx, o)
 	if o.place == "" {
 		return drafts, result, err
 	}
-	chosen := make([]string, len(result.Chosen))
-	for i, candidate := range result.Chosen {
-		chosen[i] = candidate.Facts.SystemID
+	found.earmarks = result.Earmark
+	for _, candidate := range result.Chosen {
+		found.earmarks = append(found.earmarks, candidate.Facts.SystemID)
 	}
-	if err == nil && h.line.overtakes(o.intent.Arrival, chosen) {
+	if err == nil && result.Shortfall == nil && h.line.overtakes(o.intent.Arrival, found.earmarks) {
 		err = errOutOfTurn
 	}
-	switch {
-	case err != nil && hold.Outcome(err).Retries():
-		// A passing fault must not let later requests by.
-		w.earmarks, w.seen = slices.Concat(chosen, result.Earmark), unseen
-		h.line.wait(o.place, w)
-	case err == nil && result.Shortfall != nil && mayWait:
-		w.earmarks, w.message = result.Earmark, waitingFor(result.Shortfall)
-		if !h.Fleet.Status().Complete {
-			w.seen = unseen
-		}
-		h.line.wait(o.place, w)
-	default:
-		h.line.stale(o.place)
+	if err != nil && hold.Outcome(err).Retries() {
+		h.line.join(o) // A passing fault must not let later requests by.
 	}
+	if err != nil || result.Shortfall == nil || !complete {
+		found.seen = unseen
+	} else {
+		found.message = waitingFor(result.Shortfall)
+	}
+	denied := slices.ContainsFunc(result.RuledOut, func(r api.RuledOut) bool { return strings.HasPrefix(r.Constraint, byPolicy) })
+	h.line.note(o.place, found, found.seen != unseen && len(found.earmarks) == 0 && o.plain() && !denied)
 	return drafts, result, err
 }
 
@@ -58,21 +64,3 @@ func notChosen(err error) engine.Result {
 }
 
 func waitingFor(shortfall *api.Error) string { return "waiting for capacity: " + shortfall.Message }
-
-// usefulTo reports whether a machine is free for an order and fits one of its members.
-func (h *handlers) usefulTo(o order) func(id string) bool {
-	return func(id string) bool {
-		record := h.Store.Machines.Get(id)
-		if record == nil {
-			return false
-		}
-		candidate := h.candidate(o, record)
-		return candidate.Unavailable == "" && slices.ContainsFunc(o.members, func(member model.Member) bool {
-			return !slices.ContainsFunc(member.Matches, func(match api.Match) bool {
-				match.Where = "" // It needs the intent, and a full look will tell.
-				differences, _ := place.Mismatch(match, candidate)
-				return len(differences) > 0
-			})
-		})
-	}
-}

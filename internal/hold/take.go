@@ -12,7 +12,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// CapacitySignal fires when a request that waits for machines may now get them.
+// CapacitySignal has every request that waits for machines look again.
 const CapacitySignal = "capacity"
 
 // ErrTaken means that someone else got to a chosen machine before MAAS gave it to us.

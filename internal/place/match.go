@@ -42,6 +42,13 @@ func Check(match api.Match) *api.Error {
 	return err
 }
 
+// MayFit reports whether a machine fits a match, but for its where rule.
+func MayFit(match api.Match, m *model.Machine) bool {
+	match.Where = ""
+	f, err := compile(match)
+	return err == nil && !slices.ContainsFunc(f.constraints, func(c constraint) bool { return !c.fits(m) })
+}
+
 // Mismatch says each way in which a machine differs from a match. An error is
 // an *api.Error about the match.
 func Mismatch(match api.Match, c Candidate) ([]string, error) {

@@ -189,3 +189,30 @@ func TestWaitingCostsMAASNoMoreThanIdling(t *testing.T) {
 		}
 	})
 }
+
+func TestLikeRequestsShareALookButNotADenial(t *testing.T) {
+	both(t, 0, func(w *world) {
+		add(w, server{Zone: "zone-a"}, server{Zone: "zone-b"})
+		w.SetPolicies(`[{name: barred, trigger: allocate, when: 'intent.labels.team == "x"', deny: not you}]`)
+		w.Must(`{id: a, kind: allocate, match: {zone: zone-a}}`)
+		w.Must(`{id: b, kind: allocate, match: {zone: zone-b}}`)
+		var barred, own, others []string
+		for range 3 {
+			barred = append(barred, w.Submit(`{kind: allocate, wait: 1h, match: {zone: zone-a}, labels: {team: x}}`))
+		}
+		for range 3 {
+			others = append(others, w.Submit(`{kind: allocate, wait: 1h, match: {zone: zone-a}}`))
+		}
+		for _, zone := range []string{"zone-c", "zone-b"} {
+			own = append(own, w.Submit(`{kind: allocate, wait: 1h, match: {where: machine.zone == intent.labels.zone}, labels: {zone: %s}}`, zone))
+		}
+		w.Must(`{kind: release, allocation: b}`)
+		soon(w, own[1])
+		holder := "a"
+		for _, next := range others {
+			w.Must(`{kind: release, allocation: %s}`, holder)
+			holder = soon(w, next).ID
+		}
+		queued(w, append(barred, own[0])...)
+	})
+}
