@@ -55,11 +55,12 @@ type Fleet struct {
 	maas    *maas.Client
 	options Options
 
-	index   index
-	names   names
-	batches batches
-	hints   hints
-	catalog catalog
+	index    index
+	names    names
+	batches  batches
+	hints    hints
+	catalog  catalog
+	activity activity
 	// censusTurn lets one census run at a time.
 	censusTurn chan struct{}
 	learnWake  chan struct{}
@@ -71,8 +72,12 @@ type Fleet struct {
 	clock     uint64
 	sightings map[string]*sighting
 	// unread holds the machines that a census has found and that have no record yet.
-	unread     map[string]model.Power
-	lastCensus census
+	unread map[string]model.Power
+	// lastCensus is the last that worked, and triedCensus the last that MAAS spent time on.
+	lastCensus, triedCensus listing
+	// chunkCost and chunkEnded are of the last chunk of machines that was read in the background.
+	chunkCost  time.Duration
+	chunkEnded time.Time
 	// first are the machines to read ahead of the first census.
 	first []string
 }
@@ -85,13 +90,15 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		names:      names{resolver: options.Resolver, known: map[string]resolved{}},
 		batches:    batches{next: map[string]*batch{}, running: map[string]*batch{}},
 		hints:      hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
-		catalog:    catalog{turn: make(chan struct{}, 1)},
+		catalog:    catalog{turn: make(chan struct{}, 1), vlans: map[int]*cached[model.VLAN]{}},
 		censusTurn: make(chan struct{}, 1), learnWake: make(chan struct{}, 1),
 		status:    Status{Trouble: ErrStarting},
 		sightings: map[string]*sighting{}, unread: map[string]model.Power{},
 	}
 	if survey := records.Survey(); survey != nil {
 		f.status.Complete = survey.Complete
+		// The last term's census may have been a moment ago, and restarts must not add up to a load.
+		f.triedCensus = listing{time.Now(), censusRow * time.Duration(records.Machines.Len())}
 	}
 	for _, record := range records.Machines.All() {
 		f.index.update(nil, record)
@@ -139,34 +146,5 @@ func (f *Fleet) warn(ctx context.Context, what string, err error) {
 	// An outage is reported once, through Changed.
 	if err != nil && ctx.Err() == nil && !maas.IsUnreachable(err) {
 		f.options.Logger.Warn(what+" failed", "error", err)
-	}
-}
-
-// rest reports whether the time has passed before ctx ended.
-func rest(ctx context.Context, length time.Duration) bool {
-	timer := time.NewTimer(length)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// takeTurn takes a lock that is held across requests.
-func takeTurn(ctx context.Context, turn chan struct{}) (done func(), err error) {
-	select {
-	case turn <- struct{}{}:
-		return func() { <-turn }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-func nudge(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

@@ -1,7 +1,9 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -16,10 +18,14 @@ const (
 	gapGrace = 5 * time.Second
 	// cursorSaving is how often the place in the log is stored. A restart reads the rest again.
 	cursorSaving = 10 * time.Second
-	// pollShare is the most of MAAS's time that polls take when it is slow: one part in this many.
-	pollShare = 5
-	// firstEvents name the machines that are read first at a cold start.
-	firstEvents = 200
+	// pollShare is the most of the time that polls take when MAAS is slow: one part in this many.
+	pollShare = 3
+	// longestPause bounds the time between polls of a MAAS that is slow or failing.
+	longestPause = 30 * time.Second
+	// dueBatch machines are read between two polls, so that a backlog does not hide the latest changes.
+	dueBatch = 50
+	// dueTries are made before the stored place in the log moves past a machine that cannot be read.
+	dueTries = 5
 )
 
 // follower is the place in MAAS's event log.
@@ -29,37 +35,58 @@ type follower struct {
 	// ahead holds the ids past a gap that have been dealt with, and when.
 	ahead map[int]time.Time
 	// due holds the machines that events have named and that are yet to be read.
-	due   map[string]struct{}
+	due   map[string]due
 	saved time.Time
 }
 
+type due struct {
+	// clock is when the log last told of a change. A read that began earlier may have missed it.
+	clock    uint64
+	failures int
+	retry    time.Time
+}
+
 func (f *Fleet) follow(ctx context.Context) {
-	place := &follower{ahead: map[int]time.Time{}, due: map[string]struct{}{}}
-	for connected := false; ; {
+	place := &follower{ahead: map[int]time.Time{}, due: map[string]due{}}
+	var lastTook time.Duration
+	for failures := 0; ; {
+		began := time.Now()
 		polling, spent := maas.Meter(maas.Urgent(ctx))
-		var err error
-		if !connected || f.Status().Trouble != nil {
-			if err = f.connect(polling, place, connected); err != nil && ctx.Err() == nil {
-				f.Lost(err)
+		err := f.connectAndPoll(polling, place)
+		// One slow answer may only have been behind a long request. Two say that MAAS is slow.
+		period := min(min(spent(), lastTook)*pollShare, longestPause)
+		lastTook = spent()
+		switch {
+		case err == nil:
+			failures = 0
+			f.readDue(maas.Urgent(ctx), place)
+		case maas.IsUnreachable(err) && !errors.Is(err, maas.ErrBadKey): // The client spaces its own probes.
+		default:
+			if failures++; failures == 1 && f.Status().Trouble == nil {
+				f.warn(ctx, "reading MAAS's event log", err)
 			}
-			connected = connected || err == nil
+			period = max(period, doubling(failures, longestPause/2))
 		}
-		if err == nil {
-			err = f.poll(polling, place)
-			f.warn(ctx, "reading MAAS's event log", err)
-		}
-		pause := max(f.options.Interval, min(spent()*(pollShare-1), 30*time.Second))
-		if err == nil {
-			f.warn(ctx, "reading changed machines", f.readDue(maas.Urgent(ctx), place))
-		}
-		if !rest(ctx, pause) {
+		if !rest(ctx, max(period, f.options.Interval)-time.Since(began)) {
 			return
 		}
 	}
 }
 
+func (f *Fleet) connectAndPoll(ctx context.Context, place *follower) error {
+	if f.Status().Trouble != nil {
+		if err := f.connect(ctx, place); err != nil {
+			if ctx.Err() == nil {
+				f.Lost(err)
+			}
+			return err
+		}
+	}
+	return f.poll(ctx, place)
+}
+
 // connect checks the key and finds the place in the log, at the start and after each outage.
-func (f *Fleet) connect(ctx context.Context, place *follower, again bool) error {
+func (f *Fleet) connect(ctx context.Context, place *follower) error {
 	identity, err := f.maas.Identify(ctx)
 	if err != nil {
 		return err
@@ -80,7 +107,7 @@ func (f *Fleet) connect(ctx context.Context, place *follower, again bool) error 
 	case survey == nil:
 		place.cursor = newest
 		f.learnFirst(latest)
-	case !again:
+	case place.saved.IsZero():
 		place.cursor = survey.Cursor
 	}
 	// MAAS's ids go back when its database is restored.
@@ -108,7 +135,7 @@ func (f *Fleet) poll(ctx context.Context, place *follower) error {
 				continue
 			}
 			if place.ahead[event.ID] = time.Now(); f.meansChange(event) {
-				place.due[event.SystemID] = struct{}{}
+				place.due[event.SystemID] = due{clock: f.now().clock}
 			}
 		}
 		more = len(events) == maas.EventPage
@@ -136,7 +163,7 @@ func (f *Fleet) meansChange(event maas.Event) (change bool) {
 	}
 	record := f.store.Machines.Get(event.SystemID)
 	f.sighted(event.SystemID, func(seen *sighting) {
-		switch {
+		switch seen.logged = time.Now(); {
 		case record == nil:
 			change = !seen.absent
 		case event.To != "":
@@ -161,24 +188,53 @@ func underWay(status model.Status) bool {
 	}, status)
 }
 
-func (f *Fleet) readDue(ctx context.Context, place *follower) error {
-	for chunk := range slices.Chunk(slices.Sorted(maps.Keys(place.due)), 100) {
-		if err := f.read(ctx, chunk); err != nil {
-			return err
+func (f *Fleet) readDue(ctx context.Context, place *follower) {
+	if ids := f.nextDue(place); len(ids) > 0 {
+		end := f.activity.begin()
+		failed, err := f.readAround(ctx, ids)
+		end()
+		f.warn(ctx, "reading changed machines", err)
+		for _, id := range failed {
+			if next := place.due[id]; !maas.IsUnreachable(err) {
+				next.failures++
+				next.retry = time.Now().Add(doubling(next.failures, time.Minute))
+				place.due[id] = next
+			}
 		}
-		for _, id := range chunk {
-			delete(place.due, id)
+		f.dropRead(place)
+	}
+	if time.Since(place.saved) >= cursorSaving {
+		f.warn(ctx, "saving the place in MAAS's event log", f.saveCursor(ctx, place))
+	}
+}
+
+// dropRead goes by the sightings, since a read counts for nothing if a write's answer overtook it.
+func (f *Fleet) dropRead(place *follower) {
+	maps.DeleteFunc(place.due, func(id string, told due) bool { return f.sightingOf(id).since > told.clock })
+}
+
+// nextDue puts the machines that intents may be waiting for first, then the longest due.
+func (f *Fleet) nextDue(place *follower) []string {
+	f.dropRead(place)
+	var awaited, others []string
+	for _, id := range slices.SortedFunc(maps.Keys(place.due), func(a, b string) int { return cmp.Compare(place.due[a].clock, place.due[b].clock) }) {
+		switch record := f.store.Machines.Get(id); {
+		case time.Now().Before(place.due[id].retry):
+		case record != nil && (record.Held() || underWay(record.Status)):
+			awaited = append(awaited, id)
+		default:
+			others = append(others, id)
 		}
 	}
-	if time.Since(place.saved) < cursorSaving {
-		return nil
-	}
-	return f.saveCursor(ctx, place)
+	ids := slices.Concat(awaited, others)
+	return ids[:min(len(ids), dueBatch)]
 }
 
 func (f *Fleet) saveCursor(ctx context.Context, place *follower) error {
-	if len(place.due) > 0 {
-		return nil
+	for _, told := range place.due {
+		if told.failures < dueTries {
+			return nil
+		}
 	}
 	place.saved = time.Now()
 	return f.store.UpdateSurvey(ctx, func(survey *model.Survey) { survey.Cursor = place.cursor })

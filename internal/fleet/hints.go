@@ -69,7 +69,7 @@ func (f *Fleet) followHints(ctx context.Context, refs map[api.MachineRef]struct{
 		}
 	}
 	if census {
-		f.Census(ctx)
+		f.censusIfDue(ctx)
 	}
 	if err := f.read(ctx, ids); err != nil {
 		return err
@@ -78,7 +78,7 @@ func (f *Fleet) followHints(ctx context.Context, refs map[api.MachineRef]struct{
 		if len(filter.MACs)+len(filter.Hostnames) == 0 {
 			continue
 		}
-		if _, err := f.Search(ctx, filter); err != nil {
+		if _, err := f.search(ctx, filter); err != nil {
 			return err
 		}
 	}

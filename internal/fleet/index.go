@@ -18,6 +18,9 @@ func bmcToken(host string) string      { return "bmc:" + host }
 func serialToken(serial string) string { return "serial:" + strings.ToLower(serial) }
 func heldToken(name string) string     { return "held:" + name }
 
+// underWayToken is in the index only, for the machines whose status MAAS will change by itself.
+const underWayToken = "under-way"
+
 // HostnameToken leaves out the domain, since MAAS wants hostnames unique over all domains.
 func HostnameToken(name string) string { return "hostname:" + shortName(name) }
 
@@ -58,13 +61,20 @@ func powerTokens(power model.Power) []string {
 	return tokens
 }
 
+func indexTokens(record *model.MachineRecord) []string {
+	if record != nil && underWay(record.Status) {
+		return append(Tokens(record), underWayToken)
+	}
+	return Tokens(record)
+}
+
 type index struct {
 	mu  sync.RWMutex
 	ids map[string][]string
 }
 
 func (x *index) update(before, after *model.MachineRecord) {
-	old, current := Tokens(before), Tokens(after)
+	old, current := indexTokens(before), indexTokens(after)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, token := range model.Without(old, current...) {

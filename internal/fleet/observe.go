@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,8 +14,12 @@ import (
 type sighting struct {
 	// clock is the start of the read that the record comes from, or the end of a later write.
 	clock uint64
+	// since is the start of that read or write. The record shows all that had happened by then.
+	since uint64
 	// at is zero while the record cannot be trusted, as after a write whose effect is unknown.
 	at time.Time
+	// logged is when the event log last named the machine.
+	logged time.Time
 	// unlogged are the statuses that our own writes have reached and whose events are yet to come.
 	unlogged []model.Status
 	// absent says that MAAS has no such machine: it was deleted, or is a controller or device.
@@ -44,6 +49,24 @@ func (f *Fleet) sighted(id string, use func(*sighting)) {
 	use(f.sightings[id])
 }
 
+func (f *Fleet) sightingOf(id string) sighting {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if seen := f.sightings[id]; seen != nil {
+		return *seen
+	}
+	return sighting{}
+}
+
+// forgetAbsent drops the sightings of machines that are long gone, which no read under way can bring back.
+func (f *Fleet) forgetAbsent() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.sightings, func(_ string, seen *sighting) bool {
+		return seen.absent && !seen.at.IsZero() && time.Since(seen.at) > time.Hour
+	})
+}
+
 // absorb stores the machines that a read begun at start has given.
 func (f *Fleet) absorb(ctx context.Context, start moment, machines []*model.Machine) error {
 	powers, err := f.powersFor(ctx, machines)
@@ -64,7 +87,7 @@ func (f *Fleet) observe(ctx context.Context, start, asOf moment, machine *model.
 	_, err = f.store.ObserveMachine(ctx, id, func(record *model.MachineRecord, known bool) string {
 		f.sighted(id, func(seen *sighting) {
 			if stored = seen.clock < start.clock; stored {
-				seen.clock, seen.absent = asOf.clock, false
+				seen.clock, seen.since, seen.absent = asOf.clock, start.clock, false
 			}
 		})
 		if stored {
@@ -158,7 +181,7 @@ func (f *Fleet) storable(ctx context.Context, power model.Power) *model.Power {
 func (f *Fleet) vanish(ctx context.Context, id string) error {
 	now := f.now()
 	f.sighted(id, func(seen *sighting) {
-		*seen = sighting{clock: now.clock, absent: true}
+		*seen = sighting{clock: now.clock, since: now.clock, absent: true}
 		delete(f.unread, id)
 	})
 	err := f.store.RemoveMachine(ctx, id)
@@ -169,6 +192,7 @@ func (f *Fleet) vanish(ctx context.Context, id string) error {
 // Write makes a write to a machine and stores the machine that MAAS answers with.
 // After an error, or with no such answer, the next step to look at the machine reads it again.
 func (f *Fleet) Write(ctx context.Context, id string, write func() (*model.Machine, error)) error {
+	defer f.activity.begin()()
 	start, before := f.now(), f.store.Machines.Get(id)
 	machine, err := write()
 	end := f.now()
@@ -188,6 +212,7 @@ func (f *Fleet) Write(ctx context.Context, id string, write func() (*model.Machi
 
 // Create makes a record in MAAS and stores it, with the power control that it was given.
 func (f *Fleet) Create(ctx context.Context, power model.Power, create func() (*model.Machine, error)) (id string, err error) {
+	defer f.activity.begin()()
 	start := f.now()
 	machine, err := create()
 	if err != nil {

@@ -2,8 +2,10 @@ package fleet
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/maas-agent/maas-agent/internal/maas"
@@ -27,8 +29,7 @@ func (f *Fleet) Fresh(ctx context.Context, id string) (*model.MachineRecord, err
 
 func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time) bool) (*model.MachineRecord, error) {
 	for {
-		var at time.Time
-		if f.sighted(id, func(seen *sighting) { at = seen.at }); recent(at) {
+		if recent(f.sightingOf(id).at) {
 			return f.store.Machines.Get(id), nil
 		}
 		if err := f.Read(ctx, id); err != nil {
@@ -42,6 +43,7 @@ func (f *Fleet) Read(ctx context.Context, ids ...string) error {
 	if len(ids) == 0 {
 		return nil
 	}
+	defer f.activity.begin()()
 	_, err := f.batches.join(ctx, "", ids, func(ids []string) ([]string, error) { return nil, f.read(ctx, ids) })
 	return err
 }
@@ -59,6 +61,11 @@ func (f *Fleet) Named(ctx context.Context, id, agentName string) (bool, error) {
 
 // Search reads the machines that fit a filter, and returns their ids.
 func (f *Fleet) Search(ctx context.Context, filter maas.Filter) ([]string, error) {
+	defer f.activity.begin()()
+	return f.search(ctx, filter)
+}
+
+func (f *Fleet) search(ctx context.Context, filter maas.Filter) ([]string, error) {
 	start := f.now()
 	machines, err := f.maas.Machines(ctx, filter)
 	if err != nil {
@@ -82,7 +89,7 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 		}
 	}
 	for chunk := range slices.Chunk(ids, 100) {
-		found, err := f.Search(ctx, maas.Filter{IDs: chunk})
+		found, err := f.search(ctx, maas.Filter{IDs: chunk})
 		if err != nil {
 			return err
 		}
@@ -93,6 +100,36 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 		}
 	}
 	return nil
+}
+
+// readAround is read that gets around a machine which MAAS cannot show, and which fails every list that it is in.
+func (f *Fleet) readAround(ctx context.Context, ids []string) (failed []string, failure error) {
+	const failuresInARow = 3
+	if failure = f.read(ctx, ids); failure == nil {
+		return nil, nil
+	} else if len(ids) == 1 || !isServerError(failure) {
+		return ids, failure
+	}
+	ids, failure = slices.Clone(ids), nil
+	shuffle(ids)
+	inARow := 0
+	for i, id := range ids {
+		err := f.read(ctx, []string{id})
+		if err == nil {
+			inARow = 0
+			continue
+		}
+		if inARow++; inARow == failuresInARow || !isServerError(err) {
+			return append(failed, ids[i:]...), err
+		}
+		failed, failure = append(failed, id), fmt.Errorf("machine %s: %w", id, err)
+	}
+	return failed, failure
+}
+
+func isServerError(err error) bool {
+	refusal, fromMAAS := errors.AsType[*maas.Error](err)
+	return fromMAAS && refusal.Status == http.StatusInternalServerError
 }
 
 // ReadPower reads a machine's power control now. It alone shows the digest of the login.
@@ -112,60 +149,4 @@ func (f *Fleet) storePower(ctx context.Context, id string, power model.Power) er
 		return ""
 	})
 	return err
-}
-
-// batches join the reads that are asked for while one of their kind is under way.
-type batches struct {
-	mu            sync.Mutex
-	next, running map[string]*batch
-}
-
-type batch struct {
-	ids   []string
-	done  chan struct{}
-	found []string
-	err   error
-}
-
-// join never shares a read that began before it was called.
-func (b *batches) join(ctx context.Context, kind string, ids []string, read func(ids []string) ([]string, error)) ([]string, error) {
-	b.mu.Lock()
-	joined, following := b.next[kind]
-	if !following {
-		joined = &batch{done: make(chan struct{})}
-		b.next[kind] = joined
-	}
-	joined.ids = append(joined.ids, ids...)
-	ahead := b.running[kind]
-	b.mu.Unlock()
-
-	if following {
-		select {
-		case <-joined.done:
-			return joined.found, joined.err
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-	if ahead != nil {
-		select {
-		case <-ahead.done:
-		case <-ctx.Done():
-		}
-	}
-	b.mu.Lock()
-	delete(b.next, kind)
-	b.running[kind] = joined
-	b.mu.Unlock()
-
-	slices.Sort(joined.ids)
-	joined.found, joined.err = read(slices.Compact(joined.ids))
-
-	b.mu.Lock()
-	if b.running[kind] == joined {
-		delete(b.running, kind)
-	}
-	b.mu.Unlock()
-	close(joined.done)
-	return joined.found, joined.err
 }

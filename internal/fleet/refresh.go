@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -11,8 +12,16 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// resyncShare keeps the refreshing of the whole fleet to one part in this many of MAAS's time.
-const resyncShare = 35
+const (
+	// resyncShare keeps the refreshing of the whole fleet to one part in this many of MAAS's time.
+	resyncShare = 35
+	// chunkSize machines take MAAS two or three seconds, which is the longest that an intent should wait behind them.
+	chunkSize = 25
+	// silence is how long the log may say nothing of a machine under way before it is asked about.
+	silence = 2 * time.Minute
+	// longUnderWay is when a machine under way is refreshed like any other. Until then its next status brings a read.
+	longUnderWay = 15 * time.Minute
+)
 
 // CheckWaiting looks for status changes that the event log has not told of.
 // It asks only for those machines that have left their status, which costs MAAS little.
@@ -21,13 +30,13 @@ func (f *Fleet) CheckWaiting(ctx context.Context) {
 		return
 	}
 	waiting := map[model.Status][]string{}
-	for _, record := range f.store.Machines.All() {
-		if underWay(record.Status) {
+	for _, record := range f.having(underWayToken) {
+		if time.Since(f.sightingOf(record.SystemID).logged) >= silence {
 			waiting[record.Status] = append(waiting[record.Status], record.SystemID)
 		}
 	}
 	for _, status := range slices.Sorted(maps.Keys(waiting)) {
-		_, err := f.Search(maas.Background(ctx), maas.Filter{IDs: waiting[status], NotStatus: []model.Status{status}})
+		_, err := f.search(maas.Background(ctx), maas.Filter{IDs: waiting[status], NotStatus: []model.Status{status}})
 		f.warn(ctx, "checking the machines under way", err)
 	}
 }
@@ -38,19 +47,48 @@ func (f *Fleet) Resync(ctx context.Context) {
 	if status := f.Status(); status.Trouble != nil || !status.Complete {
 		return
 	}
-	f.Census(ctx)
-	records := f.store.Machines.All()
+	f.censusIfDue(ctx)
+	var held, others []string
 	lastRead := map[string]time.Time{}
-	for _, record := range records {
-		f.sighted(record.SystemID, func(seen *sighting) { lastRead[record.SystemID] = seen.at })
+	for _, record := range f.store.Machines.All() {
+		id := record.SystemID
+		switch lastRead[id] = f.sightingOf(id).at; {
+		case underWay(record.Status) && time.Since(lastRead[id]) < longUnderWay:
+		case record.Held():
+			held = append(held, id)
+		default:
+			others = append(others, id)
+		}
 	}
-	unheld := map[bool]int{false: 1}
-	slices.SortStableFunc(records, func(a, b *model.MachineRecord) int {
-		return cmp.Or(cmp.Compare(unheld[a.Held()], unheld[b.Held()]), lastRead[a.SystemID].Compare(lastRead[b.SystemID]))
-	})
-	ids := make([]string, len(records))
-	for i, record := range records {
-		ids[i] = record.SystemID
+	for _, ids := range [][]string{held, others} {
+		// A restart forgets the times, and must not always begin with the same machines.
+		shuffle(ids)
+		slices.SortStableFunc(ids, func(a, b string) int { return lastRead[a].Compare(lastRead[b]) })
 	}
-	f.warn(ctx, "refreshing the fleet", f.readGently(ctx, ids, resyncShare))
+	f.warn(ctx, "refreshing the fleet", f.readGently(ctx, append(held, others...), resyncShare))
+}
+
+func shuffle(ids []string) {
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+}
+
+// readGently reads in small chunks behind all other work, and takes one part in share of MAAS's time.
+func (f *Fleet) readGently(ctx context.Context, ids []string, share float64) (failure error) {
+	for chunk := range slices.Chunk(ids, chunkSize) {
+		f.mu.Lock()
+		cost, ended := f.chunkCost, f.chunkEnded
+		f.mu.Unlock()
+		rest(ctx, time.Until(ended.Add(times(cost, share-1))))
+		f.activity.giveWay(ctx, cost, share)
+
+		metered, spent := maas.Meter(maas.Background(ctx))
+		failed, err := f.readAround(metered, chunk)
+		f.mu.Lock()
+		f.chunkCost, f.chunkEnded = spent(), time.Now()
+		f.mu.Unlock()
+		if failure = cmp.Or(err, failure); err != nil && (!isServerError(err) || len(failed) == chunkSize) {
+			break
+		}
+	}
+	return failure
 }
