@@ -17,7 +17,7 @@ var bigServer = simulator.Server{
 	NICSpeeds: []int{1000, 10000, 10000, 25000},
 	Disks: []simulator.Disk{
 		{Name: "sda", Size: 250e9, Tags: []string{"ssd"}}, {Name: "sdb", Size: 500e9}, {Name: "sdc", Size: 500e9},
-		{Name: "sdd", Size: 1e12}, {Name: "nvme0n1", Size: 120e9, Tags: []string{"ssd"}},
+		{Name: "sdd", Size: 1e12}, {Name: "sde", Size: 120e9, Tags: []string{"ssd"}},
 	},
 }
 
@@ -96,7 +96,7 @@ func drawStorage(t *rapid.T) *api.Storage {
 	case "", "blank":
 		mounts, disks = append(oneOf(t, "system", nil, []string{"/boot/efi", "/"}), mounts...), append(disks, "sda")
 	case "flat":
-		storage.LayoutOptions = oneOf(t, "options", nil, map[string]api.Scalar{"root_size": "50%", "boot_size": "1GiB"}, map[string]api.Scalar{"root_device": "nvme0n1"})
+		storage.LayoutOptions = oneOf(t, "options", nil, map[string]api.Scalar{"root_size": "50%", "boot_size": "1GiB"}, map[string]api.Scalar{"root_device": "sde"})
 	case "lvm":
 		storage.LayoutOptions = oneOf(t, "options", nil, map[string]api.Scalar{"vg_name": "sys", "lv_size": "50GB"})
 	}

@@ -103,9 +103,8 @@ func (k *Keeper) acquire(ctx context.Context, t *engine.Task, constraints []api.
 		return refusal
 	}
 	_, err = k.Update(ctx, id, func(r *model.MachineRecord) {
-		if r.Hold.AskedAt = earlier.AskedAt; refusal == nil {
-			r.Hold.Owned, r.Hold.AskedAt = true, time.Time{}
-		}
+		// An earlier call that got no answer may still be on its way, whatever became of this one.
+		r.Hold.AskedAt, r.Hold.Owned = earlier.AskedAt, r.Hold.Owned || refusal == nil
 	})
 	if err != nil || !maas.IsConflict(refusal) {
 		return errors.Join(err, refusal)
