@@ -61,9 +61,12 @@ func (s *Store) AddIntent(ctx context.Context, intent *model.Intent, secrets []b
 		return first, err
 	}
 	if intent.HasSecrets = secrets != nil; intent.HasSecrets {
-		if err := s.putSecrets(ctx, id, secrets); err != nil {
-			return nil, err
-		}
+		err = s.putSecrets(ctx, id, secrets)
+	} else if !intent.Open() {
+		err = s.DropSecrets(ctx, id) // An earlier try may have got as far as storing them.
+	}
+	if err != nil {
+		return nil, err
 	}
 	what := "accepted"
 	if !intent.Open() {
@@ -88,7 +91,8 @@ func (s *Store) AnnounceIntent(ctx context.Context, intent *model.Intent, what s
 	return nil
 }
 
-// UpdateIntent changes an open intent, and returns it as it then is. Ending it folds its tasks into the result.
+// UpdateIntent changes an open intent, and returns it as it then is. Ending it folds its tasks into the result,
+// unless change gives one.
 func (s *Store) UpdateIntent(ctx context.Context, id string, change func(*model.Intent)) (*model.Intent, error) {
 	unlock, err := s.Intents.lock(ctx, id)
 	if err != nil {
@@ -105,7 +109,7 @@ func (s *Store) UpdateIntent(ctx context.Context, id string, change func(*model.
 	}
 
 	shown := before.Public(s.TasksOf(before))
-	if !after.Open() {
+	if !after.Open() && after.Result == nil {
 		after.Result = shown.Machines
 	}
 	after.Revision = shown.Revision

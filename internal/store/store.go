@@ -95,11 +95,9 @@ func (s *Store) Load(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelWrites)
 	for _, task := range s.Tasks.All() {
-		intent := s.Intents.Get(task.Intent)
-		switch {
-		case intent == nil || !intent.Open() || task.Index >= intent.Tasks:
+		if intent := s.Intents.Get(task.Intent); intent == nil || !intent.Open() || task.Index >= intent.Tasks {
 			s.Tasks.forget(task.ID())
-		case !task.Done:
+		} else {
 			group.Go(func() error { return s.Tasks.rewrite(ctx, task.ID()) })
 		}
 	}
@@ -160,7 +158,13 @@ func (s *Store) absorb(entry Entry, leading bool) (seen uint64, err error) {
 // Sequence is a place in the event stream. Records read after this call reflect every event up to it.
 func (s *Store) Sequence() uint64 { return s.sequence.Load() }
 
-func (s *Store) fence() error {
-	s.fenceOnce.Do(func() { close(s.fenced) })
-	return ErrFenced
+func (s *Store) fence() { s.fenceOnce.Do(func() { close(s.fenced) }) }
+
+func (s *Store) isFenced() bool {
+	select {
+	case <-s.fenced:
+		return true
+	default:
+		return false
+	}
 }

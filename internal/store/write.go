@@ -38,33 +38,56 @@ func (s *Store) get(ctx context.Context, key string) (Entry, error) {
 	return entry, err
 }
 
-// put is a compare-and-swap. A conflict is our own write whose reply was lost, or the end of our term.
+// put is a compare-and-swap. A conflict is a write of our own whose reply never came, or the end of our term.
 func (s *Store) put(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	next, err := persist(ctx, s, key, func() (uint64, error) { return s.backend.Put(ctx, key, value, revision) })
-	if !errors.Is(err, ErrConflict) {
-		return next, err
+	for !s.isFenced() {
+		next, err := persist(ctx, s, key, func() (uint64, error) { return s.backend.Put(ctx, key, value, revision) })
+		if !errors.Is(err, ErrConflict) {
+			return next, err
+		}
+		entry, err := s.get(ctx, key)
+		switch {
+		case err == nil && bytes.Equal(entry.Value, value):
+			return entry.Revision, nil
+		case err == nil && s.wrote(entry):
+			revision = entry.Revision
+		case err == nil, errors.Is(err, ErrNotFound):
+			s.fence()
+		default:
+			return 0, err
+		}
 	}
-	entry, err := s.get(ctx, key)
-	switch {
-	case err == nil && bytes.Equal(entry.Value, value):
-		return entry.Revision, nil
-	case err == nil, errors.Is(err, ErrNotFound):
-		return 0, s.fence()
-	}
-	return 0, err
+	return 0, ErrFenced
 }
 
 func (s *Store) delete(ctx context.Context, key string, revision uint64) error {
-	_, err := persist(ctx, s, key, func() (struct{}, error) { return struct{}{}, s.backend.Delete(ctx, key, revision) })
-	if errors.Is(err, ErrConflict) {
-		if _, err = s.get(ctx, key); err == nil {
-			return s.fence()
+	for !s.isFenced() {
+		_, err := persist(ctx, s, key, func() (struct{}, error) { return struct{}{}, s.backend.Delete(ctx, key, revision) })
+		var entry Entry
+		if errors.Is(err, ErrConflict) {
+			entry, err = s.get(ctx, key)
+		} else if err == nil {
+			return nil
+		}
+		switch {
+		case errors.Is(err, ErrNotFound):
+			return nil
+		case err != nil:
+			return err
+		case s.wrote(entry):
+			revision = entry.Revision
+		default:
+			s.fence()
 		}
 	}
-	if errors.Is(err, ErrNotFound) {
-		return nil
-	}
-	return err
+	return ErrFenced
+}
+
+// wrote recognises a write of this term that was given up on, as when the client of a query or a webhook
+// hung up. Its caller was told that it had failed, so it may be written over.
+func (s *Store) wrote(entry Entry) bool {
+	stored, err := decode[struct{}](entry.Value)
+	return err == nil && stored.Writer == s.writer
 }
 
 // overwrite sets a key that is not kept in memory, whatever it held.
