@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -44,6 +45,17 @@ type Claim struct {
 	Error *api.Error
 
 	watch
+}
+
+// guard turns a handler's panic into a failure. Intents outlive a restart, so one would otherwise stop every agent in turn.
+func guard[T any](ctx context.Context, e *Engine, intent *model.Intent, run func(context.Context, T) Result, turn T) (result Result) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			e.logger(intent).Error("panic", "cause", cause, "stack", string(debug.Stack()))
+			result = Fail(model.Hinted("internal", "report it, with the panic in the agent's log", "the agent has met a bug of its own"))
+		}
+	}()
+	return run(ctx, turn)
 }
 
 // Deadline is when the task times out. A clean-up has time of its own.

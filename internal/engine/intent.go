@@ -14,7 +14,7 @@ import (
 func (e *Engine) Plan(ctx context.Context, intent *model.Intent) api.Plan {
 	plan := api.Plan{ID: intent.ID(), Kind: intent.Request.Kind, Allocation: intent.Allocation, Machines: []api.PlannedMachine{}}
 	claim := &Claim{Intent: intent, Allocation: intent.Allocation, Plan: &plan, watch: watch{engine: e}}
-	result := e.handlers[plan.Kind].Claim(ctx, claim)
+	result := guard(ctx, e, intent, e.handlers[plan.Kind].Claim, claim)
 	plan.Allocation, plan.Error = claim.Allocation, result.Failure()
 	if result.verdict == verdictWait {
 		plan.Message = "it would be queued: " + result.message
@@ -38,7 +38,7 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 
 	e.signals.forget(id)
 	claim := &Claim{Intent: intent, Allocation: intent.Allocation, watch: watch{e, id}}
-	result := e.handlers[intent.Request.Kind].Claim(ctx, claim)
+	result := guard(ctx, e, intent, e.handlers[intent.Request.Kind].Claim, claim)
 	if result.Passed() {
 		result = e.commit(ctx, claim)
 	}
@@ -112,9 +112,13 @@ func (e *Engine) discard(ctx context.Context, claim *Claim) {
 	}
 }
 
+func tooLarge() *api.Error {
+	return model.Hinted(api.CodeInvalid, "split it into smaller intents", "the intent is too large to record")
+}
+
 func storeFault(err error) Result {
 	if errors.Is(err, store.ErrTooLarge) {
-		return Fail(model.Hinted(api.CodeInvalid, "split it into smaller intents", "the intent is too large to record"))
+		return Fail(tooLarge())
 	}
 	if known, ok := errors.AsType[*api.Error](err); ok {
 		return Fail(known)
@@ -168,35 +172,49 @@ func (e *Engine) settle(ctx context.Context, intent *model.Intent, handler Handl
 		claim.Error = failed[0].Error
 	}
 	if handler.Settle != nil {
-		switch result := handler.Settle(ctx, claim); result.verdict {
+		switch result := guard(ctx, e, intent, handler.Settle, claim); result.verdict {
 		case verdictWait:
 			e.say(ctx, id, result.message)
 			return result.again
 		case verdictRetry:
+			e.say(ctx, id, "trying again: "+result.Failure().Message)
 			return e.pauses.fault(id).until
 		}
 	}
-	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
-		intent.Phase, intent.EndedAt, intent.Message, intent.Error = model.PhaseEnded, time.Now(), "", claim.Error
-	})
-	if errors.Is(err, store.ErrTooLarge) {
-		return e.trimResult(ctx, intent)
-	}
-	e.check(ctx, id, err)
+	e.end(ctx, claim)
 	return time.Time{}
 }
 
-// trimResult makes room in a result that NATS will not take, since the intent must end.
-func (e *Engine) trimResult(ctx context.Context, intent *model.Intent) time.Time {
-	for _, stored := range e.store.TasksOf(intent) {
-		task := *stored
-		task.Step, task.Steps, task.Events, task.Notes = task.Public().Step, nil, nil, task.Notes[:min(len(task.Notes), 1)]
-		if task.Error != nil {
-			task.Error = model.Errorf(task.Error.Code, "%.200s", task.Error.Message)
+// end stores the outcome, with as much about each machine as NATS will take.
+func (e *Engine) end(ctx context.Context, claim *Claim) {
+	id := claim.Intent.ID()
+	result := claim.Intent.Public(e.store.TasksOf(claim.Intent)).Machines
+	var err error
+	for _, trim := range []func(*api.IntentMachine){func(*api.IntentMachine) {}, dropHistory, dropLists} {
+		for i := range result {
+			trim(&result[i])
 		}
-		e.check(ctx, intent.ID(), e.store.SaveTask(ctx, task))
+		_, err = e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
+			intent.Phase, intent.EndedAt, intent.Message = model.PhaseEnded, time.Now(), ""
+			intent.Error, intent.Result = claim.Error, result
+		})
+		if !errors.Is(err, store.ErrTooLarge) {
+			break
+		}
 	}
-	return e.pauses.fault(intent.ID()).until
+	e.check(ctx, id, err)
+}
+
+func dropHistory(machine *api.IntentMachine) {
+	machine.Steps, machine.Events, machine.Notes = nil, nil, machine.Notes[:min(len(machine.Notes), 1)]
+	if machine.Error != nil {
+		machine.Error = model.Errorf(machine.Error.Code, "%.200s", machine.Error.Message)
+	}
+}
+
+func dropLists(machine *api.IntentMachine) {
+	machine.Tags, machine.IPAddresses, machine.Policies = []string{}, []string{}, nil
+	machine.Notes = []string{"its tags and addresses are left out for lack of room"}
 }
 
 func (e *Engine) fail(ctx context.Context, id string, cause *api.Error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 // errStopped refuses a write to MAAS because the intent has been stopped since the turn began.
@@ -136,7 +137,11 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	if t.Done && !cleansUp || t.Queued() && !t.asked {
 		t.FreeSlot()
 	}
-	if err := t.save(ctx); err != nil {
+	err := t.save(ctx)
+	if errors.Is(err, store.ErrTooLarge) {
+		err = t.giveUp(ctx)
+	}
+	if err != nil {
 		e.check(ctx, intent.ID(), err)
 		return e.pauses.fault(id).until
 	}
@@ -156,6 +161,18 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	return again
 }
 
+// giveUp ends a task that has outgrown its record, as it was last stored.
+func (t *Task) giveUp(ctx context.Context) error {
+	turn := t.Task
+	t.Task = *t.engine.store.Tasks.Get(t.id)
+	t.Locks, t.Undoing, t.Step, t.Set = turn.Locks, turn.Undoing, turn.Step, api.Set{}
+	t.fail(tooLarge())
+	t.endStep(true)
+	t.FreeSlot()
+	t.Done = true
+	return t.save(ctx)
+}
+
 func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.Time) {
 	find := func(name string) int {
 		return slices.IndexFunc(steps, func(step Step) bool { return step.Name == name })
@@ -167,7 +184,7 @@ func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.T
 		}
 		result := gate
 		if gate.Passed() {
-			result = steps[at].Run(ctx, t)
+			result = guard(ctx, t.engine, t.Intent, steps[at].Run, t)
 		}
 		if ctx.Err() != nil || errors.Is(result.err, errStopped) {
 			return time.Time{}

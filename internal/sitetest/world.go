@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -89,6 +90,9 @@ func Run(t *testing.T, options simulator.Options, test func(*World)) {
 			w.helpers.Wait()
 			w.Stop()
 			sim.Close()
+			if _, stack, panicked := strings.Cut(w.Log(), "msg=panic"); panicked {
+				t.Errorf("a handler panicked: %.3000s", stack)
+			}
 			if t.Failed() || os.Getenv("SITETEST_LOG") != "" {
 				t.Log("the agent's log:\n" + w.log.tail(8<<10))
 			}

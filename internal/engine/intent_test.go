@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+func TestAClaimThatIsCancelledMeanwhileKeepsNothing(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.handler.Claim = func(_ context.Context, c *Claim) Result {
+			time.Sleep(time.Minute)
+			c.Tasks = []model.Task{{Locks: []string{"machine"}}}
+			return Done()
+		}
+		b.handler.Steps = steps(func(context.Context, *Task) Result { b.Error("a step ran"); return Done() })
+		b.submit("i", 1)
+		b.must(b.Stop(b.Context(), "i", api.StateCancelled, nil))
+		pass(2 * time.Minute)
+		if b.want("i", "cancelled"); b.LockedBy("machine") != "" || len(b.memory.Entries()) != 1 {
+			b.Errorf("locked by %q, with %d keys", b.LockedBy("machine"), len(b.memory.Entries()))
+		}
+	})
+}
+
+func TestAPanicFailsOnlyItsIntent(t *testing.T) {
+	onBench(t, func(b *bench) {
+		in := func(place string, intent *model.Intent) Result {
+			if intent.ID() == place {
+				panic(place)
+			}
+			return Done()
+		}
+		b.handler = Handler{
+			Claim: func(_ context.Context, c *Claim) Result {
+				c.Tasks = make([]model.Task, 1)
+				return in("claim", c.Intent)
+			},
+			Steps:  steps(func(_ context.Context, t *Task) Result { return in("step", t.Intent) }),
+			Settle: func(_ context.Context, c *Claim) Result { return in("settle", c.Intent) },
+		}
+		for id, state := range map[string]string{"claim": "internal", "step": "internal", "settle": "succeeded", "other": "succeeded"} {
+			b.submit(id, 1)
+			b.want(id, state)
+		}
+	})
+}
+
+func TestAResultTooLargeForNATSIsTrimmed(t *testing.T) {
+	long := []string{strings.Repeat("x", 30<<10)}
+	for name, bloat := range map[string]func(*Task){
+		"events": func(t *Task) { t.Events = long },
+		"tags":   func(t *Task) { t.Summary.Tags = long },
+	} {
+		onBench(t, func(b *bench) {
+			b.handler.Steps = steps(func(_ context.Context, t *Task) Result {
+				t.SystemID, t.Summary.IPAddresses = "m", []string{"192.0.2.1"}
+				bloat(t)
+				return Done()
+			})
+			b.submit("i", 20)
+			machines := b.want("i", "succeeded").Machines
+			if len(machines) != 20 || machines[19].SystemID != "m" || name == "events" && len(machines[19].IPAddresses) != 1 {
+				b.Errorf("with long %s the result is %.200v", name, machines)
+			}
+		})
+	}
+}
