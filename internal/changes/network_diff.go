@@ -3,6 +3,7 @@ package changes
 import (
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -35,6 +36,9 @@ func rewire(m *model.Machine, target network) *rewiring {
 		}
 	}
 	order := target.ordered()
+	for _, key := range slices.Backward(order) {
+		r.clearMTU(key)
+	}
 	for _, step := range []func(key string){r.update, r.create, r.unlink, r.link, r.gateway} {
 		for _, key := range order {
 			step(key)
@@ -61,6 +65,16 @@ func (r *rewiring) describe(iface *model.Interface) string {
 		text += "; " + settings
 	}
 	return text
+}
+
+// clearMTU comes before the parents are lowered, which would lower this interface and so raise its other parents again.
+func (r *rewiring) clearMTU(key string) {
+	if have := r.now[key]; have != nil && len(have.Parents) > 0 && have.MTU != 0 && r.target[key].MTU == 0 {
+		r.do(model.Change{
+			Op: model.OpUpdateInterface, Name: have.Name, Values: map[string]string{"mtu": ""},
+			What: "update " + have.Name, Old: "mtu " + strconv.Itoa(have.MTU),
+		})
+	}
 }
 
 func (r *rewiring) update(key string) {

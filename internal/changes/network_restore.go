@@ -102,7 +102,7 @@ func (u *unwiring) undoAttributes(key string) {
 	now, old := attributes(have), attributes(entry.Old)
 	for _, attribute := range keys(entry.Ours) {
 		switch {
-		case now[attribute] == old[attribute], attribute == "mtu" && entry.Old.MTU == 0 && have.MTU == u.plainMTU(key):
+		case now[attribute] == old[attribute]:
 		case attribute == "vlan" && !connected(have):
 			// A spare NIC has a fabric to itself, which MAAS deletes as the NIC leaves. Nothing is lost with it.
 			if slices.ContainsFunc(entry.Old.Links, func(link model.Link) bool { return link.CIDR != "" }) {
@@ -130,16 +130,6 @@ func (u *unwiring) undoAttributes(key string) {
 			want.MTU = have.MTU
 		}
 	}
-}
-
-// plainMTU is as good as none on an interface, once its parents have been put back.
-func (u *unwiring) plainMTU(key string) int {
-	return model.PlainMTU(u.have[key].VLAN, each(u.have[key].Parents, func(parent string) int {
-		if old := u.baseline[parent].Old; old != nil && u.ours(parent, "mtu", attributes(u.have[parent])["mtu"]) {
-			return old.MTU
-		}
-		return u.have[parent].MTU
-	}))
 }
 
 // sortLinks returns the links that are not of our adding, and those of them that were not there at first.

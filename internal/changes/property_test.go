@@ -182,22 +182,6 @@ func checkWanted(t *rapid.T, s *site, want api.Set) {
 	}
 }
 
-// withoutInheritedMTU hides a small MTU where it is a parent's, since restoring counts that as none.
-func withoutInheritedMTU(state []string) []string {
-	hidden := slices.Clone(state)
-	for i, line := range state {
-		if _, after, isChild := strings.Cut(line, " on "); isChild {
-			parents := strings.Split(strings.Fields(after)[0], "+")
-			if slices.ContainsFunc(state, func(other string) bool {
-				return slices.Contains(parents, strings.Fields(other)[0]) && strings.Contains(other, " mtu=1400")
-			}) {
-				hidden[i] = strings.ReplaceAll(line, " mtu=1400", "")
-			}
-		}
-	}
-	return hidden
-}
-
 // checkProperties starts from a state that someone else has set, applies some
 // sets and restores, with any round cut off after any write. Every whole round
 // must leave nothing to do, and MAAS must refuse nothing.
@@ -221,7 +205,7 @@ func checkProperties(t *testing.T, draw func(*rapid.T, *model.Machine) api.Set) 
 		}
 		s.cuts = cuts.Draw(t, "cuts")
 		equal(t, "kept", s.restore(rapid.Bool().Draw(t, "remember")), nil)
-		equal(t, "the restored state", withoutInheritedMTU(s.state()), withoutInheritedMTU(start))
+		equal(t, "the restored state", s.state(), start)
 	})
 }
 

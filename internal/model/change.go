@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 )
@@ -119,15 +118,6 @@ func (e *ChangeError) Error() string {
 }
 
 func (e *ChangeError) Unwrap() error { return e.Err }
-
-// PlainMTU is the MTU that comes closest to having none: the VLAN's, but no more than a parent's.
-func PlainMTU(on VLAN, parents []int) int {
-	mtu := cmp.Or(on.MTU, 1500)
-	for _, parent := range parents {
-		mtu = min(mtu, cmp.Or(parent, mtu))
-	}
-	return mtu
-}
 
 // Fits says whether have is a link that l asks for. An address counts only on
 // a static link, and a DHCP link that names no subnet fits any.
