@@ -78,7 +78,11 @@ func (f *Fleet) readGently(ctx context.Context, ids []string, share float64) (fa
 		f.mu.Lock()
 		cost, ended := f.chunkCost, f.chunkEnded
 		f.mu.Unlock()
-		rest(ctx, time.Until(ended.Add(times(cost, share-1))))
+		pause := times(cost, share-1)
+		if len(f.having(underWayToken)) > 0 {
+			pause *= 2 // Machines that boot keep MAAS busy themselves.
+		}
+		rest(ctx, time.Until(ended.Add(pause)))
 		f.activity.giveWay(ctx, cost, share)
 
 		metered, spent := maas.Meter(maas.Background(ctx))

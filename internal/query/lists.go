@@ -7,58 +7,86 @@ import (
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 )
 
+var (
+	intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucceeded, api.StateFailed, api.StateCancelled, api.StateRejected}
+	kinds        = []api.Kind{
+		api.KindCommission, api.KindAllocate, api.KindConfigure, api.KindDeploy, api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel,
+	}
+)
+
 // Intents lists intents. One that is asked for by id is found however old it is.
 func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error) {
-	if err := check(query, "intents", "id", "name", "kind", "state", "caller", "labels", "allocation", "system_id"); err != nil {
+	err := cmp.Or(
+		check(query, "intents", "id", "name", "kind", "state", "caller", "labels", "allocation", "system_id"),
+		oneOf("state", api.State(query.State), intentStates), oneOf("kind", query.Kind, kinds),
+	)
+	if err != nil {
 		return api.Page[api.Intent]{}, err
 	}
-	var err error
 	records := func() []*model.Intent { return v.Store.Intents.After(query.Next) }
 	if id := cmp.Or(query.ID, query.Name); id != "" {
 		records = func() []*model.Intent {
 			var intent *model.Intent
-			if request.ValidName(id) {
+			if request.ValidName(id) && is(query.Name, id) {
 				intent, err = v.Store.FindIntent(ctx, id)
 			}
 			return model.Without([]*model.Intent{intent}, nil)
 		}
 	}
-	result := page(v, query, records, func(intent *model.Intent) (public api.Intent, key string, fits bool) {
-		if !is(string(query.Kind), intent.Request.Kind) || !is(query.Caller, intent.Caller) ||
-			!is(query.Allocation, intent.Allocation) || !hasLabels(intent.Request.Labels, query.Labels) {
-			return public, "", false
-		}
-		public = v.Store.PublicIntent(intent)
-		involved := query.SystemID == "" || slices.ContainsFunc(public.Machines, func(m api.IntentMachine) bool { return m.SystemID == query.SystemID })
-		return public, public.ID, involved && is(query.State, public.State)
-	})
+	result := page(v, query, records, func(intent *model.Intent) bool { return mayFit(intent, query) },
+		func(intent *model.Intent) (api.Intent, string, bool) {
+			public := v.Store.PublicIntent(intent)
+			involved := query.SystemID == "" || slices.ContainsFunc(public.Machines, func(m api.IntentMachine) bool { return m.SystemID == query.SystemID })
+			return public, public.ID, involved && is(query.State, public.State)
+		})
 	return result, err
+}
+
+// mayFit judges an intent as far as its own record goes. State and machines may need its tasks.
+func mayFit(intent *model.Intent, query api.Query) bool {
+	switch {
+	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.Allocation, intent.Allocation),
+		!hasLabels(intent.Request.Labels, query.Labels):
+		return false
+	case intent.Phase == model.PhaseClaim:
+		return is(query.State, api.StateQueued) && query.SystemID == ""
+	}
+	return intent.Open() || is(query.State, intent.Outcome)
 }
 
 // Machines lists machines.
 func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
+	status := model.Status(strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(query.Status)))
 	if err := check(query, "machines", "name", "system_id", "hostname", "status", "pool", "zone", "tags", "allocation", "attention"); err != nil {
 		return api.Page[api.Machine]{}, err
 	}
-	named := namedBy(query.Name)
-	status := strings.ReplaceAll(strings.ToLower(query.Status), " ", "_")
 	records := func() []*model.MachineRecord { return v.Store.Machines.After(query.Next) }
-	return page(v, query, records, func(record *model.MachineRecord) (public api.Machine, key string, fits bool) {
-		m := record.Public()
-		if !is(query.SystemID, m.SystemID) || !is(status, m.Status) || !is(query.Pool, m.Pool) || !is(query.Zone, m.Zone) ||
-			!is(query.Allocation, m.Allocation) || query.Attention && len(m.Attention) == 0 || len(model.Without(query.Tags, m.Tags...)) > 0 ||
-			query.Hostname != "" && !hasHostname(m, query.Hostname) || !named(record) {
-			return public, "", false
+	if query.SystemID > query.Next {
+		records = func() []*model.MachineRecord {
+			return model.Without([]*model.MachineRecord{v.Store.Machines.Get(query.SystemID)}, nil)
 		}
-		return *m, m.SystemID, true
-	}), nil
+	}
+	named := namedBy(query.Name)
+	result := page(v, query, records, func(record *model.MachineRecord) bool {
+		m := record.Public()
+		return is(query.SystemID, m.SystemID) && is(string(status), m.Status) && is(query.Pool, m.Pool) && is(query.Zone, m.Zone) &&
+			is(query.Allocation, m.Allocation) && (!query.Attention || len(m.Attention) > 0) && hasTags(m.Tags, query.Tags) &&
+			(query.Hostname == "" || hasHostname(m, query.Hostname)) && named(record)
+	}, func(record *model.MachineRecord) (api.Machine, string, bool) { return *record.Public(), record.SystemID, true })
+	if len(result.Items) == 0 {
+		// Checked last, since a later MAAS may have more statuses.
+		return result, oneOf("status", status, maas.Statuses())
+	}
+	return result, nil
 }
 
 func hasHostname(machine *api.Machine, name string) bool {
+	name = strings.TrimSuffix(name, ".")
 	return strings.EqualFold(machine.Hostname, name) || strings.EqualFold(machine.FQDN, name)
 }
 
@@ -73,22 +101,34 @@ func namedBy(name string) func(*model.MachineRecord) bool {
 		m := record.Public()
 		return m.SystemID == name || hasHostname(m, name) || strings.EqualFold(m.Serial, name) ||
 			mac != "" && (slices.Contains(m.MACs, mac) || m.BMCMAC == mac) ||
-			power.Host != "" && record.Power != nil && (record.Power.Host == power.Host || slices.Contains(record.Power.Resolved, power.Host))
+			power.Host != "" && record.Power != nil && atHost(*record.Power, power.Host)
 	}
+}
+
+func atHost(power model.Power, host string) bool {
+	if power.Resolved == nil && power.UsualPort == "" {
+		return power.Host == host // The common case allocates nothing.
+	}
+	return slices.Contains(power.Hosts(), host)
 }
 
 // Allocations lists the active allocations, unless a name or a state asks for released ones.
 func (v View) Allocations(query api.Query) (api.Page[api.Allocation], error) {
-	if err := check(query, "allocations", "name", "allocation", "state", "caller", "labels", "system_id"); err != nil {
+	err := cmp.Or(
+		check(query, "allocations", "name", "allocation", "state", "caller", "labels", "system_id"),
+		oneOf("state", query.State, []string{model.AllocationActive, model.AllocationReleased}),
+	)
+	if err != nil {
 		return api.Page[api.Allocation]{}, err
 	}
-	name, state := cmp.Or(query.Name, query.Allocation), query.State
-	if name == "" && state == "" {
+	state := query.State
+	if query.Name == "" && query.Allocation == "" && state == "" {
 		state = model.AllocationActive
 	}
 	records := func() []*model.Allocation { return v.Store.Allocations.After(query.Next) }
-	return page(v, query, records, func(a *model.Allocation) (api.Allocation, string, bool) {
+	return page(v, query, records, func(a *model.Allocation) bool {
 		holds := query.SystemID == "" || slices.ContainsFunc(a.Machines, func(m api.MachineSummary) bool { return m.SystemID == query.SystemID })
-		return a.Public(), a.Name, holds && is(name, a.Name) && is(state, a.State) && is(query.Caller, a.Caller) && hasLabels(a.Labels, query.Labels)
-	}), nil
+		return holds && is(query.Name, a.Name) && is(query.Allocation, a.Name) && is(state, a.State) &&
+			is(query.Caller, a.Caller) && hasLabels(a.Labels, query.Labels)
+	}, func(a *model.Allocation) (api.Allocation, string, bool) { return a.Public(), a.Name, true }), nil
 }

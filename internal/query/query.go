@@ -3,6 +3,7 @@ package query
 
 import (
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -42,8 +43,21 @@ func check(query api.Query, list string, filters ...string) error {
 	return nil
 }
 
+// oneOf refuses a value that nothing can have, which would otherwise seem to match nothing today.
+func oneOf[T ~string](field string, value T, known []T) error {
+	if value == "" || slices.Contains(known, value) {
+		return nil
+	}
+	words := make([]string, len(known))
+	for i, word := range known {
+		words[i] = string(word)
+	}
+	return &api.Error{Code: api.CodeInvalid, Field: field, Message: fmt.Sprintf("%.64q is not a %s", value, field), Hint: "they are: " + strings.Join(words, ", ")}
+}
+
 // page takes the sequence before it reads a record, so the events after it miss nothing.
-func page[R, T any](v View, query api.Query, records func() []*R, show func(*R) (item T, key string, fits bool)) api.Page[T] {
+// It shows only the records that pass mayFit, since that is the costly part.
+func page[R, T any](v View, query api.Query, records func() []*R, mayFit func(*R) bool, show func(*R) (item T, key string, fits bool)) api.Page[T] {
 	result := api.Page[T]{Items: []T{}, Sequence: v.Store.Sequence(), Complete: v.Complete()}
 	limit := query.Limit
 	if limit == 0 {
@@ -52,6 +66,9 @@ func page[R, T any](v View, query api.Query, records func() []*R, show func(*R) 
 	var size counter
 	measure, last := json.NewEncoder(&size), ""
 	for _, record := range records() {
+		if !mayFit(record) {
+			continue
+		}
 		item, key, fits := show(record)
 		if !fits {
 			continue
@@ -73,6 +90,10 @@ func (c *counter) Write(data []byte) (int, error) {
 }
 
 func is[T ~string](filter string, value T) bool { return filter == "" || filter == string(value) }
+
+func hasTags(tags, wanted []string) bool {
+	return !slices.ContainsFunc(wanted, func(tag string) bool { return !slices.Contains(tags, tag) })
+}
 
 func hasLabels(labels, wanted map[string]string) bool {
 	for key, value := range wanted {

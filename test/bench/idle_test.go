@@ -16,7 +16,7 @@ func idleRows(t *testing.T) (rows []row) {
 			learnFleet(w)
 			// The time from one read of a machine to the next is the longest that a change to it can go unseen.
 			var rounds time.Duration
-			start := time.Now()
+			requests := startProfile(w.MAAS)
 			idle := costOf(w.MAAS, func() {
 				for rounds == 0 {
 					w.Pass(20 * time.Minute)
@@ -34,7 +34,7 @@ func idleRows(t *testing.T) (rows []row) {
 				}
 				return []string{"all"}
 			})
-			t.Logf("idle in a fleet of %d for %s:%s", fleet, idle.took, profile(w.MAAS, start))
+			t.Logf("idle in a fleet of %d for %s:%s", fleet, idle.took, requests)
 			share := idle.seconds / idle.took.Seconds()
 			rows = append(rows,
 				row{

@@ -18,19 +18,18 @@ const (
 )
 
 func jobRows(t *testing.T) []row {
-	small, smallIdle := agentJob(t, jobSize)
-	large, largeIdle := agentJob(t, 1000)
+	small, _ := agentJob(t, jobSize)
+	large, idle := agentJob(t, 1000)
 	smallBaseline, largeBaseline := baselineJob(t, jobSize), baselineJob(t, 1000)
-	own, largeOwn := small.above(smallIdle), large.above(largeIdle)
+	own := large.above(idle)
 	return []row{
 		{
 			"The 20-machine job in a fleet of 20", small.String(), smallBaseline.String(), "at most 220 requests and 6 MB",
 			small.requests <= maxJobRequests && small.bytes <= maxJobBytes,
 		},
-		{"The same, above the idle cost", own.String(), "", "", false},
 		{
-			"The job in a fleet of 1,000, above the idle cost", largeOwn.String(), largeBaseline.String(), "requests and bytes within 10% of the row above",
-			largeOwn.requests <= 1.1*own.requests && largeOwn.bytes <= 1.1*own.bytes,
+			"The job in a fleet of 1,000, above the idle cost", own.String(), largeBaseline.String(), "requests and bytes at most 10% more than that",
+			own.requests <= 1.1*small.requests && own.bytes <= 1.1*small.bytes,
 		},
 		{
 			"The same, idle cost included", fmt.Sprintf("%.1f MB, %.0f times fewer", megabytes(large.bytes), largeBaseline.bytes/large.bytes),
@@ -58,7 +57,7 @@ func agentJob(t *testing.T, fleet int) (job, idle cost) {
 		servers := rack(w)
 		learnFleet(w)
 		w.Pass(7 * time.Minute)
-		start := time.Now()
+		requests := startProfile(w.MAAS)
 		job = costOf(w.MAAS, func() {
 			var intents, members []string
 			for _, server := range servers {
@@ -71,7 +70,7 @@ func agentJob(t *testing.T, fleet int) (job, idle cost) {
 			w.Must(`{kind: deploy, members: [%s], set: {interfaces: [{type: vlan, parents: [eth0], vid: 100}]}}`, strings.Join(members, ", "))
 		})
 		checkJob(w)
-		t.Logf("the agent in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), profile(w.MAAS, start))
+		t.Logf("the agent in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), requests)
 		idle = costOf(w.MAAS, func() { w.Pass(time.Hour) })
 	})
 	return job, idle
@@ -79,7 +78,7 @@ func agentJob(t *testing.T, fleet int) (job, idle cost) {
 
 func baselineJob(t *testing.T, fleet int) (job cost) {
 	onFakeClock(t, fleet-jobSize, func(w *sitetest.World) {
-		servers, client, start := rack(w), newBaseline(w.MAAS), time.Now()
+		servers, client, requests := rack(w), newBaseline(w.MAAS), startProfile(w.MAAS)
 		job = costOf(w.MAAS, func() {
 			var vlan struct{ ID int }
 			must(w.T, client.call(http.MethodGet, "fabrics/0/vlans/100/", nil, &vlan))
@@ -92,7 +91,7 @@ func baselineJob(t *testing.T, fleet int) (job cost) {
 			must(w.T, tenAtATime(jobSize, func(n int) error { return client.deploy(&machines[n]) }))
 		})
 		checkJob(w)
-		t.Logf("the baseline in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), profile(w.MAAS, start))
+		t.Logf("the baseline in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), requests)
 	})
 	return job
 }

@@ -2,10 +2,12 @@ package bench
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
 
@@ -14,33 +16,53 @@ const (
 	noticeFleet = 1000
 )
 
-func noticeRows(t *testing.T) []row {
-	agent, base := agentDelays(t), baselineDelays(t)
+func noticeRows(t *testing.T) (rows []row) {
 	show := func(delays []time.Duration) string {
 		return fmt.Sprintf("median %.2f s, p99 %.2f s", percentile(delays, 50).Seconds(), percentile(delays, 99).Seconds())
 	}
-	median := percentile(agent, 50)
-	return []row{{
-		"From Deployed in MAAS to its event, 200 deployments", show(agent), show(base),
-		"median under 1.5 s and a quarter of the baseline's; p99 under 3 s",
-		median < 1500*time.Millisecond && 4*median < percentile(base, 50) && percentile(agent, 99) < 3*time.Second,
-	}}
+	base := baselineDelays(t, 5*time.Minute)
+	for _, wave := range []struct {
+		name   string
+		spread time.Duration
+	}{
+		{"From Deployed in MAAS to its event, 200 deployments of 10 to 15 minutes", 5 * time.Minute},
+		{"The same when all take exactly 10 minutes, so that two end each second", 0},
+	} {
+		agent := agentDelays(t, wave.spread)
+		median := percentile(agent, 50)
+		rows = append(rows, row{
+			wave.name, show(agent), show(base), "median under 1.5 s and a quarter of the baseline's; p99 under 3 s",
+			median < 1500*time.Millisecond && 4*median < percentile(base, 50) && percentile(agent, 99) < 3*time.Second,
+		})
+	}
+	rows[1].Baseline = "" // Where all take the same time, one accident of a poller's timing repeats for each.
+	return rows
+}
+
+// varyBoots has each server take a random further time to power on.
+func varyBoots(maas *simulator.MAAS, spread time.Duration) {
+	random := rand.New(rand.NewPCG(1, 2))
+	maas.OnStatus(func(_, status string) {
+		if status == "deploying" {
+			maas.SetBMCDelay(time.Second + time.Duration(random.Float64()*float64(spread)))
+		}
+	})
 }
 
 // agentDelays leaves out the changes that the agent makes itself, of which MAAS's reply tells it at once.
-func agentDelays(t *testing.T) (delays []time.Duration) {
+func agentDelays(t *testing.T, spread time.Duration) (delays []time.Duration) {
 	onFakeClock(t, noticeFleet, func(w *sitetest.World) {
-		varyBoots(w.MAAS)
+		varyBoots(w.MAAS, spread)
 		w.Config.Limits.Deploying = deployments
 		learnFleet(w)
-		start := time.Now()
+		start, requests := time.Now(), startProfile(w.MAAS)
 		id := w.Submit(`{kind: deploy, count: %d}`, deployments)
 		w.Eventually("all are under way at once", func() bool { return len(w.Events("machine.status", "")) >= 2*deployments })
 		if deploying := len(w.InStatus("deploying")); deploying != deployments {
 			w.T.Fatalf("%d deployments are under way, want %d", deploying, deployments)
 		}
 		w.Succeeded(w.Await(id))
-		t.Logf("the agent took %s:%s", time.Since(start).Round(time.Second), profile(w.MAAS, start))
+		t.Logf("the agent took %s:%s", time.Since(start).Round(time.Second), requests)
 		for _, event := range w.Events("machine.status", "") {
 			if sitetest.Data[api.Machine](event).Status == "deployed" {
 				delays = append(delays, event.Time.Sub(w.Machine(event.Subject).StatusSince))
@@ -53,10 +75,10 @@ func agentDelays(t *testing.T) (delays []time.Duration) {
 	return delays
 }
 
-func baselineDelays(t *testing.T) []time.Duration {
+func baselineDelays(t *testing.T, spread time.Duration) []time.Duration {
 	delays := make([]time.Duration, deployments)
 	onFakeClock(t, noticeFleet, func(w *sitetest.World) {
-		varyBoots(w.MAAS)
+		varyBoots(w.MAAS, spread)
 		must(w.T, tenAtATime(deployments, func(n int) error {
 			var m machine
 			err := newBaseline(w.MAAS).deploy(&m)

@@ -53,9 +53,9 @@ func startRows(t *testing.T) []row {
 
 // untilAllocated starts the agent with an intent waiting, and returns the time until MAAS has acted on it.
 func untilAllocated(w *sitetest.World, intent string) time.Duration {
-	start := time.Now()
+	start, requests := time.Now(), startProfile(w.MAAS)
 	result := w.Must(intent)
-	w.T.Logf("%s:%s", intent, profile(w.MAAS, start))
+	w.T.Logf("%s:%s", intent, requests)
 	return w.Machine(result.Machines[0].SystemID).StatusSince.Sub(start)
 }
 

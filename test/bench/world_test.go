@@ -3,7 +3,6 @@ package bench
 import (
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"regexp"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
@@ -23,21 +23,6 @@ func onFakeClock(t *testing.T, machines int, measure func(*sitetest.World)) {
 	sitetest.Run(t, simulator.Options{Machines: machines, Costs: true, Seed: 1}, func(w *sitetest.World) {
 		w.Config.Poll = config.Default().Poll
 		measure(w)
-	})
-}
-
-// varyBoots has each server take up to half a minute to power on. Otherwise all would
-// take the same time to the millisecond, and any poller's luck would repeat for each.
-func varyBoots(maas *simulator.MAAS) {
-	var mu sync.Mutex
-	random := rand.New(rand.NewPCG(1, 2))
-	maas.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
-		if r.Method == http.MethodPost {
-			mu.Lock()
-			maas.SetBMCDelay(time.Second + time.Duration(random.Int64N(int64(30*time.Second))))
-			mu.Unlock()
-		}
-		return next(), nil
 	})
 }
 
@@ -72,21 +57,35 @@ func (c cost) above(idle cost) cost {
 	return cost{c.requests - idle.requests*share, c.bytes - idle.bytes*share, c.seconds - idle.seconds*share, c.took}
 }
 
+// profile counts a MAAS's requests and their bytes by kind.
+type profile struct {
+	mu    sync.Mutex
+	kinds map[string]cost
+}
+
 var idInPath = regexp.MustCompile(`(\w+)/\w+/`)
 
-// profile counts the requests since a time by their kind.
-func profile(maas *simulator.MAAS, since time.Time) string {
-	counts := map[string]int{}
-	for _, r := range maas.Requests() {
-		if !r.Time.Before(since) {
-			path := idInPath.ReplaceAllString(strings.TrimPrefix(r.Path, "/MAAS/api/2.0/"), "$1/ID/")
-			filters := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Query)), func(key string) bool { return key == "op" })
-			counts[strings.Join(slices.Concat([]string{r.Method, path, r.Op}, filters), " ")]++
-		}
-	}
+func startProfile(maas *simulator.MAAS) *profile {
+	p := &profile{kinds: map[string]cost{}}
+	maas.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+		response, query := next(), r.URL.Query()
+		path := idInPath.ReplaceAllString(strings.TrimPrefix(r.URL.Path, "/MAAS/api/2.0/"), "$1/ID/")
+		filters := model.Without(slices.Sorted(maps.Keys(query)), "op")
+		kind := strings.Join(slices.Concat([]string{r.Method, path, query.Get("op")}, filters), " ")
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.kinds[kind] = cost{requests: p.kinds[kind].requests + 1, bytes: p.kinds[kind].bytes + float64(response.ContentLength)}
+		return response, nil
+	})
+	return p
+}
+
+func (p *profile) String() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	var text strings.Builder
-	for _, kind := range slices.Sorted(maps.Keys(counts)) {
-		fmt.Fprintf(&text, "\n%5d %s", counts[kind], kind)
+	for _, kind := range slices.Sorted(maps.Keys(p.kinds)) {
+		fmt.Fprintf(&text, "\n%6.0f %8.2f MB  %s", p.kinds[kind].requests, megabytes(p.kinds[kind].bytes), kind)
 	}
 	return text.String()
 }
