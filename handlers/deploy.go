@@ -121,6 +121,9 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 	_, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		record.Hold.Nameless = record.Hold.Nameless || r.InstallKVM || r.RegisterVMHost // MAAS overwrites the agent_name for these.
 		record.Hold.Booted = false
+		if t.Try.Unanswered {
+			record.Hold.AskedAt = t.Try.SentAt
+		}
 		// From here on the disks hold the caller's data, whoever comes to release the machine.
 		if allocation := h.Store.Allocations.Get(t.Allocation); allocation != nil {
 			record.EraseOwed = hold.Owe(record.EraseOwed, deref(allocation.OnRelease))

@@ -3,6 +3,8 @@ package handlers
 import (
 	"context"
 	"maps"
+	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -26,7 +28,7 @@ func (h *handlers) claimDeploy(ctx context.Context, c *engine.Claim) engine.Resu
 		return result
 	}
 	switch {
-	case allocates(r):
+	case allocates(r) && !h.resumes(c):
 		return h.claimNew(ctx, c, r.Match)
 	case r.Machine != nil:
 		return h.claimNamed(ctx, c)
@@ -36,6 +38,21 @@ func (h *handlers) claimDeploy(ctx context.Context, c *engine.Claim) engine.Resu
 		return result
 	}
 	return h.claimMembers(ctx, c, records)
+}
+
+// attemptSuffix is what submit --retry adds to an id.
+var attemptSuffix = regexp.MustCompile(`-r\d+$`)
+
+// resumes reports whether a deploy is the retry of one that failed and kept its machines, and so goes on with those.
+func (h *handlers) resumes(c *engine.Claim) bool {
+	r, allocation := c.Intent.Request, h.Store.Allocations.Get(c.Allocation)
+	if !allocation.Active() || r.Grow || r.Members != nil || !attemptSuffix.MatchString(r.ID) {
+		return false
+	}
+	maker := h.Store.Intents.Get(allocation.Intent)
+	return maker != nil && maker.Outcome == api.StateFailed && maker.Caller == c.Intent.Caller &&
+		attemptSuffix.ReplaceAllString(maker.ID(), "") == attemptSuffix.ReplaceAllString(r.ID, "") &&
+		reflect.DeepEqual(maker.Request.Match, r.Match) && len(h.Fleet.Members(c.Allocation)) == max(r.Count, 1)
 }
 
 // checkKernel refuses a name that MAAS would ignore in silence.
@@ -72,10 +89,6 @@ func (h *handlers) claimNamed(ctx context.Context, c *engine.Claim) engine.Resul
 	if !result.Passed() {
 		return result
 	}
-	if refusal := h.checkQuota(c.Intent, c.Allocation, 0); refusal != nil {
-		return engine.Fail(refusal)
-	}
-	c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, c.Allocation) }
 	return h.claimMembers(ctx, c, records)
 }
 
@@ -89,9 +102,13 @@ func wayToFree(record *model.MachineRecord) string {
 	return "give wait to queue for it; if the agent's MAAS user holds it, the operator can adopt it"
 }
 
-// claimMembers drafts the deployment of machines that are held already.
+// claimMembers drafts the deployment of machines that are held already. Any ttl or on_release becomes their allocation's.
 func (h *handlers) claimMembers(ctx context.Context, c *engine.Claim, records []*model.MachineRecord) engine.Result {
 	r := c.Intent.Request
+	if refusal := h.checkQuota(c.Intent, c.Allocation, 0); refusal != nil {
+		return engine.Fail(refusal)
+	}
+	c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, c.Allocation) }
 	records, err := h.reread(ctx, records)
 	if err != nil {
 		return hold.Outcome(err)

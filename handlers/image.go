@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -15,7 +16,13 @@ import (
 const (
 	failuresToAcquit = 2
 	failuresToStop   = 3
+	// imageMemory is how long the failures of separate intents count together.
+	imageMemory = 6 * time.Hour
 )
+
+func imageOf(intent *model.Intent) string {
+	return intent.Request.DistroSeries + " " + intent.Request.HWEKernel
+}
 
 // strikes counts the machines that have failed an intent's deployment, unless it has worked on one.
 func strikes(tasks ...*model.Task) (failures int) {
@@ -51,7 +58,7 @@ func (h *handlers) trustImage(t *engine.Task) engine.Result {
 	return refuse(api.CodeMAASFailed, "", "%s", failure)
 }
 
-// acquit lifts this intent's quarantines when the image is the likelier cause.
+// acquit lifts quarantines when the image is the likelier cause.
 func (h *handlers) acquit(ctx context.Context, t *engine.Task) engine.Result {
 	if !replaces(t.Intent) || len(t.Failed) == 0 {
 		return engine.Skip()
@@ -60,10 +67,20 @@ func (h *handlers) acquit(ctx context.Context, t *engine.Task) engine.Result {
 	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Undoing }) {
 		return engine.Wait("waiting for the other machines to stop")
 	}
-	if strikes(append(siblings, &t.Task)...) < failuresToAcquit {
+	failures := strikes(append(siblings, &t.Task)...)
+	if failures == 0 {
 		return engine.Skip()
 	}
-	for _, id := range t.Failed {
+	if suspects := h.quarantinedFor(imageOf(t.Intent)); len(model.With(suspects, t.Failed...)) >= failuresToStop {
+		if others := model.Without(suspects, t.Failed...); failures < failuresToAcquit && len(others) > 0 {
+			t.Note("this image has also failed on %d other machines and worked on none since, so it is suspect and their quarantines are lifted", len(others))
+		}
+		t.Acquitted = model.With(t.Acquitted, suspects...)
+	}
+	if failures >= failuresToAcquit {
+		t.Acquitted = model.With(t.Acquitted, t.Failed...)
+	}
+	for _, id := range t.Acquitted {
 		record, err := h.Fleet.Known(ctx, id)
 		if err == nil && record != nil && record.Quarantined() {
 			if err = h.Send(ctx, t, id, func() (*model.Machine, error) { return nil, h.MAAS.Untag(ctx, id, model.QuarantineTag) }); err == nil {
@@ -77,6 +94,23 @@ func (h *handlers) acquit(ctx context.Context, t *engine.Task) engine.Result {
 		}
 	}
 	return engine.Done()
+}
+
+// quarantinedFor lists the machines that were quarantined over an image since it last worked. Without it, intents
+// that each find no second machine to try would quarantine a busy fleet one by one.
+func (h *handlers) quarantinedFor(image string) (ids []string) {
+	since := time.Now().Add(-imageMemory)
+	for _, intent := range h.Store.Intents.All() {
+		if intent.Request.Kind == api.KindDeploy && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(intent) == image {
+			since = intent.DecidedAt
+		}
+	}
+	for _, record := range h.Store.Machines.All() {
+		if record.Quarantine != "" && record.LastFailure.Image == image && record.LastFailure.At.After(since) {
+			ids = append(ids, record.SystemID)
+		}
+	}
+	return ids
 }
 
 func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Result {

@@ -35,6 +35,9 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 	if allocation != nil && !allocation.Active() && r.Machine == nil {
 		return h.releasedAlready(c, allocation)
 	}
+	if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(h.Store.Machines.Get(r.Machine.SystemID)) {
+		return engine.Done() // By now it may be in a new allocation of the same name.
+	}
 	if c.Intent.Trigger == model.TriggerExpiry {
 		if !expired(allocation) {
 			return engine.Done()
@@ -47,6 +50,9 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 	}
 	var drafts []*draft
 	for _, record := range records {
+		if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(record) {
+			return again()
+		}
 		d := &draft{task: taskFor(record), record: record, steps: []string{"release", "restore"}}
 		if !record.Held() {
 			if result := h.releaseUnheld(c, d); !result.Passed() {
@@ -74,6 +80,10 @@ func (h *handlers) releasedAlready(c *engine.Claim, allocation *model.Allocation
 		}
 	}
 	return engine.Done()
+}
+
+func awaitsRestore(record *model.MachineRecord) bool {
+	return record.Held() && record.Hold.Releasing && hold.Idle(record)
 }
 
 func expired(allocation *model.Allocation) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -72,6 +73,7 @@ func (h *handlers) quarantine(ctx context.Context, t *engine.Task) engine.Result
 				return ""
 			}
 			record.Quarantine, record.Tags = t.Failure, slices.Sorted(slices.Values(model.With(record.Tags, model.QuarantineTag)))
+			record.LastFailure = model.Failure{Image: imageOf(t.Intent), At: time.Now().UTC()}
 			return "quarantined"
 		})
 	}

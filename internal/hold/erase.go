@@ -60,3 +60,11 @@ func (k *Keeper) Acquit(ctx context.Context, record *model.MachineRecord) (erase
 	}
 	return false, nil
 }
+
+// acquitFor is Acquit for a task, whose result then says so.
+func (k *Keeper) acquitFor(ctx context.Context, t *engine.Task, record *model.MachineRecord) (erased bool, err error) {
+	if erased, err = k.Acquit(ctx, record); erased {
+		t.Note("MAAS has erased the disks of %s", record.SystemID)
+	}
+	return erased, err
+}

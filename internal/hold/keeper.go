@@ -79,14 +79,14 @@ func LastTry(t *engine.Task, err error) engine.Result {
 // Send records that a write to a machine is about to be made, and makes it.
 func (k *Keeper) Send(ctx context.Context, t *engine.Task, id string, write func() (*model.Machine, error)) error {
 	before := t.Try
-	t.Try.SentAt, t.Try.Accepted = time.Now(), false
+	t.Try.SentAt, t.Try.Accepted, t.Try.Unanswered = time.Now(), false, true
 	t.Try.Rounds++
 	if err := t.Save(ctx); err != nil {
 		t.Try = before
 		return err
 	}
 	err := k.Fleet.Write(ctx, id, write)
-	t.Try.Accepted = err == nil
+	t.Try.Accepted, t.Try.Unanswered = err == nil, maas.IsUncertain(err)
 	return err
 }
 

@@ -26,8 +26,9 @@ func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasin
 	if record, _, err = k.settleAsk(ctx, t.SystemID); err != nil || record == nil {
 		return Outcome(err)
 	}
-	if settled := record.Hold.AskedAt.Add(k.Grace); Idle(record) && time.Now().Before(settled) {
-		return engine.Wait("an allocate call got no answer, and MAAS may yet act on it").Until(settled)
+	// Arriving after the release, it would take the machine again.
+	if settled := record.Hold.AskedAt.Add(k.Grace); (Idle(record) || record.Hold.Owned) && time.Now().Before(settled) {
+		return engine.Wait("an allocate or deploy call got no answer, and MAAS may yet act on it").Until(settled)
 	}
 	if t.Try.Before == 0 {
 		if record, err = k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = Owe(r.EraseOwed, erasing) }); err != nil {
@@ -102,7 +103,7 @@ func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.Machi
 	}
 	// An old erase does not answer a new request for a machine that was taken just for that.
 	if record.Hold.Releasing || record.Hold.Owned || !erasing.Erase {
-		if erased, err := k.Acquit(ctx, record); err != nil || erased {
+		if erased, err := k.acquitFor(ctx, t, record); err != nil || erased {
 			return Outcome(err)
 		}
 	}
@@ -153,7 +154,7 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 // handedOn ends the release of a machine that someone else has taken since it was Ready.
 func (k *Keeper) handedOn(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
 	if record.EraseOwed.Erase {
-		erased, err := k.Acquit(ctx, record)
+		erased, err := k.acquitFor(ctx, t, record)
 		if err != nil {
 			return Outcome(err)
 		}

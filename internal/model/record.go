@@ -32,6 +32,8 @@ type MachineRecord struct {
 	EraseOwed api.Erasing `json:"erase_owed,omitzero"`
 	// Quarantine is why the agent set QuarantineTag.
 	Quarantine string `json:"quarantine,omitempty"`
+	// LastFailure is the deployment for which the agent last set it.
+	LastFailure Failure `json:"last_failure,omitzero"`
 	// Drift is the last thing that someone else did to the machine while it was held.
 	Drift string `json:"drift,omitempty"`
 	// Expected says that an intent has asked for this machine; Unmatched, that none had and that was reported.
@@ -44,6 +46,13 @@ type MachineRecord struct {
 	Revision uint64 `json:"revision"`
 
 	public *api.Machine
+}
+
+// Failure is a deployment that did not work.
+type Failure struct {
+	// Image is the series and kernel that were asked for.
+	Image string    `json:"image"`
+	At    time.Time `json:"at"`
 }
 
 // Due is a policy trigger that has fired and is yet to be handled.
@@ -61,7 +70,7 @@ type Hold struct {
 	// Token is the agent_name in MAAS, and part of the mark.
 	Token  string `json:"token"`
 	Member Member `json:"member"`
-	// Asked says that an allocate was sent, and AskedAt when, if MAAS has not answered it.
+	// Asked says that an allocate was sent, and AskedAt when an allocate or deploy was that MAAS may yet act on.
 	Asked   bool      `json:"asked,omitempty"`
 	AskedAt time.Time `json:"asked_at,omitzero"`
 	// Owned says that MAAS has allocated the machine to us. Under mark: false it has not.

@@ -54,6 +54,8 @@ type Task struct {
 	Failed []string `json:"failed,omitempty"`
 	// Failure is why the last of Failed did not deploy.
 	Failure string `json:"failure,omitempty"`
+	// Acquitted are the machines whose quarantine the clean-up lifts.
+	Acquitted []string `json:"acquitted,omitempty"`
 	// Redeploy says that the member's last deployment failed, so that it must be released and allocated first.
 	Redeploy bool `json:"redeploy,omitempty"`
 	// StandsIn says that the task replaced a member which an earlier intent had allocated.
@@ -78,6 +80,8 @@ type Try struct {
 	SentAt time.Time `json:"sent_at,omitzero"`
 	// Accepted says that MAAS answered yes.
 	Accepted bool `json:"accepted,omitempty"`
+	// Unanswered says that MAAS has said neither yes nor no.
+	Unanswered bool `json:"unanswered,omitempty"`
 	// Before is a counter of MAAS's from before the write, by which its effect can be told later.
 	Before int `json:"before,omitempty"`
 	// Rounds counts the step's writes, and Faults its errors.

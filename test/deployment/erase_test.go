@@ -38,7 +38,8 @@ func TestEachEraseFlagErases(t *testing.T) {
 			`secure_erase: true, quick_erase: true`: {"erase": yes, "secure_erase": yes, "quick_erase": yes},
 		} {
 			w.Must(`{kind: deploy, allocation: web, match: {}}`)
-			w.Must(`{kind: release, allocation: web, %s}`, flags)
+			result := w.Must(`{kind: release, allocation: web, %s}`, flags)
+			w.expect(mentions(result.Machines[0].Notes, "erased"), "that the result says so", result)
 			calls := w.calls("release")
 			w.expect(reflect.DeepEqual(calls[len(calls)-1].Form, want), "the form for "+flags, calls)
 			w.erased(w.ids[0])

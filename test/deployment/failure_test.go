@@ -181,3 +181,17 @@ func TestADeploymentThatSomeoneAbortsIsNotStartedAgain(t *testing.T) {
 		w.inStatus("ready", 1)
 	})
 }
+
+func TestARetryGoesOnWithTheMachinesThatWereKept(t *testing.T) {
+	const deploy = `{id: %s, kind: deploy, allocation: web, count: %d, on_failure: keep, set: {hostname: 'web-{{.Seq}}'}}`
+	run(t, 4, func(w world) {
+		w.fault(w.ids[0], "deploy")
+		w.Failed(w.Do(deploy, "web", 2), api.CodeMAASFailed)
+		w.MAAS.ClearFault(w.ids[0])
+		w.Failed(w.Do(deploy, "other-r2", 2), api.CodeWrongState, "exists")
+		w.Failed(w.Do(deploy, "web-r2", 3), api.CodeWrongState, "exists")
+		w.Must(deploy, "web-r3", 2)
+		w.inStatus("deployed", 2)
+		w.expect(w.Machine(w.ids[0]).Hostname == "web-1" && len(w.calls("deploy")) == 3, "one more deployment", w.Machine(w.ids[0]))
+	})
+}

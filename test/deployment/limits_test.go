@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -48,6 +49,31 @@ func TestThirtyDeploysAndALimitOfFive(t *testing.T) {
 			w.Succeeded(w.Await(id)) // The last has waited far longer than its timeout.
 		}
 		w.expect(most() == 5 && len(w.calls("deploy")) == 30, "five at once", most())
+	})
+}
+
+func TestTheLimitHoldsWithinAnIntentAndEveryEndFreesAPlace(t *testing.T) {
+	run(t, 6, func(w world) {
+		w.Config.Limits.Deploying = 1
+		most := w.mostDeploying()
+		w.fault(w.ids[0], "hang")
+		w.fault(w.ids[1], "deploy")
+		w.Submit(`{id: hangs, kind: deploy, match: {}, timeout: 20m}`)
+		w.Pass(time.Second)
+		w.Submit(`{id: fails, kind: deploy, match: {}, on_failure: keep}`)
+		w.Submit(`{id: refused, kind: deploy, match: {}, distro_series: warty}`)
+		w.Submit(`{id: dropped, kind: deploy, match: {}}`)
+		w.Submit(`{id: pair, kind: deploy, count: 2, timeout: 12m}`)
+		w.Pass(time.Minute)
+		w.Must(`{kind: cancel, intent: dropped}`)
+
+		w.Failed(w.Await("refused"), api.CodeMAASRefused)
+		w.Pass(time.Minute)
+		pair := w.Intent("pair")
+		steps := []string{pair.Machines[0].Step, pair.Machines[1].Step}
+		w.expect(pair.State == api.StateRunning && slices.Contains(steps, "deploy") && slices.Contains(steps, "queued"), "one deploying and one queued", pair)
+		w.Succeeded(w.Await("pair"))
+		w.expect(most() == 1 && len(w.calls("deploy")) == 5, "one at a time", most(), len(w.calls("deploy")))
 	})
 }
 

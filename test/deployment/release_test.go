@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 )
 
@@ -101,5 +102,23 @@ func TestAReleaseThatADeadBMCStopsCanBeSentAgain(t *testing.T) {
 		w.MAAS.ClearFault(id)
 		w.Must(`{kind: release, allocation: web}`)
 		w.expect(w.Machine(id).Status == "ready" && w.Machine(id).Hostname == name, "it restored", w.Machine(id))
+	})
+}
+
+// The steward may decide on a restore an instant before the release itself finishes.
+func TestALateRestoreSparesTheNextDeployment(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.deployed(``)
+		late := &model.Intent{
+			Trigger: model.TriggerCleanUp, Phase: model.PhaseClaim, StoredAt: time.Now(), Deadline: time.Now().Add(time.Hour),
+			Request: api.Request{ID: "auto-restore", Kind: api.KindRelease, Allocation: "web", Machine: &api.MachineRef{SystemID: id}},
+		}
+		w.untouched(func() {
+			if _, err := w.Site().Store.AddIntent(w.T.Context(), late, nil); err != nil {
+				w.T.Fatal(err)
+			}
+			w.Site().Engine.Start(late)
+			w.Succeeded(w.Await(late.ID()))
+		})
 	})
 }

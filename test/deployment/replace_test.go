@@ -172,3 +172,19 @@ func TestAReplacementDoesNotWaitForHoursOfErasing(t *testing.T) {
 		w.expect(now.Status == "ready" && now.Network == was.Network && !w.Known(bad).Held && len(w.quarantined()) == 1, "it restored, and still quarantined", now)
 	})
 }
+
+func TestSeparateIntentsDoNotQuarantineABusyFleetOverOneImage(t *testing.T) {
+	run(t, 4, func(w world) {
+		w.fault(w.ids[0], "deploy")
+		w.Do(`{kind: deploy, match: {}, on_failure: replace, max_replacements: 0}`)
+		w.MAAS.BreakImage("noble")
+		var ids, notes []string
+		for range 3 {
+			ids = append(ids, w.Submit(`{kind: deploy, match: {}, distro_series: noble, on_failure: replace}`))
+		}
+		for _, id := range ids {
+			notes = append(notes, w.Failed(w.Await(id), api.CodeNoCapacity).Machines[0].Notes...)
+		}
+		w.expect(slices.Equal(w.quarantined(), w.ids[:1]) && mentions(notes, "suspect"), "only the machine that failed another image", w.quarantined(), notes)
+	})
+}
