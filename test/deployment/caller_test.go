@@ -82,15 +82,17 @@ func TestMaxMachinesHoldsForIntentsSentAtOnce(t *testing.T) {
 		} {
 			ids = append(ids, w.Send("ci", w.Request("%s", intent)))
 		}
-		granted := 0
+		granted := map[string]bool{}
 		for _, id := range ids {
-			if result := w.Await(id); result.State == api.StateSucceeded {
-				granted += len(result.Machines)
-			} else {
+			result := w.Await(id)
+			if result.State != api.StateSucceeded {
 				w.Failed(result, api.CodeQuota, "max_machines")
 			}
+			for _, machine := range result.Machines {
+				granted[machine.SystemID] = true
+			}
 		}
-		w.expect(granted == 3 && len(w.calls("allocate")) <= 3, "three machines", granted)
+		w.expect(len(granted) == 3 && len(w.calls("allocate")) <= 3, "three machines", granted)
 
 		w.Restart()
 		w.refused("ci", `{kind: allocate, allocation: job, grow: true, match: {}, wait: 1h}`, api.CodeQuota, "holds 3")

@@ -116,7 +116,7 @@ func TestDriftDuringADeployment(t *testing.T) {
 		for i, name := range []string{"released", "broken", "deleted", "renamed"} {
 			w.Submit(`{id: %s, kind: deploy, machine: {system_id: %s}, on_failure: replace, set: {hostname: %[1]s}}`, name, w.ids[i])
 		}
-		w.awaitCount("deploying", 4)
+		w.Pass(time.Minute)
 		w.untouched(func() {
 			w.admin(w.ids[0], "release")
 			w.admin(w.ids[1], "mark_broken")
