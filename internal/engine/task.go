@@ -266,5 +266,5 @@ func (t *Task) endStep(worked bool) {
 	t.Steps = append(t.Steps, step)
 	took := step.EndedAt.Sub(step.StartedAt)
 	t.engine.options.Meter.StepEnded(string(t.Intent.Request.Kind), step.Name, took)
-	t.engine.logger(t.Intent).Debug("step ended", "machine", t.SystemID, "step", step.Name, "took", took)
+	t.engine.logger(t.Intent).Info("step ended", "machine", t.SystemID, "step", step.Name, "took", took.String())
 }
