@@ -21,6 +21,7 @@ const patience = 72 * time.Hour
 type stream struct {
 	waiting []site.Message
 	last    uint64
+	latest  site.Message
 	wake    chan struct{}
 }
 
@@ -77,8 +78,20 @@ func (w *World) Publish(kind api.Kind, caller string, data []byte) {
 	w.startOnce()
 	w.mu.Lock()
 	w.stream.last++
-	w.stream.waiting = append(w.stream.waiting, site.Message{Kind: string(kind), Caller: caller, Data: data, Sequence: w.stream.last, StoredAt: time.Now()})
+	w.stream.latest = site.Message{Kind: string(kind), Caller: caller, Data: data, Sequence: w.stream.last, StoredAt: time.Now()}
+	w.offerLatest()
 	w.mu.Unlock()
+}
+
+// Redeliver offers the latest message again, as NATS does when its acknowledgement is late.
+func (w *World) Redeliver() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.offerLatest()
+}
+
+func (w *World) offerLatest() {
+	w.stream.waiting = append(w.stream.waiting, w.stream.latest)
 	select {
 	case w.stream.wake <- struct{}{}:
 	default:
