@@ -90,6 +90,7 @@ func (h *handlers) createPlaceholder(ctx context.Context, t *engine.Task) engine
 		})
 	})
 	if p.SystemID = id; err == nil {
+		p.AskedAt = unanswered // That one may still be on its way.
 		return engine.Done()
 	} else if maas.IsUncertain(err) {
 		return hold.Outcome(err)
@@ -121,7 +122,7 @@ func (h *handlers) locatePlaceholder(ctx context.Context, t *engine.Task) error 
 	}
 	found, err := h.Fleet.Search(ctx, maas.Filter{Hostnames: []string{p.Hostname}})
 	if len(found) > 0 {
-		p.SystemID = found[0]
+		p.SystemID, p.AskedAt = found[0], time.Time{}
 	}
 	return err
 }

@@ -17,7 +17,8 @@ func (h *handlers) removePlaceholder(ctx context.Context, t *engine.Task) engine
 	if err := h.locatePlaceholder(ctx, t); err != nil {
 		return hold.Outcome(err)
 	}
-	if settled := p.AskedAt.Add(h.Grace); p.SystemID == "" && time.Now().Before(settled) {
+	// Until it is deleted, the placeholder's name makes MAAS refuse a create that comes late. None is as late as a server's boot.
+	if settled := p.AskedAt.Add(h.Grace); (p.SystemID == "" || t.Undoing && p.SystemID != t.SystemID) && time.Now().Before(settled) {
 		return engine.Wait("a create call got no answer, and MAAS may yet act on it").Until(settled)
 	}
 	if p.SystemID == "" || p.SystemID == t.SystemID {

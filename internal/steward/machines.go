@@ -41,8 +41,8 @@ func (s *Steward) lookAtMachine(ctx context.Context, id string) (again time.Time
 	if s.checked[id] != record {
 		delete(s.checked, id)
 	}
-	// Its unlocking, and MAAS's return, each bring another look.
-	if !needsLook(record) || s.Engine.LockedBy(engine.MachineSignal(id)) != "" || s.Fleet.Status().Trouble != nil {
+	// Its unlocking, MAAS's return, and a change by an intent that has only just ended each bring another look.
+	if !needsLook(record) || s.Engine.LockedBy(engine.MachineSignal(id)) != "" || s.Fleet.Status().Trouble != nil || s.Store.Machines.Get(id) != record {
 		return again, nil
 	}
 	switch {
