@@ -148,8 +148,12 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 	case commissionable(record) != nil:
 		return engine.Fail(commissionable(record))
 	case commissioning(record):
-		t.Commissioned = true
-		return engine.Wait("MAAS reports %s", record.Status)
+		// Tests alone, run on a machine that was Ready, are no commissioning.
+		t.Commissioned = t.Commissioned || record.Status == model.StatusCommissioning || record.Unsettled
+		if record.Owner == "" && record.CPUCount == 0 && !t.Started {
+			return engine.Wait("waiting for the server to finish enlisting")
+		}
+		return engine.Wait("waiting for MAAS to finish %s", record.Status)
 	case t.Started && record.Status != model.StatusReady:
 		return h.commissioningFailed(ctx, t, record)
 	case record.Status == model.StatusReady:

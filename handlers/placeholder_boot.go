@@ -128,6 +128,9 @@ func queryFailed(record *model.MachineRecord, err error) engine.Result {
 		return engine.Fail(failure)
 	}
 	failure.Message = "MAAS cannot reach the BMC at " + address + ", or its login is wrong"
+	if !deref(record.Power).HasLogin {
+		failure.Hint = "give its user and password, or use boot: never and switch the server on yourself"
+	}
 	return engine.Retry(failure, loginTries)
 }
 

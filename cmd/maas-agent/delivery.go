@@ -19,14 +19,29 @@ func newSection(title string, header ...string) *section { return &section{title
 func (s *section) add(cells ...string)                   { s.rows = append(s.rows, cells) }
 func (s *section) count() int                            { return len(s.rows) - 1 }
 
-// delivery prints what became of each server of an inventory, and says whether all are Ready.
-func (p *printer) delivery(servers []inventory.Server, outcomes []api.Outcome, flagged []api.Machine) bool {
-	ready := newSection("Ready", "WHERE", "HOSTNAME", "SYSTEM ID", "PXE MAC", "BMC")
-	failed := newSection("Failed", "WHERE", "SERVER", "SYSTEM ID", "WHY")
-	wrong := newSection("Wrong hardware", "WHERE", "SERVER", "SYSTEM ID", "WHAT DIFFERS")
-	unseen := newSection("Never seen", "WHERE", "SERVER", "LOOKED FOR BY", "WHY")
-	unlisted := newSection("Seen but not listed", "HOSTNAME", "SYSTEM ID", "PXE MAC", "SERIAL", "BMC")
+// deliveryReport sorts an inventory's servers by what became of them.
+type deliveryReport struct {
+	ready, failed, wrong, unseen, unlisted *section
+	notes                                  []string
+	// machines are the site's as they are now, which an outcome from an earlier run may no longer be true of.
+	machines map[string]api.Machine
+	// complete says that a machine which is not among them is not in MAAS.
+	complete bool
+}
 
+// delivery prints what became of each server of an inventory, and says whether all are Ready.
+func (p *printer) delivery(servers []inventory.Server, outcomes []api.Outcome, machines []api.Machine, complete bool) bool {
+	r := &deliveryReport{
+		ready:    newSection("Ready", "WHERE", "HOSTNAME", "SYSTEM ID", "PXE MAC", "BMC"),
+		failed:   newSection("Failed", "WHERE", "SERVER", "SYSTEM ID", "WHY"),
+		wrong:    newSection("Wrong hardware", "WHERE", "SERVER", "SYSTEM ID", "WHAT DIFFERS"),
+		unseen:   newSection("Never seen", "WHERE", "SERVER", "LOOKED FOR BY", "WHY"),
+		unlisted: newSection("Seen but not listed", "HOSTNAME", "SYSTEM ID", "PXE MAC", "SERIAL", "BMC"),
+		machines: map[string]api.Machine{}, complete: complete,
+	}
+	for _, m := range machines {
+		r.machines[m.SystemID] = m
+	}
 	inFile := map[string]bool{}
 	for i, o := range outcomes {
 		var m api.IntentMachine
@@ -34,45 +49,60 @@ func (p *printer) delivery(servers []inventory.Server, outcomes []api.Outcome, f
 			m = o.Intent.Machines[0]
 		}
 		inFile[m.SystemID] = true
-		where, keys := servers[i].Place.String(), serverKeys(servers[i].Request)
-		name := cmp.Or(m.Hostname, keys[0])
-		if set := servers[i].Request.Set; set != nil {
-			name = cmp.Or(set.Hostname, name)
-		}
-		cause := cmp.Or(o.Intent.Error, m.Error, &api.Error{Code: api.Code(o.Intent.State), Message: "the agent keeps no reason"})
-		why := joined(" ", cause.Message, only(cause.Hint != "", "("+cause.Hint+")"))
-		switch {
-		case o.Err != nil:
-			failed.add(where, name, m.SystemID, o.Err.Error())
-		case o.Intent.State == api.StateSucceeded:
-			ready.add(where, cmp.Or(m.Hostname, name), m.SystemID, m.PXEMAC, m.PowerAddress)
-		case o.Intent.State == api.StateCancelled:
-			failed.add(where, name, m.SystemID, "cancelled")
-		case cause.Code == api.CodeHardwareMismatch:
-			wrong.add(where, name, m.SystemID, cause.Message)
-		case cause.Code == api.CodeTimeout && m.SystemID == "":
-			unseen.add(where, name, listed(keys), why)
-		default:
-			failed.add(where, name, m.SystemID, cause.Error())
-		}
+		r.addServer(servers[i], o, m)
 	}
-	for _, m := range flagged {
+	for _, m := range machines {
 		if !inFile[m.SystemID] && slices.ContainsFunc(m.Attention, func(a api.Attention) bool { return a.Reason == "unmatched" }) {
-			unlisted.add(m.Hostname, m.SystemID, m.PXEMAC, m.Serial, m.PowerAddress)
+			r.unlisted.add(m.Hostname, m.SystemID, m.PXEMAC, m.Serial, m.PowerAddress)
 		}
 	}
 
-	for _, s := range []*section{ready, failed, wrong, unseen, unlisted} {
+	for _, s := range []*section{r.ready, r.failed, r.wrong, r.unseen, r.unlisted} {
 		p.line("%s: %d", s.title, s.count())
 		if s.count() > 0 {
 			p.table("  ", s.rows)
 		}
 	}
-	p.line("\n%d of %s Ready.", ready.count(), counted(len(servers), "server"))
-	if ready.count() < len(servers) {
+	for _, note := range r.notes {
+		p.line("Note: %s.", note)
+	}
+	p.line("\n%d of %s Ready.", r.ready.count(), counted(len(servers), "server"))
+	if r.ready.count() < len(servers) {
 		p.line("Put right the rest, in the rack or in the file, and run this again with --retry.")
 	}
-	return ready.count() == len(servers)
+	if r.wrong.count() > 0 {
+		p.line("If you change a server's hardware, add --recommission so that MAAS sees it.")
+	}
+	return r.ready.count() == len(servers)
+}
+
+func (r *deliveryReport) addServer(server inventory.Server, o api.Outcome, m api.IntentMachine) {
+	where, keys := server.Place.String(), serverKeys(server.Request)
+	name := cmp.Or(cmp.Or(server.Request.Set, &api.Set{}).Hostname, m.Hostname, keys[0])
+	for _, note := range m.Notes {
+		r.notes = append(r.notes, where+": "+note)
+	}
+	cause := cmp.Or(o.Intent.Error, m.Error, &api.Error{Code: api.Code(o.Intent.State), Message: "the agent keeps no reason"})
+	now, exists := r.machines[m.SystemID]
+	switch succeeded := o.Intent.State == api.StateSucceeded; {
+	case o.Err != nil:
+		r.failed.add(where, name, m.SystemID, o.Err.Error())
+	case succeeded && o.Duplicate && m.SystemID != "" && r.complete && !exists:
+		r.failed.add(where, name, m.SystemID, "it was Ready, and has since been deleted from MAAS (change any cell of the row to send it anew)")
+	case succeeded:
+		r.ready.add(where, cmp.Or(m.Hostname, name), m.SystemID, m.PXEMAC, m.PowerAddress)
+		if o.Duplicate && exists && (now.Hostname != m.Hostname || now.Status != m.Status) {
+			r.notes = append(r.notes, where+": "+name+" was Ready in an earlier run; it is now "+now.Status+" under the name "+now.Hostname)
+		}
+	case o.Intent.State == api.StateCancelled:
+		r.failed.add(where, name, m.SystemID, "cancelled")
+	case cause.Code == api.CodeHardwareMismatch:
+		r.wrong.add(where, name, m.SystemID, cause.Message)
+	case cause.Code == api.CodeTimeout && m.SystemID == "":
+		r.unseen.add(where, name, listed(keys), cause.Message)
+	default:
+		r.failed.add(where, name, m.SystemID, cause.Error())
+	}
 }
 
 // serverKeys lists what a row knows its server by. Every row has at least one key.

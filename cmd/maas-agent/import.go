@@ -59,6 +59,7 @@ A file may have up to %d MiB and %d rows; an xlsx file may unpack to %d MiB.`,
 	f.StringVar(&options.User, "bmc-user", "", "the BMC `user` of rows that have a password and no user")
 	f.StringVar(&options.Credentials, "credentials", "", "the `name` of a login in the agent's config, for rows with no password")
 	f.StringVar((*string)(&options.Boot), "boot", "", "`when` to start a server that MAAS does not know: if_off (default), always or never")
+	f.BoolVar(&options.Recommission, "recommission", false, "have the rows that are sent commissioned even if Ready, as after adding memory")
 	f.Var(durationFlag{&options.Timeout}, "timeout", "how long to wait for each server; 0s is the agent's default")
 	completeWith(cmd, "power-type", model.PowerTypes()...)
 	completeWith(cmd, "boot", string(api.BootIfOff), string(api.BootAlways), string(api.BootNever))
@@ -126,8 +127,8 @@ func (c *cli) deliver(ctx context.Context, servers []inventory.Server, flags sen
 	if slices.ContainsFunc(outcomes, func(o api.Outcome) bool { return errors.Is(o.Err, context.Canceled) }) || err != nil && !errors.Is(err, errReported) {
 		return err
 	}
-	flagged, _, listErr := listAll(ctx, conn.Machines, api.Query{Attention: true})
-	if !c.narrator().delivery(servers, outcomes, flagged) {
+	machines, complete, listErr := listAll(ctx, conn.Machines, api.Query{})
+	if !c.narrator().delivery(servers, outcomes, machines, complete) {
 		err = errReported
 	}
 	if listErr != nil {

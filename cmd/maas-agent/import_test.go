@@ -1,10 +1,19 @@
 package main
 
 import (
+	"bytes"
+	"encoding/csv"
 	"fmt"
 	"io"
+	"os"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/xuri/excelize/v2"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -42,6 +51,7 @@ func TestImportPrintsIntentsWithNoPassword(t *testing.T) {
 
 func TestDelivery(t *testing.T) {
 	f := startFakeAgent(t, byHostname,
+		api.Machine{SystemID: "id-S1"}, api.Machine{SystemID: "id-S2"},
 		api.Machine{SystemID: "id-S9", Hostname: "stray", Attention: []api.Attention{{Reason: "unmatched"}}},
 		api.Machine{SystemID: "id-S8", Hostname: "broken", Attention: []api.Attention{{Reason: "failed"}}})
 	started := func(want int) {
@@ -72,6 +82,59 @@ func TestDelivery(t *testing.T) {
 		}
 	}
 	started(7)
+}
+
+func TestDeliveryReportOfALaterRun(t *testing.T) {
+	f := startFakeAgent(t, func(r api.Request) api.Intent {
+		return api.Intent{State: api.StateSucceeded, Machines: []api.IntentMachine{{
+			MachineSummary: api.MachineSummary{SystemID: "id-" + r.Machine.Serial, Hostname: r.Set.Hostname, Status: "ready"},
+			Notes:          []string{fmt.Sprint("recommission is ", r.Recommission)},
+		}}}
+	}, api.Machine{SystemID: "id-S1", Hostname: "web-01", Status: "deployed"})
+	const file = "name,serial\nused,S1\ndeleted,S2\n"
+	f.run(file, "import", "-", "--apply", "--recommission").expect(t, exitOK, "Ready: 2", "Note: line 2: recommission is true.")
+	f.run(file, "import", "-", "--apply").expect(t, exitFailed,
+		"line 2: used was Ready in an earlier run; it is now deployed under the name web-01", "line 3 deleted id-S2 it was Ready, and has since been deleted")
+}
+
+func TestExampleDeliveryHoweverItIsSaved(t *testing.T) {
+	data, err := os.ReadFile("../../examples/delivery.csv")
+	must(t, err)
+	rows, err := csv.NewReader(bytes.NewReader(data)).ReadAll()
+	must(t, err)
+	titled := append([][]string{{"Lieferung für Rack 12"}, make([]string, len(rows[0]))}, rows...)
+	save := func(separator rune, as encoding.Encoding) string {
+		var text strings.Builder
+		writer := csv.NewWriter(&text)
+		writer.Comma, writer.UseCRLF = separator, true
+		must(t, writer.WriteAll(titled))
+		saved, err := as.NewEncoder().String(text.String())
+		must(t, err)
+		return saved
+	}
+	book := excelize.NewFile()
+	for i, row := range titled {
+		cells := make([]any, len(row))
+		for j, cell := range row {
+			cells[j] = cell
+			if number, err := strconv.Atoi(cell); err == nil {
+				cells[j] = number
+			}
+		}
+		must(t, book.SetSheetRow("Sheet1", fmt.Sprint("A", i+1), &cells))
+	}
+	workbook, err := book.WriteToBuffer()
+	must(t, err)
+
+	want := invoke(t.Context(), string(data), "import", "-", "-o", "json").expect(t, exitOK, "r12-05").stdout
+	for name, file := range map[string]string{
+		"CSV UTF-8": save(',', unicode.UTF8BOM), "European CSV": save(';', charmap.Windows1252),
+		"Unicode text": save('\t', unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)), "workbook": workbook.String(),
+	} {
+		if got := invoke(t.Context(), file, "import", "-", "-o", "json").expect(t, exitOK).stdout; got != want {
+			t.Errorf("%s gives\n%swant\n%s", name, got, want)
+		}
+	}
 }
 
 func BenchmarkImport10000(b *testing.B) {

@@ -56,6 +56,10 @@ func parseSerial(cell string) (string, error) {
 	if decimal.MatchString(cell) {
 		return "", errMangled
 	}
+	// A line of prose under the table would otherwise be waited for as a server.
+	if len(wordsOf(cell)) == 0 || len(strings.Fields(cell)) > 2 && !strings.ContainsFunc(cell, unicode.IsDigit) {
+		return "", errors.New("is not a serial number; empty the cell, or start the line with # if it is a remark")
+	}
 	return cell, nil
 }
 

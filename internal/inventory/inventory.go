@@ -34,9 +34,10 @@ type Options struct {
 	// User is for rows with a password and no user.
 	User string
 	// Credentials names the login for rows with an address or a user, and no password.
-	Credentials string
-	Boot        api.Boot
-	Timeout     api.Duration
+	Credentials  string
+	Boot         api.Boot
+	Timeout      api.Duration
+	Recommission bool
 	// Check, if set, judges each request, so that its refusals are listed with the file's own.
 	Check func(api.Request) *api.Error
 }

@@ -220,6 +220,7 @@ k,,hunter,,,
 l,192.0.2.12,hunter,,#REF!,
 refused,192.0.2.13,hunter,,,
 good,192.0.2.14,hunter,,12E3456,
+,,,,Thank you for your order,
 `), Options{Check: func(r api.Request) *api.Error {
 		if r.Set.Hostname != "refused" {
 			return nil
@@ -232,6 +233,7 @@ good,192.0.2.14,hunter,,12E3456,
 		`line 7: "bmc ip": a spreadsheet`, `line 7: "mac": a spreadsheet`, "line 8: has a value in column G", "line 9: the quote",
 		"line 10: the BMC address", "line 11: has the same hostname", `line 11: "mac": is not`, `line 12: "name": is not a DNS name`,
 		"line 13: has no BMC address", `line 14: "serial": holds a spreadsheet's error`, "line 15: not with (hidden)",
+		`line 17: "serial": is not a serial`,
 	}
 	if err == nil || !slices.EqualFunc(strings.Split(err.Error(), "\n"), want, strings.HasPrefix) || strings.Contains(err.Error(), "hunter") {
 		t.Errorf("got:\n%v\nwant lines that start:\n%s", err, strings.Join(want, "\n"))
