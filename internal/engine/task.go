@@ -36,10 +36,12 @@ func (t *Task) Save(ctx context.Context) error {
 			return timedOut(t.Intent, t.Step, t.Message)
 		}
 	}
-	return t.save(ctx)
+	return t.Checkpoint(ctx)
 }
 
-func (t *Task) save(ctx context.Context) error {
+// Checkpoint stores how far the task has come, before a change to another record after which
+// an earlier step must not run again. It permits no write to MAAS.
+func (t *Task) Checkpoint(ctx context.Context) error {
 	t.engine.summarize(&t.Task)
 	if err := t.engine.store.SaveTask(ctx, t.Task); err != nil {
 		return err
@@ -137,7 +139,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	if t.Done && !cleansUp || t.Queued() && !t.asked {
 		t.FreeSlot()
 	}
-	err := t.save(ctx)
+	err := t.Checkpoint(ctx)
 	if errors.Is(err, store.ErrTooLarge) {
 		err = t.giveUp(ctx)
 	}
@@ -170,7 +172,7 @@ func (t *Task) giveUp(ctx context.Context) error {
 	t.endStep(true)
 	t.FreeSlot()
 	t.Done = true
-	return t.save(ctx)
+	return t.Checkpoint(ctx)
 }
 
 func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.Time) {
