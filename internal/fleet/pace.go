@@ -6,8 +6,13 @@ import (
 	"time"
 )
 
-// lullFactor is how many times its own length a background request wants MAAS to have been left alone.
-const lullFactor = 4
+const (
+	// lullFactor is how many times its own length a background request wants MAAS to have been left alone.
+	lullFactor = 4
+	// longestLull and longestPatience bound that time, and the wait for it.
+	longestLull     = 30 * time.Second
+	longestPatience = 10 * time.Minute
+)
 
 // activity knows when MAAS was last asked something for an intent, or about a change. A request cannot
 // be called back, and work comes in waves, so a long background request waits for a lull.
@@ -45,7 +50,7 @@ func (a *activity) awaitLull(ctx context.Context, length, patience time.Duration
 
 // giveWay comes before a background request that is expected to take cost, and is made once in share times that.
 func (a *activity) giveWay(ctx context.Context, cost time.Duration, share float64) {
-	a.awaitLull(ctx, min(lullFactor*cost, 30*time.Second), times(cost, max(share, lullFactor)))
+	a.awaitLull(ctx, min(lullFactor*cost, longestLull), min(times(cost, lullFactor*share), longestPatience))
 }
 
 // listing is a request whose cost grows with the fleet.

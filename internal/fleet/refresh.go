@@ -78,11 +78,7 @@ func (f *Fleet) readGently(ctx context.Context, ids []string, share float64) (fa
 		f.mu.Lock()
 		cost, ended := f.chunkCost, f.chunkEnded
 		f.mu.Unlock()
-		pause := times(cost, share-1)
-		if len(f.having(underWayToken)) > 0 {
-			pause *= 2 // Machines that boot keep MAAS busy themselves.
-		}
-		rest(ctx, time.Until(ended.Add(pause)))
+		rest(ctx, time.Until(ended.Add(times(cost, share-1))))
 		f.activity.giveWay(ctx, cost, share)
 
 		metered, spent := maas.Meter(maas.Background(ctx))

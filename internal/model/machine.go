@@ -24,6 +24,15 @@ const (
 	StatusBroken              Status = "broken"
 )
 
+// Statuses are all of MAAS's, indexed by its number for each.
+var Statuses = [...]Status{
+	StatusNew, StatusCommissioning, StatusFailedCommissioning, "missing", StatusReady, "reserved",
+	StatusDeployed, "retired", StatusBroken, StatusDeploying, StatusAllocated,
+	StatusFailedDeployment, StatusReleasing, StatusFailedReleasing, StatusDiskErasing,
+	StatusFailedDiskErasing, "rescue_mode", "entering_rescue_mode", "failed_entering_rescue_mode",
+	"exiting_rescue_mode", "failed_exiting_rescue_mode", StatusTesting, StatusFailedTesting,
+}
+
 // Machine is what MAAS last said about one machine. It is shared between
 // goroutines, so it is never changed in place. Lists are in a stable order.
 type Machine struct {

@@ -7,23 +7,17 @@ import (
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 )
 
-var (
-	intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucceeded, api.StateFailed, api.StateCancelled, api.StateRejected}
-	kinds        = []api.Kind{
-		api.KindCommission, api.KindAllocate, api.KindConfigure, api.KindDeploy, api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel,
-	}
-)
+var intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucceeded, api.StateFailed, api.StateCancelled, api.StateRejected}
 
 // Intents lists intents. One that is asked for by id is found however old it is.
 func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error) {
 	err := cmp.Or(
 		check(query, "intents", "id", "name", "kind", "state", "caller", "labels", "allocation", "system_id"),
-		oneOf("state", api.State(query.State), intentStates), oneOf("kind", query.Kind, kinds),
+		oneOf("state", api.State(query.State), intentStates), oneOf("kind", query.Kind, request.Kinds()),
 	)
 	if err != nil {
 		return api.Page[api.Intent]{}, err
@@ -80,7 +74,7 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 	}, func(record *model.MachineRecord) (api.Machine, string, bool) { return *record.Public(), record.SystemID, true })
 	if len(result.Items) == 0 {
 		// Checked last, since a later MAAS may have more statuses.
-		return result, oneOf("status", status, maas.Statuses())
+		return result, oneOf("status", status, model.Statuses[:])
 	}
 	return result, nil
 }

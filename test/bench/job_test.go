@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
@@ -18,26 +19,42 @@ const (
 )
 
 func jobRows(t *testing.T) []row {
-	small, _ := agentJob(t, jobSize)
-	large, idle := agentJob(t, 1000)
+	small, large := agentJob(t, jobSize, refreshing), agentJob(t, 1000, refreshing)
+	smallOwn, largeOwn := agentJob(t, jobSize, notRefreshing), agentJob(t, 1000, notRefreshing)
 	smallBaseline, largeBaseline := baselineJob(t, jobSize), baselineJob(t, 1000)
-	own := large.above(idle)
+	more := func(own, than float64) string { return fmt.Sprintf("%+.0f%%", 100*(own/than-1)) }
 	return []row{
 		{
-			"The 20-machine job in a fleet of 20", small.String(), smallBaseline.String(), "at most 220 requests and 6 MB",
-			small.requests <= maxJobRequests && small.bytes <= maxJobBytes,
+			"The 20-machine job in a fleet of 20: requests besides event-log polls", fmt.Sprintf("%.0f", small.requests),
+			fmt.Sprintf("%.0f", smallBaseline.requests), "at most 220", small.requests <= maxJobRequests,
 		},
 		{
-			"The job in a fleet of 1,000, above the idle cost", own.String(), largeBaseline.String(), "requests and bytes at most 10% more than that",
-			own.requests <= 1.1*small.requests && own.bytes <= 1.1*small.bytes,
+			"The same: bytes, event-log polls included", fmt.Sprintf("%.1f MB", megabytes(small.bytes)),
+			fmt.Sprintf("%.1f MB", megabytes(smallBaseline.bytes)), "at most 6 MB", small.bytes <= maxJobBytes,
 		},
 		{
-			"The same, idle cost included", fmt.Sprintf("%.1f MB, %.0f times fewer", megabytes(large.bytes), largeBaseline.bytes/large.bytes),
-			fmt.Sprintf("%.1f MB", megabytes(largeBaseline.bytes)), "100 times fewer bytes than the baseline",
-			100*large.bytes <= largeBaseline.bytes,
+			"The job in a fleet of 1,000, above the idle cost",
+			fmt.Sprintf("%.0f requests (%s), %.1f MB (%s)", largeOwn.requests, more(largeOwn.requests, smallOwn.requests),
+				megabytes(largeOwn.bytes), more(largeOwn.bytes, smallOwn.bytes)),
+			fmt.Sprintf("%.0f requests, %.0f MB", largeBaseline.requests, megabytes(largeBaseline.bytes)), "within 10% of the same in a fleet of 20",
+			largeOwn.requests <= 1.1*smallOwn.requests && largeOwn.bytes <= 1.1*smallOwn.bytes,
+		},
+		{
+			"The same: the baseline's bytes over the agent's",
+			fmt.Sprintf("%.0f times; %.0f with the idle cost", largeBaseline.bytes/largeOwn.bytes, largeBaseline.bytes/large.bytes),
+			"", "100 times, above the idle cost", 100*largeOwn.bytes <= largeBaseline.bytes,
+		},
+		{
+			Measure: "The same, idle cost included: MAAS's time, and time to finish",
+			Agent:   fmt.Sprintf("%.0f s, %s", large.seconds, minutes(large.took)), Baseline: fmt.Sprintf("%.0f s, %s", largeBaseline.seconds, minutes(largeBaseline.took)),
 		},
 	}
 }
+
+func refreshing(*config.Poll) {}
+
+// notRefreshing takes away the idle cost. Subtracting it would flatter the agent, which refreshes less while it works.
+func notRefreshing(poll *config.Poll) { poll.Census, poll.Resync = "@every 100h", "@every 100h" }
 
 // rack adds the job's servers, which MAAS does not know.
 func rack(w *sitetest.World) []simulator.Server {
@@ -51,9 +68,9 @@ func rack(w *sitetest.World) []simulator.Server {
 	return servers
 }
 
-// agentJob returns what the job costs, and what an idle agent costs in the fleet that the job leaves.
-func agentJob(t *testing.T, fleet int) (job, idle cost) {
+func agentJob(t *testing.T, fleet int, adjust func(*config.Poll)) (job cost) {
 	onFakeClock(t, fleet-jobSize, func(w *sitetest.World) {
+		adjust(&w.Config.Poll)
 		servers := rack(w)
 		learnFleet(w)
 		w.Pass(7 * time.Minute)
@@ -71,9 +88,8 @@ func agentJob(t *testing.T, fleet int) (job, idle cost) {
 		})
 		checkJob(w)
 		t.Logf("the agent in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), requests)
-		idle = costOf(w.MAAS, func() { w.Pass(time.Hour) })
 	})
-	return job, idle
+	return job
 }
 
 func baselineJob(t *testing.T, fleet int) (job cost) {

@@ -47,16 +47,6 @@ func costOf(maas *simulator.MAAS, work func()) cost {
 	}
 }
 
-func (c cost) String() string {
-	return fmt.Sprintf("%.0f requests, %.1f MB, %.0f MAAS-seconds", c.requests, megabytes(c.bytes), c.seconds)
-}
-
-// above takes away what idle would have cost in the same time.
-func (c cost) above(idle cost) cost {
-	share := c.took.Seconds() / idle.took.Seconds()
-	return cost{c.requests - idle.requests*share, c.bytes - idle.bytes*share, c.seconds - idle.seconds*share, c.took}
-}
-
 // profile counts a MAAS's requests and their bytes by kind.
 type profile struct {
 	mu    sync.Mutex
