@@ -31,6 +31,14 @@ func (h *handlers) twin(ctx context.Context, t *engine.Task) (*model.MachineReco
 	return h.Fleet.Twin(keys, t.Placeholder.SystemID)
 }
 
+// latestTwin is twin for a step that must be sure of it as of a time.
+func (h *handlers) latestTwin(ctx context.Context, t *engine.Task, since time.Time) (*model.MachineRecord, error) {
+	if err := h.Fleet.LookFor(ctx, h.keysOf(ctx, t.Intent), since); err != nil {
+		return nil, err
+	}
+	return h.twin(ctx, t)
+}
+
 // bootPlaceholder starts the server, and ends when the task has its real record.
 func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.Result {
 	p := &t.Placeholder
@@ -100,10 +108,9 @@ func (h *handlers) bootIfAllowed(ctx context.Context, t *engine.Task, record *mo
 		return engine.Wait("the server is running, and is left alone until it is off or has enlisted; boot: always would restart it").Until(t.Try.Until)
 	}
 	// The server may have enlisted while the agent was stopped, and be in use by now.
-	if err := h.Fleet.LookFor(ctx, h.keysOf(ctx, t.Intent), t.Intent.AcceptedAt); err != nil {
+	if twin, err := h.latestTwin(ctx, t, t.Intent.AcceptedAt); err != nil {
 		return hold.Outcome(err)
-	}
-	if twin, err := h.twin(ctx, t); twin != nil || err != nil {
+	} else if twin != nil {
 		return again()
 	}
 	// A server that was just off is not in the middle of enlisting.
@@ -135,6 +142,12 @@ func queryFailed(record *model.MachineRecord, err error) engine.Result {
 }
 
 func (h *handlers) bootFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	// After an outage, the placeholder's failure may be read before the twin's arrival.
+	if twin, err := h.latestTwin(ctx, t, time.Now()); err != nil {
+		return hold.Outcome(err)
+	} else if twin != nil {
+		return again()
+	}
 	if _, err := h.lookAgain(ctx, t); err != nil {
 		return hold.Outcome(err)
 	}

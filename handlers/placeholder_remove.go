@@ -55,11 +55,9 @@ func (h *handlers) withdrawPlaceholder(ctx context.Context, t *engine.Task) engi
 	if p.SystemID == "" || t.SystemID != "" {
 		return h.removePlaceholder(ctx, t)
 	}
-	if err := h.Fleet.LookFor(ctx, h.keysOf(ctx, t.Intent), t.Intent.DecidedAt); err != nil {
+	if twin, err := h.latestTwin(ctx, t, t.Intent.DecidedAt); hold.Outcome(err).Retries() {
 		return hold.Outcome(err)
-	}
-	twin, err := h.twin(ctx, t)
-	if twin != nil || err != nil {
+	} else if twin != nil || err != nil {
 		return h.removePlaceholder(ctx, t)
 	}
 	record, err := h.lookAgain(ctx, t)

@@ -19,27 +19,29 @@ func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN
 
 // ordering is one server, and what happens round it when.
 type ordering struct {
-	Server  server
-	Policy  bool
-	Limit   int
+	Server server
+	Policy bool
+	Limit  int
+	// Speed above 1 has the agent miss statuses, as it does after an outage.
+	Speed   time.Duration
 	Actions []action
 }
 
 type action struct {
 	At time.Duration
-	// What is "press" for the power button, "restart" for the agent, or the fields of an intent.
+	// What is "press" for the power button, "restart" for the agent, "cancel" for the latest intent, or the fields of an intent.
 	What string
 }
 
 func newOrdering(random *rand.Rand) ordering {
-	o := ordering{Policy: random.IntN(3) == 0, Limit: pick(random, 1, 50), Server: server{
+	o := ordering{Policy: random.IntN(3) == 0, Limit: pick(random, 1, 50), Speed: pick[time.Duration](random, 1, 1, 60, 2000), Server: server{
 		PowerType: pick(random, bothEnds...), EnlistAs: pick(random, bothEnds...), PowerAddress: address,
 		MACs: []string{mac}, BMCMAC: "02:00:5e:aa:bb:02", Serial: "S1",
 	}}
 	// The edges are the end of the boot, of the enlistment and of the commissioning.
 	add := func(what string) {
 		at := pick(random, 0, 0, 59, 120, 209, 269, 299, 600)*int(time.Second) + pick(random, 0, random.IntN(int(6*time.Second)))
-		o.Actions = append(o.Actions, action{time.Duration(at), what})
+		o.Actions = append(o.Actions, action{time.Duration(at) / pick(random, 1, o.Speed), what})
 	}
 	switch pick(random, "off", "off", "pressed", "booted", "own system", "dead") {
 	case "pressed":
@@ -67,6 +69,9 @@ func newOrdering(random *rand.Rand) ordering {
 	if random.IntN(3) == 0 {
 		add("restart")
 	}
+	if random.IntN(4) == 0 {
+		add("cancel")
+	}
 	slices.SortStableFunc(o.Actions, func(a, b action) int { return int(a.At - b.At) })
 	return o
 }
@@ -75,7 +80,7 @@ func TestEveryOrderingEndsWithOneRecordOrAClearFailure(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		o := newOrdering(random)
-		options := simulator.Options{Version: sitetest.Versions[seed%2], Seed: seed, Costs: random.IntN(2) == 0, EventLag: pick(random, 0, 3*time.Second)}
+		options := simulator.Options{Version: sitetest.Versions[seed%2], Seed: seed, Speed: float64(o.Speed), Costs: random.IntN(2) == 0, EventLag: pick(random, 0, 3*time.Second)}
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Log(sitetest.Show(o))
 			sitetest.Run(t, options, func(w *sitetest.World) { o.check(world{w}) })
@@ -91,7 +96,7 @@ func (o ordering) check(w world) {
 	w.Start()
 	w.rack(o.Server)
 	var intents []string
-	start, presses := time.Now(), 0
+	start, presses, cancelled := time.Now(), 0, false
 	for _, a := range o.Actions {
 		switch w.Pass(time.Until(start.Add(a.At))); a.What {
 		case "press":
@@ -102,23 +107,34 @@ func (o ordering) check(w world) {
 			}
 		case "restart":
 			w.Restart()
+		case "cancel":
+			if cancelled = len(intents) > 0; cancelled {
+				w.Submit(`{kind: cancel, intent: %s}`, intents[len(intents)-1])
+			}
 		default:
 			intents = append(intents, w.Submit(`{kind: commission, timeout: 25m, set: {tags: [t%d]}, %s}`, len(intents), a.What))
 		}
 	}
 	for n, id := range intents {
-		result := w.Await(id)
-		if o.Server.Dead {
+		switch result := w.Await(id); {
+		case cancelled && result.State == api.StateCancelled:
+		case cancelled && result.Error != nil && result.Error.Code == api.CodeTimeout && result.Machines[0].Step == "find": // Nobody is left to boot it.
+		case o.Server.Dead:
 			w.want(result.Error != nil && (result.Error.Code == api.CodeMAASFailed || result.Error.Code == api.CodeTimeout), "a failure", result)
-			continue
+		default:
+			w.want(slices.Contains(w.Succeeded(result).Machines[0].Tags, fmt.Sprint("t", n)), "its settings", result)
 		}
-		w.want(slices.Contains(w.ready(result).Tags, fmt.Sprint("t", n)), "its settings", result)
 	}
 	w.Pass(time.Minute)
 	if o.Server.Dead {
 		w.records(0)
 		return
 	}
-	machine := w.records(1)[0]
-	w.want(machine.Status == "ready" && machine.Commissionings == 1 && machine.PowerCycles <= presses, "one commissioning, and no restart by the agent", machine, w.Writes())
+	// Whatever has gone before, one more intent has nothing to trip over.
+	machine := w.ready(w.Do(byBMC, o.Server.PowerType, ""))
+	w.records(1)
+	if cancelled && presses > 0 {
+		presses++ // A record that is left half enlisted looks like any New one to the next intent.
+	}
+	w.want((machine.Commissionings == 1 || cancelled) && machine.PowerCycles <= presses, "one commissioning, and no restart by the agent", machine, w.Writes())
 }

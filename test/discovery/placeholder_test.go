@@ -238,6 +238,18 @@ func TestServerDeployedWhileTheAgentWasStopped(t *testing.T) {
 	})
 }
 
+func TestTwinThatEnlistsDuringAnOutage(t *testing.T) {
+	run(t, func(w world) {
+		w.rack(server{PowerType: "redfish", PowerAddress: address})
+		id := w.Submit(byBMC, "redfish", "")
+		w.waitsFor(id, "boot and enlist")
+		w.Stop()
+		w.Pass(40 * time.Minute) // MAAS gives up on the placeholder meanwhile.
+		w.Start()
+		w.readyOnce(w.Await(id))
+	})
+}
+
 func TestSwappedBMCCables(t *testing.T) {
 	runEach(t, bothEnds, func(w world, powerType string) {
 		const row = `{kind: commission, machine: {serial: %s}, bmc: {type: %s, address: %s, user: u, password: p}, set: {hostname: %[1]s}}`
