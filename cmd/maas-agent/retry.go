@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -26,30 +27,51 @@ func attemptID(first string, n int) string {
 	return first[:longestID-len(suffix)] + suffix
 }
 
-// attempt is r as its nth attempt. The allocation keeps the name that the first id gave it.
-func attempt(r api.Request, n int) api.Request {
-	allocates := r.Kind == api.KindAllocate || r.Kind == api.KindDeploy && r.Machine == nil
-	if n > 1 && allocates && r.Allocation == "" {
-		r.Allocation = r.ID
-	}
-	r.ID = attemptID(r.ID, n)
-	return r
-}
-
 // currentAttempt returns r as the attempt that has succeeded or is under way.
 // If every attempt has failed it returns the last or, with retry, a new one.
 func currentAttempt(ctx context.Context, conn *connection, r api.Request, retry bool) (api.Request, error) {
+	var last *api.Intent
 	for n := 1; ; n++ {
 		page, err := conn.Intents(ctx, api.Query{ID: attemptID(r.ID, n)})
 		switch {
 		case err != nil:
 			return r, fmt.Errorf("look up the earlier attempts of %s: %w", r.ID, err)
-		case len(page.Items) == 0 && !retry:
-			return attempt(r, max(n-1, 1)), nil
-		case len(page.Items) == 0, !retriable(page.Items[0].State):
-			return attempt(r, n), nil
+		case len(page.Items) > 0:
+			if last = &page.Items[0]; retriable(last.State) {
+				continue
+			}
+		case last == nil:
+			return r, nil
+		case retry:
+			holder, err := holderOf(ctx, conn, r)
+			return attempt(r, attemptID(r.ID, n), cmp.Or(holder, r.ID)), err
 		}
+		return attempt(r, last.ID, last.Allocation), nil
 	}
+}
+
+// attempt is r under another id. An allocation that it makes keeps the name that the first id
+// gave it. A deploy by machine makes none if the machine is in another allocation.
+func attempt(r api.Request, id, allocation string) api.Request {
+	allocates := r.Kind == api.KindAllocate || r.Kind == api.KindDeploy && (r.Machine == nil || allocation == r.ID)
+	if id != r.ID && allocates && r.Allocation == "" {
+		r.Allocation = r.ID
+	}
+	r.ID = id
+	return r
+}
+
+// holderOf names the allocation that holds the machine of a deploy by machine, if one does.
+func holderOf(ctx context.Context, conn *connection, r api.Request) (string, error) {
+	m := r.Machine
+	if r.Kind != api.KindDeploy || m == nil {
+		return "", nil
+	}
+	page, err := conn.Machines(ctx, api.Query{Name: cmp.Or(m.SystemID, m.MAC, m.BMCMAC, m.Serial, m.Hostname, m.PowerAddress)})
+	if err != nil || len(page.Items) != 1 {
+		return "", err
+	}
+	return page.Items[0].Allocation, nil
 }
 
 // useCurrentAttempts replaces each request by its currentAttempt.

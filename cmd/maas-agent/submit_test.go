@@ -73,6 +73,22 @@ func TestRetry(t *testing.T) {
 	f.expectStarted("web web-r2(web) web-r3(web)")
 }
 
+func TestTheRetryOfANamedMachineKeepsTheAllocationsName(t *testing.T) {
+	const deploy = `{id: db, kind: deploy, machine: {hostname: db}}`
+	for holder, want := range map[string]string{"": "db db-r2(db)", "db": "db db-r2(db)", "other": "db db-r2"} {
+		f := startFakeAgent(t, func(r api.Request) api.Intent {
+			if r.ID == "db" {
+				return api.Intent{State: api.StateFailed}
+			}
+			return api.Intent{State: api.StateSucceeded, Allocation: r.Allocation}
+		}, api.Machine{Hostname: "db", Allocation: holder})
+		f.run(deploy, "submit", "-").expect(t, exitFailed)
+		f.run(deploy, "submit", "-", "--retry").expect(t, exitOK)
+		f.run(deploy, "submit", "-", "--retry").expect(t, exitOK, "no new work")
+		f.expectStarted(want)
+	}
+}
+
 func TestLongIDsKeepTheirRetriesApart(t *testing.T) {
 	a, b := attemptID(strings.Repeat("x", 63)+"a", 12), attemptID(strings.Repeat("x", 63)+"b", 12)
 	if a == b || !request.ValidName(a) || !strings.HasSuffix(a, "-r12") {
