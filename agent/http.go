@@ -9,9 +9,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/web"
 )
 
-// simulatorKeys is how the API keys of the simulated MAAS start. A real MAAS's are random.
-const simulatorKeys = "sim:"
-
 func (a *Agent) listen() (serve func(context.Context) error, err error) {
 	settings := a.config.HTTP
 	callers := map[string]string{}
@@ -28,14 +25,8 @@ func (a *Agent) listen() (serve func(context.Context) error, err error) {
 	if a.listener, err = net.Listen("tcp", settings.Listen); err != nil {
 		return nil, fmt.Errorf("http.listen: %w; give another address, or off, as http.listen or --http-listen", err)
 	}
-	if bound, ok := a.listener.Addr().(*net.TCPAddr); ok && settings.PublicURL == "" && machinesReach(bound.IP, string(a.config.MAAS.APIKey)) {
-		a.config.HTTP.PublicURL = a.HTTPURL()
+	if strings.HasSuffix(settings.Listen, ":0") {
+		a.config.HTTP.Listen = a.listener.Addr().String() // Machines may phone home to it.
 	}
 	return func(ctx context.Context) error { return server.Serve(ctx, a.listener) }, nil
-}
-
-// machinesReach reports whether the listener's address can stand in for http.public_url.
-// Only simulated machines share the agent's loopback.
-func machinesReach(listener net.IP, apiKey string) bool {
-	return listener.IsGlobalUnicast() || listener.IsLoopback() && strings.HasPrefix(apiKey, simulatorKeys)
 }

@@ -59,8 +59,12 @@ func ExplainConnect(cfg config.Config, err error) error {
 	switch {
 	case errors.As(err, &unreadable):
 		err = errors.New("it is not a URL like nats://host:4222")
+	case errors.Is(err, nats.ErrAuthorization) && cfg.NATS.URL == "" && cfg.NATS.Token == "":
+		hint = "; its token is not in " + cfg.StateDir + ", so give the agent's --config or --state-dir, or set nats.token"
 	case errors.Is(err, nats.ErrAuthorization):
 		hint = "; check nats.token, nats.creds or nats.nkey"
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		hint = "; give its certificate authority as nats.ca_cert"
 	case cfg.NATS.URL == "" && (errors.Is(err, nats.ErrNoServers) || errors.As(err, &unreachable)):
 		hint = "; start the agent, or set nats.url"
 	}

@@ -1,0 +1,79 @@
+//go:build unix
+
+package e2e
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// beforeBackup leaves a machine deployed, and a deployment with secrets waiting for capacity.
+func (s *site) beforeBackup(a *agent) {
+	web := deploy("web", 1)
+	web.Set = &api.Set{Hostname: "web-01"}
+	s.do(web)
+	waiting := deploy("waiting", 1)
+	waiting.Match.Pool, waiting.Wait, waiting.UserData = "pool-a", api.Duration(5*patience), "data-secret"
+	s.submit(waiting)
+	a.awaitShown("/v1/intents/waiting", `"message"`)
+}
+
+// afterRestore follows docs/backup.md, for a site that allocated "later" after its backup.
+func (s *site) afterRestore(a *agent, later string) {
+	s.t.Helper()
+	s.input("{id: web, kind: deploy, match: {}, count: 1, set: {hostname: web-01}}").run(0, "submit", "-").says("no new work")
+	a.awaitShown("/v1/machines/"+later, "orphaned")
+	s.run(0, "get", "machines", "--attention").says(later, "orphaned")
+	s.input("{id: adopt, kind: allocate, adopt: true, match: {system_id: '"+later+"'}}").run(0, "submit", "-")
+
+	web := s.do(release("web")).Machines[0]
+	if web.Hostname == "web-01" {
+		s.t.Error("the release did not put the old name back")
+	}
+	s.do(api.Request{ID: "move", Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: web.SystemID}, Set: &api.Set{Pool: "pool-a"}})
+	s.await("waiting", api.StateSucceeded)
+	if m, _ := s.maas.Machine(web.SystemID); string(m.UserData) != "data-secret" {
+		s.t.Errorf("the waiting deployment got the user data %q", m.UserData)
+	}
+	s.checkPromises(2, 2)
+}
+
+func TestBackupAndRestoreOfTheEmbeddedServer(t *testing.T) {
+	t.Parallel()
+	s, a := startSite(t, 2, "MAAS_AGENT_SECRETS__KEY=a-key-of-some-length")
+	s.beforeBackup(a)
+	a.stop()
+	s.start("tar", "-czf", "backup.tar.gz", "-C", "state", ".").ends(0)
+
+	a = s.startAgent().awaitReady()
+	later := s.do(allocate("later", 1)).Machines[0].SystemID
+	a.kill()
+
+	s.start("sh", "-c", "rm -r state && mkdir -m 700 state && tar -xzf backup.tar.gz -C state").ends(0)
+	s.with("MAAS_API_URL="+serve(t, s.maas.ServeHTTP), "MAAS_AGENT_SECRETS__KEY=some-other-long-key").run(1, "run").says("secrets.key does not open")
+	s.afterRestore(s.startAgent().awaitReady(), later)
+}
+
+func TestBackupAndRestoreWithTheNATSClient(t *testing.T) {
+	t.Parallel()
+	path, backups := natsCLI(t), t.TempDir()
+	streams := []string{"MAAS_default_INTENTS", "MAAS_default_EVENTS", "KV_MAAS_default_RECORDS"}
+	old := newServer(t).start()
+	s, a := startSite(t, 2, "NATS_URL="+old.url(), "MAAS_AGENT_SECRETS__KEY=a-key-of-some-length")
+	s.beforeBackup(a)
+	for _, stream := range streams {
+		s.start(path, "stream", "backup", "--no-consumers", stream, filepath.Join(backups, stream)).ends(0)
+	}
+	later := s.do(allocate("later", 1)).Machines[0].SystemID
+	a.kill()
+	old.kill()
+
+	s.shell = s.with("NATS_URL=" + newServer(t).start().url())
+	for _, stream := range streams {
+		s.start(path, "stream", "restore", filepath.Join(backups, stream)).ends(0)
+	}
+	s.connect()
+	s.afterRestore(s.startAgent().awaitReady(), later)
+}

@@ -1,0 +1,49 @@
+//go:build unix
+
+package e2e
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+func TestTheDemoStaysUpAndItsLinesWork(t *testing.T) {
+	t.Parallel()
+	terminal := newShell(t)
+	demo := terminal.start(agentBinary, "demo")
+	demo.says("4 servers went from BMC address to Deployed and back")
+	dashboard := strings.Fields(demo.says("Dashboard:"))[1]
+	call(t, "GET", dashboard, "", "").is(200, "<title>")
+
+	t.Run("submit", func(t *testing.T) {
+		newShell(t).start("sh", "-c", demo.says("| ", " submit ")).ends(0).says("web-01", "deployed", "pool-a")
+	})
+	t.Run("nats pub", func(t *testing.T) {
+		line := strings.Replace(demo.says("nats pub "), "nats", `"$NATS"`, 1)
+		newShell(t).with("NATS="+natsCLI(t)).start("sh", "-c", line).ends(0)
+		demo.says("intent.succeeded", "from-nats")
+	})
+
+	demo.stop()
+	demo.neverSaid("level=")
+	if left, _ := filepath.Glob(filepath.Join(terminal.dir, "*")); len(left) > 0 {
+		t.Errorf("the demo left %v", left)
+	}
+}
+
+func TestTheDemoExitsAndPrintsOnlyEventsAsJSON(t *testing.T) {
+	t.Parallel()
+	var kinds []api.Kind
+	for _, event := range decodeLines[api.Event](t, newShell(t).run(0, "demo", "--exit", "--output", "json").stdout.String()) {
+		if event.Type == "maas.intent.succeeded" {
+			kinds = append(kinds, decode[api.Intent](t, string(event.Data)).Kind)
+		}
+	}
+	if want := []api.Kind{api.KindCommission, api.KindAllocate, api.KindDeploy, api.KindRelease}; !slices.Equal(slices.Compact(kinds), want) {
+		t.Errorf("these succeeded: %v", kinds)
+	}
+}
