@@ -43,6 +43,7 @@ const (
 	faultUnsupported
 	faultBMC
 	faultBMCLogin
+	faultPowerBusy
 )
 
 func (e *Error) Error() string {
@@ -72,7 +73,7 @@ func IsUnreachable(err error) bool { return errorIn(err).fault == faultUnreachab
 // still have happened, so look before trying it again.
 func IsPassing(err error) bool {
 	e := errorIn(err)
-	return e.fault == faultUnreachable || e.fault == faultPassing || e.fault == faultBMC ||
+	return e.fault == faultUnreachable || e.fault == faultPassing || e.fault == faultBMC || e.fault == faultPowerBusy ||
 		e.fault == faultByStatus && (e.Status >= 500 || e.Status == http.StatusTooManyRequests)
 }
 
@@ -102,6 +103,10 @@ func IsBMCLogin(err error) bool { return errorIn(err).fault == faultBMCLogin }
 // IsBMCFailure reports that MAAS could not use the BMC. MAAS mostly words a wrong
 // password just as it does a dead BMC, so keep the tries few even where IsPassing.
 func IsBMCFailure(err error) bool { return errorIn(err).fault == faultBMC || IsBMCLogin(err) }
+
+// IsPowerBusy reports that the rack is still at work on another power change for the machine, which it gives up
+// after five minutes. A release that meets this has lost its agent_name, and one that erases is Failed disk erasing.
+func IsPowerBusy(err error) bool { return errorIn(err).fault == faultPowerBusy }
 
 // AsAPIError words err for the sender of an intent.
 func AsAPIError(err error) *api.Error {
@@ -142,17 +147,21 @@ var wordings = []struct {
 		"choose a series that MAAS has, or import the image"},
 	{4, regexp.MustCompile(`^Unknown API endpoint`), faultFinal, "check the MAAS URL and version"},
 	{4, regexp.MustCompile(`(?i)^IP address .*already in use|^The IP address .* in use`), faultFinal, "choose a free address"},
+	// Whatever kept an erase from booting, MAAS reports only its own failure to go back.
+	{4, regexp.MustCompile(`^Invalid transition: Disk erasing -> `), faultPowerBusy, "MAAS could not boot the machine to erase it; see its events"},
 	{5, regexp.MustCompile(`No more IPs`), faultFinal, "free some addresses in the subnet, or link to another"},
 	{5, regexp.MustCompile(`Unconfigured power type`), faultFinal, "give the machine's BMC"},
 	{5, regexp.MustCompile(`Invalid character in key name`), faultFinal, "use only letters, digits, dots, dashes and underscores in keys"},
+	{5, regexp.MustCompile(`another action is already in progress`), faultPowerBusy, powerBusyHint},
 	{5, bmcLogin, faultBMCLogin, bmcLoginHint},
 	{5, regexp.MustCompile(`Unable to connect to any rack controller`), faultByStatus, "check that a rack controller is connected"},
 	{5, regexp.MustCompile(`No rack controllers can access the BMC|(?i)could not contact .*BMC`), faultBMC, bmcHint},
 }
 
 const (
-	bmcHint      = "check the BMC's address, user and password, and that a rack controller can reach it"
-	bmcLoginHint = "check the BMC's user and password; more tries may lock its account"
+	powerBusyHint = "wait until the power change that is under way has ended"
+	bmcHint       = "check the BMC's address, user and password, and that a rack controller can reach it"
+	bmcLoginHint  = "check the BMC's user and password; more tries may lock its account"
 )
 
 var (

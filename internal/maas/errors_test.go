@@ -20,7 +20,7 @@ import (
 func traits(err error) string {
 	all := map[string]func(error) bool{
 		"unreachable": IsUnreachable, "passing": IsPassing, "uncertain": IsUncertain, "missing": IsNotFound,
-		"conflict": IsConflict, "locked": IsLocked, "unsupported": IsUnsupported, "login": IsBMCLogin, "bmc": IsBMCFailure,
+		"conflict": IsConflict, "locked": IsLocked, "unsupported": IsUnsupported, "login": IsBMCLogin, "bmc": IsBMCFailure, "busy": IsPowerBusy,
 	}
 	maps.DeleteFunc(all, func(_ string, holds func(error) bool) bool { return !holds(err) })
 	return strings.Join(slices.Sorted(maps.Keys(all)), " ")
@@ -45,11 +45,13 @@ func TestErrors(t *testing.T) {
 		{404, "IP address is already in use.", "", "in use", api.CodeMAASRefused},
 		{404, "<html>Not Found</html>", "passing unreachable", "MAAS URL", api.CodeMAASFailed},
 		{409, "Wrong\r\n\x1b[31mstate", "conflict", "Wrong [31mstate", api.CodeMAASRefused},
+		{409, "Invalid transition: Disk erasing -> Deployed.", "busy passing", "Disk erasing", api.CodeMAASRefused},
 		{429, "", "passing", "Too Many Requests", api.CodeMAASRefused},
 		{500, strings.Repeat("é ", 9000), "passing", "…", api.CodeMAASFailed},
 		{503, "No more IPs available in subnet", "", "No more IPs", api.CodeMAASFailed},
 		{503, "No rack controllers can access the BMC of node a", "bmc passing", "node a", api.CodeMAASFailed},
 		{503, "Incorrect password.", "bmc login", "Incorrect", api.CodeMAASFailed},
+		{503, "Unable to change power state to 'off' for node a: another action is already in progress for that node.", "busy passing", "node a", api.CodeMAASFailed},
 		{503, "no healthy upstream", "passing unreachable", "upstream", api.CodeMAASFailed},
 		{504, "<html><head><title>x</title></head><h1>Too &amp; slow</h1></html>", "passing uncertain unreachable", ": Too & slow", api.CodeMAASFailed},
 	} {

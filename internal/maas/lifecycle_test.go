@@ -80,6 +80,7 @@ func TestLifeOfAMachine(t *testing.T) {
 		expect("powers", []any{err, len(powers), powers[id].Host, powers[id].NodeKey()}, []any{nil, 1, "192.0.2.9", "node_id=1"})
 
 		_, err = c.Commission(ctx, id, api.CommissionOptions{})
+		time.Sleep(time.Minute)
 		expect("aborted", []any{err, done(c.Abort(ctx, id)).Status}, []any{nil, "new"})
 		m = done(c.Commission(ctx, id, api.CommissionOptions{SkipBMCConfig: true, TestingScripts: []string{"none"}}))
 		expect("commissioned", []string{m.Status, m.PowerPassword}, []string{"ready", "q"})

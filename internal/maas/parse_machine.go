@@ -98,8 +98,8 @@ func (j *machineJSON) machine() *model.Machine {
 }
 
 func (j *machineJSON) status() model.Status {
-	if n, err := strconv.Atoi(string(j.Status)); err == nil && n >= 0 && n < len(statuses) {
-		return statuses[n]
+	if n, err := strconv.Atoi(string(j.Status)); err == nil && n >= 0 && n < len(model.Statuses) {
+		return model.Statuses[n]
 	}
 	return statusNamed(j.StatusName)
 }

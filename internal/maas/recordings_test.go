@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // recorded is an exchange with a real MAAS.
@@ -98,7 +100,7 @@ func checkRecorded(t *testing.T, r recorded, seen map[string]int) {
 		for i, event := range events {
 			check("event", event.Type != "" && (i == 0 || events[i-1].ID < event.ID), event)
 			if event.Type == "Node changed status" {
-				check("status change", slices.Contains(statuses[:], event.From) && slices.Contains(statuses[:], event.To) && event.SystemID != "", event)
+				check("status change", slices.Contains(model.Statuses[:], event.From) && slices.Contains(model.Statuses[:], event.To) && event.SystemID != "", event)
 			}
 		}
 	case path == "subnets/" && r.Request.Method == http.MethodGet:

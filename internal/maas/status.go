@@ -6,15 +6,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// statuses is indexed by MAAS's number for each.
-var statuses = [...]model.Status{
-	model.StatusNew, model.StatusCommissioning, model.StatusFailedCommissioning, "missing", model.StatusReady, "reserved",
-	model.StatusDeployed, "retired", model.StatusBroken, model.StatusDeploying, model.StatusAllocated,
-	model.StatusFailedDeployment, model.StatusReleasing, model.StatusFailedReleasing, model.StatusDiskErasing,
-	model.StatusFailedDiskErasing, "rescue_mode", "entering_rescue_mode", "failed_entering_rescue_mode",
-	"exiting_rescue_mode", "failed_exiting_rescue_mode", model.StatusTesting, model.StatusFailedTesting,
-}
-
 // statusNamed reads a status as MAAS shows it to people, such as "Failed deployment".
 func statusNamed(label string) model.Status {
 	switch label {
