@@ -116,6 +116,11 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 	if before.Quarantined() && !machine.Quarantined() {
 		record.Quarantine = ""
 	}
+	tested := machine.Status == model.StatusTesting || machine.Status == model.StatusFailedTesting
+	if machine.Status == model.StatusNew || machine.Status == model.StatusCommissioning ||
+		!known && tested || known && before.CommissioningID != machine.CommissioningID {
+		record.Unsettled = true
+	}
 	if !known || before.Status == machine.Status && before.CommissioningID == machine.CommissioningID {
 		return
 	}
@@ -124,6 +129,7 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 	}
 	record.Due = model.Due{}
 	if trigger := triggerFor(&before, record); trigger != "" {
+		record.Unsettled = record.Unsettled && trigger != model.TriggerReady
 		if record.Refresh(); f.options.Fires(trigger, record.Public()) {
 			record.Due = model.Due{Trigger: trigger, Revision: record.Revision}
 		}
@@ -131,8 +137,9 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 }
 
 func triggerFor(before *model.Machine, after *model.MachineRecord) model.Trigger {
-	commissioned := before.CommissioningID != after.CommissioningID ||
-		slices.Contains([]model.Status{model.StatusNew, model.StatusCommissioning, model.StatusTesting}, before.Status)
+	// Tests alone, run on a machine that was Ready, are no commissioning.
+	commissioned := before.CommissioningID != after.CommissioningID || after.Unsettled &&
+		slices.Contains([]model.Status{model.StatusNew, model.StatusCommissioning, model.StatusTesting, model.StatusFailedTesting}, before.Status)
 	switch {
 	case after.Status == model.StatusReady && commissioned && !after.Held():
 		return model.TriggerReady
