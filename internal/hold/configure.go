@@ -22,7 +22,7 @@ const maxRounds = 4
 // Changes lists what it takes to give a machine a rendered set.
 func (k *Keeper) Changes(ctx context.Context, machine *model.Machine, set api.Set) ([]model.Change, error) {
 	plan := func(fresh bool) ([]model.Change, error) {
-		catalog, err := k.Fleet.Catalog(ctx, set, fresh)
+		catalog, err := k.Fleet.CatalogFor(ctx, machine, set, fresh)
 		if err != nil {
 			return nil, err
 		}
@@ -130,7 +130,7 @@ func (k *Keeper) judge(ctx context.Context, t *engine.Task, set api.Set, failure
 	case first && maas.IsConflict(failure):
 		return nil // Someone may have had it for a moment.
 	case first && maas.IsNotFound(failure):
-		_, err := k.Fleet.Catalog(ctx, set, true) // A tag or subnet may have been deleted since it was listed.
+		_, err := k.Fleet.CatalogFor(ctx, &model.Machine{}, set, true) // A tag or subnet may have been deleted since it was listed.
 		return err
 	}
 	return failure
@@ -149,7 +149,7 @@ func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.Machin
 	if err := t.Save(ctx); err != nil {
 		return err
 	}
-	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return nil, k.MAAS.Apply(ctx, &record.Machine, list) })
+	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return k.MAAS.Change(ctx, &record.Machine, list) })
 }
 
 // writable returns the task's machine as it is now, if the task may change it.

@@ -125,8 +125,8 @@ func TestExternalAllocateStopsWhenTheOwnerDeploys(t *testing.T) {
 			if deployed && r.Method != http.MethodGet {
 				w.T.Errorf("a write to a machine that is deploying: %s", r.URL)
 			} else if r.Method == http.MethodPut {
-				deployed = true
-				defer w.Outsider(simulator.UserKey, http.MethodPost, "machines/"+id+"/?op=deploy")
+				deployed = true // The rename is on its way, and is the last write.
+				w.Outsider(simulator.UserKey, http.MethodPost, "machines/"+id+"/?op=deploy")
 			}
 			return next(), nil
 		})
