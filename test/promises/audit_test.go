@@ -123,7 +123,8 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 	r.locked(func() {
 		l := &r.ledger
 		request := l.requests[c.intent]
-		if trespass = foreign(before) && !request.Force && !request.Adopt && !liftsQuarantine(c); trespass && l.tooLateToKnow(c.machine) {
+		allowed := request.Force && l.meddled[c.machine].IsZero() || request.Adopt || liftsQuarantine(c)
+		if trespass = foreign(before) && !allowed; trespass && l.tooLateToKnow(c.machine) {
 			trespass, l.raced[c.machine] = false, true
 			l.races++
 		}

@@ -68,7 +68,7 @@ func chaos(r *rig, seed uint64, total *tally) {
 	r.Metrics = metrics.New("test")
 	r.Config.Limits.Deploying, r.Config.Limits.Commissioning, r.Config.Retention.Intents = 4, 2, 40
 	if seed%4 < 2 {
-		r.Config.Secrets.Key = "a key of the right length for these tests"
+		r.Config.Secrets.Key = secretsKey
 	}
 	r.befall((&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: total}).decide)
 	c := &crowd{rig: r, random: rand.New(rand.NewPCG(seed, 0))}

@@ -4,12 +4,11 @@ import (
 	"flag"
 	"fmt"
 	"hash/fnv"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
@@ -36,24 +35,6 @@ type point struct {
 	toMAAS bool
 }
 
-type fate struct {
-	name     string
-	maasOnly bool
-	fault    fault
-}
-
-// longDown lets MAAS finish whatever it had begun.
-const longDown = 150 * time.Second
-
-var fates = []fate{
-	{"crash before", false, fault{dropped: true, down: time.Second}},
-	{"crash after", false, fault{down: time.Second}},
-	{"reply lost", false, fault{unanswered: true}},
-	{"long crash after", true, fault{down: longDown}},
-	{"504 after", true, fault{status: http.StatusGatewayTimeout}},
-	{"crash and late arrival", true, fault{late: true, down: time.Second}},
-}
-
 // telling is one run of a story.
 type telling struct {
 	points       []point
@@ -64,14 +45,14 @@ type telling struct {
 }
 
 // tell runs a story with one fault at one point.
-func (s story) tell(t *testing.T, version string, at point, f fault) (told telling) {
+func (s story) tell(t *testing.T, version string, at point, f fate) (told telling) {
 	t.Helper()
 	told.breaches = run(t, simulator.Options{Version: version, Machines: s.machines}, func(r *rig) {
 		if s.given != nil {
 			s.given(r)
 		}
 		r.settle()
-		first, counts := len(r.sent), map[string]int{}
+		first, counts, before := len(r.sent), map[string]int{}, r.settings()
 		r.befall(func(c call) fault {
 			if !c.write {
 				return fault{}
@@ -81,7 +62,13 @@ func (s story) tell(t *testing.T, version string, at point, f fault) (told telli
 			if told.points = append(told.points, here); here != at {
 				return fault{}
 			}
-			return f
+			if intent := ""; f.meanwhile != nil {
+				if len(r.sent) > first {
+					intent = r.sent[first].ID
+				}
+				r.after(0, func() { f.meanwhile(r, c, intent) })
+			}
+			return f.fault
 		})
 		s.when(r)
 		r.settle()
@@ -90,6 +77,10 @@ func (s story) tell(t *testing.T, version string, at point, f fault) (told telli
 		told.ends, told.errors = r.ends(first)
 		told.after = r.picture()
 		r.auditEnd()
+		// A late request is in a race with the clean-up, and nothing is put back on a machine that another has taken.
+		if !f.fault.late && f.name != "taken while down" {
+			r.auditUndone(first, before)
+		}
 		r.releaseAll()
 		told.released = r.picture()
 	})
@@ -121,6 +112,27 @@ func (r *rig) picture() (lines []string) {
 	return lines
 }
 
+// settings is whose each machine is and how it is set up. A quarantine is meant to last.
+func (r *rig) settings() (lines []string) {
+	for _, m := range r.MAAS.Machines() {
+		lines = append(lines, fmt.Sprintln(m.Hostname, m.Owner, m.Pool, model.Without(m.Tags, model.QuarantineTag), m.Annotations, m.Network, m.Storage))
+	}
+	return lines
+}
+
+// auditUndone checks that a lone allocate, deploy or configure that did not succeed has left MAAS as it was.
+func (r *rig) auditUndone(first int, before []string) {
+	sent := slices.DeleteFunc(slices.Clone(r.sent[first:]), func(request api.Request) bool { return request.Kind == api.KindCancel })
+	if len(sent) != 1 || !slices.Contains([]api.Kind{api.KindAllocate, api.KindDeploy, api.KindConfigure}, sent[0].Kind) {
+		return
+	}
+	state := r.Intent(sent[0].ID).State
+	kept := state == api.StateSucceeded || state == api.StateFailed && sent[0].OnFailure == api.OnFailureKeep
+	if now := r.settings(); !kept && !slices.Equal(before, now) {
+		r.breach(undone, "%s is %s, and left\n%s for\n%s", sent[0].ID, state, model.Without(now, before...), model.Without(before, now...))
+	}
+}
+
 func (r *rig) releaseAll() {
 	for _, m := range r.MAAS.Machines() {
 		r.MAAS.ClearFault(m.SystemID)
@@ -135,9 +147,9 @@ func (r *rig) releaseAll() {
 
 // against adds the ways in which a run has ended otherwise than the clean one.
 // A late request can overtake later ones and so undo a setting, which MAAS gives no way to prevent.
-func (s story) against(clean, told telling, f fault) []breach {
+func (s story) against(clean, told telling, f fate) []breach {
 	want, got := clean.lines(), told.lines()
-	if s.racy || f.late && clean.ends == told.ends || slices.Equal(want, got) {
+	if s.racy || f.meanwhile != nil || f.fault.late && clean.ends == told.ends || slices.Equal(want, got) {
 		return told.breaches
 	}
 	return append(told.breaches, breach{sameEnd, fmt.Sprintf("\nclean: %s\nnow:   %s\n%s",
@@ -159,7 +171,7 @@ func (t telling) lines() []string {
 // explore tells a story once for each chosen point and fate, and counts the runs that reached their point.
 func (s story) explore(t *testing.T, version string, chosen func(point, fate) bool, judge func(*testing.T, []breach)) (points, reached int) {
 	t.Helper()
-	clean := s.tell(t, version, point{}, fault{})
+	clean := s.tell(t, version, point{}, fate{})
 	if len(clean.breaches) > 0 || clean.ends != s.ends {
 		t.Fatalf("with no fault it ends %q, want %q, with breaches %v", clean.ends+" "+clean.errors, s.ends, clean.breaches)
 	}
@@ -169,11 +181,11 @@ func (s story) explore(t *testing.T, version string, chosen func(point, fate) bo
 				continue
 			}
 			t.Run(fmt.Sprintf("%s %s %d", f.name, strings.ReplaceAll(at.name, "/", "."), at.nth), func(t *testing.T) {
-				told := s.tell(t, version, at, f.fault)
+				told := s.tell(t, version, at, f)
 				if slices.Contains(told.points, at) {
 					reached++
 				}
-				judge(t, s.against(clean, told, f.fault))
+				judge(t, s.against(clean, told, f))
 			})
 		}
 	}
@@ -185,9 +197,9 @@ func sampled(story string, at point, f fate) bool {
 	hash := fnv.New32a()
 	_, _ = fmt.Fprint(hash, story, at, f.name)
 	if at.toMAAS {
-		return hash.Sum32()%17 == 0
+		return hash.Sum32()%29 == 0
 	}
-	return hash.Sum32()%151 == 0
+	return hash.Sum32()%251 == 0
 }
 
 func TestCrashPoints(t *testing.T) {

@@ -114,8 +114,7 @@ func (c *crowd) interfere() {
 	switch what {
 	case "allocate", "deploy":
 		if c.meddle(key, http.MethodPost, "machines/?op=allocate", id, url.Values{"system_id": {id}}) && what == "deploy" {
-			c.meddle(key, http.MethodPost, "machines/"+id+"/?op=deploy", id, nil)
-			c.locked(func() { delete(c.ledger.dirty, id) }) // The disks are theirs now.
+			c.deployAs(key, id)
 		}
 	case "release":
 		c.meddle(simulator.AdminKey, http.MethodPost, "machines/"+id+"/?op=release", id, nil)

@@ -90,7 +90,8 @@ func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 		case holder != "" && !agents(m) && (mark == nil || *mark):
 			r.breach(noLeak, "allocation %s lists %s, which is %s for %q", holder, m.SystemID, m.Status, m.Owner)
 		}
-		if m.Placeholder || strings.HasPrefix(m.Hostname, model.PlaceholderPrefix) {
+		// A real server that someone took before it was renamed is not the agent's to rename.
+		if m.Placeholder || strings.HasPrefix(m.Hostname, model.PlaceholderPrefix) && !foreign(m) {
 			r.breach(noPlaceholder, "%s (%s) is %s", m.Hostname, m.SystemID, m.Status)
 		}
 	}

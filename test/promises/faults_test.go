@@ -16,6 +16,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/store/storetest"
 )
 
+const apiRoot = "/MAAS/api/2.0/"
+
 // call is one request to MAAS, or one write to NATS.
 type call struct {
 	// name is the same for the same call in another run, such as "put r.task.web.0" or "POST machines/8xk3fq/ deploy".
@@ -76,11 +78,7 @@ func (r *rig) suffer(ctx context.Context, f fault, arrive func()) error {
 	case f.refused:
 		return &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	case f.late:
-		r.inFlight.Add(1)
-		time.AfterFunc(lateBy, func() {
-			defer r.inFlight.Add(-1)
-			arrive()
-		})
+		r.after(lateBy, arrive)
 	case !f.dropped:
 		arrive()
 	}
@@ -133,7 +131,7 @@ func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func (r *rig) describe(request *http.Request) call {
-	path := strings.TrimPrefix(request.URL.Path, "/MAAS/api/2.0/")
+	path := strings.TrimPrefix(request.URL.Path, apiRoot)
 	c := call{toMAAS: true, write: request.Method != http.MethodGet, op: request.URL.Query().Get("op")}
 	c.name = strings.TrimSpace(request.Method + " " + path + " " + c.op)
 	if !c.write {

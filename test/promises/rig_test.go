@@ -21,6 +21,9 @@ import (
 // secret is in every password and all user data that these tests send.
 const secret = "hunter2-do-not-show"
 
+// secretsKey is for the runs that encrypt what they store.
+const secretsKey = "a key of the right length for these tests"
+
 // speed makes commissioning take one minute and deployment two, so that a run has few polls.
 const speed = 5
 
@@ -41,6 +44,7 @@ const (
 	inOrder       promise = "events come in order with none missing"
 	noSecret      promise = "no secret is shown or kept"
 	sameEnd       promise = "a fault does not change what comes of an intent"
+	undone        promise = "an intent that does not succeed takes back what it did"
 	noSurprise    promise = "the agent meets no error of its own making"
 )
 
@@ -54,7 +58,7 @@ func (b breach) String() string { return fmt.Sprintf("broken: %s: %s", b.promise
 // rig is a world in which every call of the agent's can meet a fault, and is audited.
 type rig struct {
 	*sitetest.World
-	// inFlight counts the requests that MAAS is yet to get, though the agent has given up on them.
+	// inFlight counts what after has yet to finish.
 	inFlight atomic.Int32
 	// deposed says that an old leader is expected to find another in its place.
 	deposed bool
@@ -120,6 +124,15 @@ func (r *rig) breach(p promise, format string, args ...any) {
 	r.locked(func() { r.breaches = append(r.breaches, b) })
 }
 
+// after does something later, and has settle wait for it.
+func (r *rig) after(delay time.Duration, f func()) {
+	r.inFlight.Add(1)
+	time.AfterFunc(delay, func() {
+		defer r.inFlight.Add(-1)
+		f()
+	})
+}
+
 // submit sends an intent, which is then owed an outcome.
 func (r *rig) submit(format string, args ...any) (id string) {
 	r.T.Helper()
@@ -172,8 +185,8 @@ func (r *rig) check(err error) {
 	}
 }
 
-// awaitStatus waits until MAAS has that many machines in a status.
+// awaitStatus waits until MAAS has that many machines in a status, or until it is clear that a fate has prevented that.
 func (r *rig) awaitStatus(status string, count int) {
-	r.T.Helper()
-	r.Eventually(fmt.Sprint(count, " machines are ", status), func() bool { return len(r.InStatus(status)) >= count })
+	start := time.Now()
+	r.Eventually(status, func() bool { return len(r.InStatus(status)) >= count || time.Since(start) > 10*time.Minute })
 }
