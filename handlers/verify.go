@@ -7,6 +7,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/place"
@@ -65,6 +66,9 @@ func (h *handlers) draftReady(ctx context.Context, intent *model.Intent, d *draf
 	d.task.SystemID, d.set = record.SystemID, deref(r.Set)
 	if record.Unsettled || record.Due.Trigger == model.TriggerReady {
 		h.decide(policies.Ready, intent, d, d.set)
+	}
+	if d.set.Hostname == "" && ref.Hostname != "" && fleet.HostnameToken(ref.Hostname) != fleet.HostnameToken(record.Hostname) {
+		d.task.Note("machine.hostname only looks for a machine; set.hostname would give it that name")
 	}
 	if name := lastingName(record); d.set.Hostname == "" && name != record.Hostname {
 		d.set.Hostname = name

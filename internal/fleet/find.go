@@ -40,20 +40,20 @@ func (f *Fleet) LookFor(ctx context.Context, keys Keys, since time.Time) error {
 	if err := f.Read(ctx, f.suspects(keys)...); err != nil {
 		return err
 	}
-	var searches []maas.Filter
 	if ref.Hostname != "" && len(f.having(HostnameToken(ref.Hostname))) == 0 {
 		short, _, _ := strings.Cut(ref.Hostname, ".")
-		searches = append(searches, maas.Filter{Hostnames: model.With([]string{short}, strings.ToLower(short))})
-	}
-	if ref.MAC != "" && len(f.having(macToken(ref.MAC))) == 0 && (!unfiltered || !f.allRead()) {
-		searches = append(searches, maas.Filter{MACs: []string{ref.MAC}})
-	}
-	for _, filter := range searches {
-		if _, err := f.Search(ctx, filter); err != nil {
+		if _, err := f.Search(ctx, maas.Filter{Hostnames: model.With([]string{short}, strings.ToLower(short))}); err != nil {
 			return err
 		}
 	}
-	return nil
+	if ref.MAC == "" || len(f.having(macToken(ref.MAC))) > 0 || unfiltered && f.allRead() {
+		return nil
+	}
+	// The rows of an inventory share their searches, each of which costs MAAS as much as a read.
+	_, err := f.batches.join(ctx, macToken(""), []string{ref.MAC}, func(macs []string) ([]string, error) {
+		return f.Search(ctx, maas.Filter{MACs: macs})
+	})
+	return err
 }
 
 func (f *Fleet) allRead() bool { return f.Status().Complete && len(f.unreadIDs()) == 0 }

@@ -67,3 +67,20 @@ func TestDeliveryIsGentleOnASlowMAAS(t *testing.T) {
 		w.want(after.FullLists == 0 && requests <= 20, "few requests, and no list of the fleet", before, after)
 	})
 }
+
+func TestRowsThatWaitShareTheirQuestions(t *testing.T) {
+	const rows = 200
+	for header, key := range map[string]string{"mac": "02:00:5e:00:%02x:%02x", "serial": "S%d-%d"} {
+		sitetest.Run(t, simulator.Options{Machines: 3, Costs: true}, func(site *sitetest.World) {
+			w, file := world{site}, header+"\n"
+			for n := range rows {
+				file += fmt.Sprintf(key+"\n", n/256, n%256)
+			}
+			for _, id := range w.deliver(file) {
+				w.waitsFor(id, "to enlist")
+			}
+			stats := w.MAAS.Stats()
+			w.want(stats.Requests-stats.EventPolls < 10+rows/10, "far fewer requests than rows by "+header, stats)
+		})
+	}
+}

@@ -114,11 +114,11 @@ func TestPowerControlIsCompletedAndNeverReplaced(t *testing.T) {
 	}
 }
 
-func TestAnotherBMCAddressThanMAASHasIsNoted(t *testing.T) {
+func TestKeysThatDoNotFitAreNoted(t *testing.T) {
 	run(t, func(w world) {
 		w.MAAS.AddReady(server{PowerAddress: "192.0.2.99", MACs: []string{mac}})
-		result := w.Must(byBMC, "ipmi", "machine: {mac: '"+mac+"'}")
-		w.want(noted(result, "192.0.2.99"), "a note", result)
+		result := w.Must(byBMC, "ipmi", "machine: {hostname: other, mac: '"+mac+"'}")
+		w.want(noted(result, "192.0.2.99") && noted(result, "set.hostname"), "two notes", result)
 		w.noWrites()
 	})
 }
