@@ -23,7 +23,9 @@ const (
 
 // Error says why an intent or a query did not succeed.
 type Error struct {
-	Code    Code   `json:"code"`
+	// Code is for programs to act on.
+	Code Code `json:"code"`
+	// Message is for people, and its wording may change.
 	Message string `json:"message"`
 	// Hint says what would work.
 	Hint string `json:"hint,omitempty"`

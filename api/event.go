@@ -8,6 +8,7 @@ import (
 
 // Event is a CloudEvents 1.0 event in structured JSON.
 type Event struct {
+	// SpecVersion is always 1.0.
 	SpecVersion string `json:"specversion"`
 	// ID is the same when an event is delivered again.
 	ID string `json:"id"`
@@ -16,9 +17,11 @@ type Event struct {
 	// Type is maas.RECORD.WHAT, such as maas.intent.succeeded.
 	Type string `json:"type"`
 	// Subject is the intent's id, the machine's system id or the allocation's name.
-	Subject         string    `json:"subject,omitempty"`
-	Time            time.Time `json:"time"`
-	DataContentType string    `json:"datacontenttype"`
+	Subject string `json:"subject,omitempty"`
+	// Time is when the agent recorded what happened.
+	Time time.Time `json:"time"`
+	// DataContentType is always application/json.
+	DataContentType string `json:"datacontenttype"`
 	// Cause is on the event that answers a message: its sequence in the intent stream, as the publish ack gave it.
 	Cause uint64 `json:"cause,omitempty"`
 	// Data is an Intent, Machine, Allocation or Health, as Type says.

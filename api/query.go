@@ -2,27 +2,35 @@ package api
 
 // Query filters and pages a list. A filter that does not apply to the list is refused.
 type Query struct {
-	// ID, Kind and State filter intents.
-	ID   string `json:"id,omitempty"`
-	Kind Kind   `json:"kind,omitempty"`
-	// State also filters allocations, where only active ones are listed without it.
+	// ID picks one intent, however old.
+	ID string `json:"id,omitempty"`
+	// Kind filters intents by what they ask for.
+	Kind Kind `json:"kind,omitempty"`
+	// State filters intents and allocations. Without it, only active allocations are listed.
 	State string `json:"state,omitempty"`
-	// Caller and Labels filter intents and allocations.
-	Caller string            `json:"caller,omitempty"`
+	// Caller filters intents and allocations by who sent or holds them.
+	Caller string `json:"caller,omitempty"`
+	// Labels filters intents and allocations, which must have every one.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Allocation and SystemID filter every list.
+	// Allocation keeps the records of the allocation with this name, in any list.
 	Allocation string `json:"allocation,omitempty"`
-	SystemID   string `json:"system_id,omitempty"`
+	// SystemID keeps the records that involve this machine, in any list.
+	SystemID string `json:"system_id,omitempty"`
 	// Name is an intent's id, an allocation's name, or any key of a machine.
 	Name string `json:"name,omitempty"`
 
-	// Hostname, Status, Pool, Zone, Tags and Attention filter machines.
-	Hostname  string   `json:"hostname,omitempty"`
-	Status    string   `json:"status,omitempty"`
-	Pool      string   `json:"pool,omitempty"`
-	Zone      string   `json:"zone,omitempty"`
-	Tags      []string `json:"tags,omitempty"`
-	Attention bool     `json:"attention,omitempty"`
+	// Hostname filters machines, by short or fully qualified name.
+	Hostname string `json:"hostname,omitempty"`
+	// Status filters machines by MAAS's status, such as ready or failed_deployment.
+	Status string `json:"status,omitempty"`
+	// Pool filters machines by resource pool.
+	Pool string `json:"pool,omitempty"`
+	// Zone filters machines by availability zone.
+	Zone string `json:"zone,omitempty"`
+	// Tags filters machines, which must have every one.
+	Tags []string `json:"tags,omitempty"`
+	// Attention keeps only the machines that a person should look at.
+	Attention bool `json:"attention,omitempty"`
 
 	// Limit defaults to 100 and may be up to 1,000. A page may be shorter, to fit one message.
 	Limit int `json:"limit,omitempty"`
@@ -32,6 +40,7 @@ type Query struct {
 
 // Page is one answer to a list query, ordered by id or name.
 type Page[T any] struct {
+	// Items are the records that fit the query.
 	Items []T `json:"items"`
 	// Next is empty on the last page.
 	Next string `json:"next"`
@@ -46,10 +55,14 @@ const CallerHeader = "Maas-Agent-Caller"
 
 // Plan says what an intent would do now. The plan query takes a Request with its kind.
 type Plan struct {
-	ID         string           `json:"id,omitempty"`
-	Kind       Kind             `json:"kind"`
-	Allocation string           `json:"allocation,omitempty"`
-	Machines   []PlannedMachine `json:"machines"`
+	// ID is the request's, if it gave one.
+	ID string `json:"id,omitempty"`
+	// Kind is what the request asks for.
+	Kind Kind `json:"kind"`
+	// Allocation names the allocation that the intent would make or act on.
+	Allocation string `json:"allocation,omitempty"`
+	// Machines are those that the intent would act on.
+	Machines []PlannedMachine `json:"machines"`
 	// RuledOut says why the other machines would not be taken.
 	RuledOut []RuledOut `json:"ruled_out,omitempty"`
 	// Message says what the intent would wait for, or do besides.
@@ -62,24 +75,31 @@ type Plan struct {
 type PlannedMachine struct {
 	MachineSummary
 	// Steps are the steps that the machine would go through.
-	Steps    []string `json:"steps,omitempty"`
+	Steps []string `json:"steps,omitempty"`
+	// Policies names those that would apply, in order.
 	Policies []string `json:"policies,omitempty"`
-	Changes  []Change `json:"changes,omitempty"`
-	Notes    []string `json:"notes,omitempty"`
+	// Changes are the settings that would be written, in order.
+	Changes []Change `json:"changes,omitempty"`
+	// Notes tell of anything else that needs knowing about the machine.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Change is one write to a machine, in words.
 type Change struct {
 	// What names the setting, such as "hostname" or "interface bond0".
 	What string `json:"what"`
-	Old  string `json:"old"`
-	New  string `json:"new"`
+	// Old is the present value, or empty if there is none.
+	Old string `json:"old"`
+	// New is the wanted value, or empty for a removal.
+	New string `json:"new"`
 }
 
 // RuledOut counts the machines that one constraint excluded.
 type RuledOut struct {
+	// Constraint says in words what the machines did not meet.
 	Constraint string `json:"constraint"`
-	Count      int    `json:"count"`
+	// Count is how many machines it excluded.
+	Count int `json:"count"`
 	// Examples are a few of their hostnames.
 	Examples []string `json:"examples,omitempty"`
 }

@@ -22,38 +22,58 @@ func (s State) Ended() bool {
 
 // Intent is the agent's record of one request.
 type Intent struct {
-	ID   string `json:"id"`
-	Kind Kind   `json:"kind"`
+	// ID is the one that the sender chose. Those that start with auto- are the agent's own.
+	ID string `json:"id"`
+	// Kind is what was asked for.
+	Kind Kind `json:"kind"`
 	// Caller is empty for the operator.
-	Caller     string            `json:"caller,omitempty"`
-	State      State             `json:"state"`
-	Allocation string            `json:"allocation,omitempty"`
-	Labels     map[string]string `json:"labels,omitempty"`
-	Revision   uint64            `json:"revision"`
+	Caller string `json:"caller,omitempty"`
+	// State is queued, running, or an outcome that never changes: succeeded, failed, cancelled or rejected.
+	State State `json:"state"`
+	// Allocation names the allocation that the intent makes or acts on.
+	Allocation string `json:"allocation,omitempty"`
+	// Labels are the request's.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Revision rises with each change. Of two copies of a record, keep the higher.
+	Revision uint64 `json:"revision"`
 	// Message says what an intent that has no machines yet is waiting for.
 	Message string `json:"message,omitempty"`
 	// Machines lists, in a progress event, only those that changed.
-	Machines  []IntentMachine `json:"machines"`
-	Policies  []string        `json:"policies,omitempty"`
-	Error     *Error          `json:"error,omitempty"`
-	CreatedAt time.Time       `json:"created_at"`
-	EndedAt   time.Time       `json:"ended_at,omitzero"`
+	Machines []IntentMachine `json:"machines"`
+	// Policies names those that applied to any of the machines.
+	Policies []string `json:"policies,omitempty"`
+	// Error says why the intent did not succeed.
+	Error *Error `json:"error,omitempty"`
+	// CreatedAt is when NATS stored the request.
+	CreatedAt time.Time `json:"created_at"`
+	// EndedAt is absent until there is an outcome.
+	EndedAt time.Time `json:"ended_at,omitzero"`
 }
 
 // MachineSummary is what intents and allocations show of a machine.
 type MachineSummary struct {
 	// SystemID is empty while a commission intent is looking for its server.
-	SystemID     string   `json:"system_id"`
-	Hostname     string   `json:"hostname"`
-	FQDN         string   `json:"fqdn,omitempty"`
-	Status       string   `json:"status"`
-	PowerState   string   `json:"power_state,omitempty"`
-	PowerAddress string   `json:"power_address,omitempty"`
-	PXEMAC       string   `json:"pxe_mac"`
-	IPAddresses  []string `json:"ip_addresses"`
-	Pool         string   `json:"pool"`
-	Zone         string   `json:"zone"`
-	Tags         []string `json:"tags"`
+	SystemID string `json:"system_id"`
+	// Hostname is the machine's name in MAAS, without its domain.
+	Hostname string `json:"hostname"`
+	// FQDN is the hostname with its domain.
+	FQDN string `json:"fqdn,omitempty"`
+	// Status is spelt as in MAAS's list filter, such as failed_deployment.
+	Status string `json:"status"`
+	// PowerState is on, off, unknown or error, as MAAS last saw it.
+	PowerState string `json:"power_state,omitempty"`
+	// PowerAddress is the BMC's address, with no login.
+	PowerAddress string `json:"power_address,omitempty"`
+	// PXEMAC is the address of the interface that boots from the network.
+	PXEMAC string `json:"pxe_mac"`
+	// IPAddresses are those that MAAS has assigned or seen.
+	IPAddresses []string `json:"ip_addresses"`
+	// Pool is the machine's resource pool.
+	Pool string `json:"pool"`
+	// Zone is the machine's availability zone.
+	Zone string `json:"zone"`
+	// Tags are the machine's tags in MAAS.
+	Tags []string `json:"tags"`
 	// Member is the machine's name within its allocation.
 	Member string `json:"member,omitempty"`
 	// Held says that an allocation holds the machine.
@@ -68,142 +88,207 @@ type IntentMachine struct {
 	// Step is the current or last step, or "queued" behind one of the agent's limits.
 	Step string `json:"step"`
 	// Message says what the step is waiting for.
-	Message  string   `json:"message,omitempty"`
-	Steps    []Step   `json:"steps,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Steps are those that had work to do, oldest first.
+	Steps []Step `json:"steps,omitempty"`
+	// Policies names those that applied to this machine, in order.
 	Policies []string `json:"policies,omitempty"`
 	// Notes tell of what needs knowing: a replacement, or a setting that could not be put back.
 	Notes []string `json:"notes,omitempty"`
 	// Events are MAAS's last log lines for a machine that failed, oldest first.
 	Events []string `json:"events,omitempty"`
-	Error  *Error   `json:"error,omitempty"`
+	// Error says why this machine failed.
+	Error *Error `json:"error,omitempty"`
 }
 
 // Step is the timing of one step.
 type Step struct {
-	Name      string    `json:"name"`
+	// Name says what the step does, such as allocate or deploy.
+	Name string `json:"name"`
+	// StartedAt is when the machine reached the step.
 	StartedAt time.Time `json:"started_at"`
-	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// EndedAt is absent while the step goes on.
+	EndedAt time.Time `json:"ended_at,omitzero"`
 }
 
 // Machine is the last known state of a machine in MAAS.
 type Machine struct {
+	// SystemID is MAAS's id of the machine, which never changes.
 	SystemID string `json:"system_id"`
+	// Hostname is the machine's name in MAAS, without its domain.
 	Hostname string `json:"hostname"`
-	FQDN     string `json:"fqdn"`
-	Domain   string `json:"domain"`
+	// FQDN is the hostname with its domain.
+	FQDN string `json:"fqdn"`
+	// Domain is the machine's DNS domain.
+	Domain string `json:"domain"`
 	// Status is spelt as in MAAS's list filter, such as failed_deployment.
-	Status        string `json:"status"`
+	Status string `json:"status"`
+	// StatusMessage is MAAS's own line on what the machine is doing.
 	StatusMessage string `json:"status_message,omitempty"`
-	Owner         string `json:"owner,omitempty"`
-	Locked        bool   `json:"locked,omitempty"`
-	Description   string `json:"description,omitempty"`
-	DistroSeries  string `json:"distro_series,omitempty"`
+	// Owner is the MAAS user who has the machine allocated.
+	Owner string `json:"owner,omitempty"`
+	// Locked says that MAAS refuses changes to the machine. The agent never lifts a lock.
+	Locked bool `json:"locked,omitempty"`
+	// Description is the free text that MAAS keeps for the machine.
+	Description string `json:"description,omitempty"`
+	// DistroSeries is the release that is deployed or being deployed, such as noble.
+	DistroSeries string `json:"distro_series,omitempty"`
 
-	PowerState   string `json:"power_state"`
-	PowerType    string `json:"power_type"`
+	// PowerState is on, off, unknown or error, as MAAS last saw it.
+	PowerState string `json:"power_state"`
+	// PowerType is MAAS's power driver for the machine, such as ipmi or redfish.
+	PowerType string `json:"power_type"`
+	// PowerAddress is the BMC's address, with no login.
 	PowerAddress string `json:"power_address"`
-	BMCMAC       string `json:"bmc_mac,omitempty"`
+	// BMCMAC is the BMC's own MAC address, if MAAS knows it.
+	BMCMAC string `json:"bmc_mac,omitempty"`
 
-	PXEMAC      string            `json:"pxe_mac"`
-	MACs        []string          `json:"macs"`
-	IPAddresses []string          `json:"ip_addresses"`
-	Pool        string            `json:"pool"`
-	Zone        string            `json:"zone"`
-	Tags        []string          `json:"tags"`
+	// PXEMAC is the address of the interface that boots from the network.
+	PXEMAC string `json:"pxe_mac"`
+	// MACs are the addresses of all the physical interfaces.
+	MACs []string `json:"macs"`
+	// IPAddresses are those that MAAS has assigned or seen.
+	IPAddresses []string `json:"ip_addresses"`
+	// Pool is the machine's resource pool.
+	Pool string `json:"pool"`
+	// Zone is the machine's availability zone.
+	Zone string `json:"zone"`
+	// Tags are the machine's tags in MAAS.
+	Tags []string `json:"tags"`
+	// Annotations are MAAS's workload annotations, which last until the machine is released.
 	Annotations map[string]string `json:"annotations,omitempty"`
 
-	// Serial, Vendor and Product are empty where MAAS says Unknown.
-	Serial       string `json:"serial"`
-	Vendor       string `json:"vendor,omitempty"`
-	Product      string `json:"product,omitempty"`
+	// Serial is the system's serial number, or empty where MAAS says Unknown.
+	Serial string `json:"serial"`
+	// Vendor is the system's maker, or empty where MAAS says Unknown.
+	Vendor string `json:"vendor,omitempty"`
+	// Product is the system's model, or empty where MAAS says Unknown.
+	Product string `json:"product,omitempty"`
+	// Architecture is spelt as in MAAS, such as amd64/generic.
 	Architecture string `json:"architecture"`
-	CPUCount     int    `json:"cpu_count"`
+	// CPUCount is the number of cores, or 0 before commissioning.
+	CPUCount int `json:"cpu_count"`
 	// Memory is in MiB.
-	Memory     int64              `json:"memory"`
-	Disks      []MachineDisk      `json:"disks,omitempty"`
+	Memory int64 `json:"memory"`
+	// Disks are the physical disks that commissioning found.
+	Disks []MachineDisk `json:"disks,omitempty"`
+	// Interfaces are the network interfaces, physical or not.
 	Interfaces []MachineInterface `json:"interfaces,omitempty"`
 
-	Held       bool   `json:"held"`
+	// Held says that one of the agent's allocations holds the machine.
+	Held bool `json:"held"`
+	// Allocation names the allocation that holds the machine.
 	Allocation string `json:"allocation,omitempty"`
 	// Placeholder marks a record that the agent made to boot a server, and will remove.
 	Placeholder bool `json:"placeholder,omitempty"`
 	// Attention lists why a person should look at the machine.
 	Attention []Attention `json:"attention,omitempty"`
-	Revision  uint64      `json:"revision"`
+	// Revision rises with each change. Of two copies of a record, keep the higher.
+	Revision uint64 `json:"revision"`
 }
 
 // MachineDisk is a physical disk.
 type MachineDisk struct {
+	// Name is the disk's in MAAS, such as sda.
 	Name string `json:"name"`
 	// Size is in bytes.
-	Size  int64    `json:"size"`
-	Model string   `json:"model,omitempty"`
-	Tags  []string `json:"tags,omitempty"`
+	Size int64 `json:"size"`
+	// Model is what the disk reports itself to be.
+	Model string `json:"model,omitempty"`
+	// Tags are the disk's tags in MAAS, such as ssd or rotary.
+	Tags []string `json:"tags,omitempty"`
 }
 
 // MachineInterface is a network interface.
 type MachineInterface struct {
+	// Name is the interface's in MAAS and on the deployed system.
 	Name string `json:"name"`
+	// Type is physical, bond, vlan or bridge.
 	Type string `json:"type"`
-	MAC  string `json:"mac,omitempty"`
+	// MAC is in lower case, with colons.
+	MAC string `json:"mac,omitempty"`
 	// Speed is in Mbit/s.
-	Speed   int      `json:"speed,omitempty"`
-	Fabric  string   `json:"fabric,omitempty"`
-	VID     int      `json:"vid,omitempty"`
+	Speed int `json:"speed,omitempty"`
+	// Fabric names the fabric that the interface is connected to, if any.
+	Fabric string `json:"fabric,omitempty"`
+	// VID is the id of the interface's VLAN, and absent for the untagged one.
+	VID int `json:"vid,omitempty"`
+	// Subnets are the CIDRs that the interface has links to.
 	Subnets []string `json:"subnets,omitempty"`
 }
 
 // Attention is one reason for a person to look.
 type Attention struct {
 	// Reason is failed, unmatched, quarantined, drifted, erase_owed or orphaned.
-	Reason  string `json:"reason"`
+	Reason string `json:"reason"`
+	// Message says what has happened.
 	Message string `json:"message"`
 }
 
 // Allocation is a named set of machines held for a caller.
 type Allocation struct {
-	Name   string `json:"name"`
+	// Name is unique in the site while the allocation is active.
+	Name string `json:"name"`
+	// Caller is who holds the machines, and is empty for the operator.
 	Caller string `json:"caller,omitempty"`
 	// State is active or released.
 	State string `json:"state"`
 	// Intent is the id of the intent that made the allocation.
-	Intent    string            `json:"intent"`
-	Labels    map[string]string `json:"labels,omitempty"`
-	Machines  []MachineSummary  `json:"machines"`
-	OnRelease *Erasing          `json:"on_release,omitempty"`
+	Intent string `json:"intent"`
+	// Labels are those of the intent that made the allocation.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Machines are those that it holds now.
+	Machines []MachineSummary `json:"machines"`
+	// OnRelease says how the disks are erased when the machines are released, or the allocation expires.
+	OnRelease *Erasing `json:"on_release,omitempty"`
 	// Drift lists what others have done to the machines, oldest first.
-	Drift     []Drift   `json:"drift,omitempty"`
+	Drift []Drift `json:"drift,omitempty"`
+	// CreatedAt is when the allocation was made.
 	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is when the agent will release the allocation, and absent if it has no ttl.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
-	Revision  uint64    `json:"revision"`
+	// Revision rises with each change. Of two copies of a record, keep the higher.
+	Revision uint64 `json:"revision"`
 }
 
 // Drift is a change that someone else made to a held machine.
 type Drift struct {
+	// SystemID names the machine that was changed.
 	SystemID string `json:"system_id"`
 	// What is released, taken, renamed, locked, broken or deleted.
-	What    string    `json:"what"`
-	Message string    `json:"message"`
-	At      time.Time `json:"at"`
+	What string `json:"what"`
+	// Message says the same in words.
+	Message string `json:"message"`
+	// At is when the agent noticed.
+	At time.Time `json:"at"`
 }
 
 // Health is an agent's own state. It is also the data of agent events.
 type Health struct {
-	Site    string `json:"site"`
-	Agent   string `json:"agent"`
+	// Site is the one that the agent serves.
+	Site string `json:"site"`
+	// Agent names the process, and is new at each start.
+	Agent string `json:"agent"`
+	// Version is the agent's release.
 	Version string `json:"version,omitempty"`
-	Leader  bool   `json:"leader"`
-	// Ready says that the agent can take intents and answer queries.
-	Ready         bool `json:"ready"`
+	// Leader is true for the site's one active agent, and false for a standby.
+	Leader bool `json:"leader"`
+	// Ready says that the agent has its records and a working NATS and, if it leads, a working MAAS.
+	Ready bool `json:"ready"`
+	// NATSConnected says that the agent has a connection to NATS.
 	NATSConnected bool `json:"nats_connected"`
-	// MAASReachable, MAASVersion and LastPoll are known to the leader only.
-	MAASReachable bool      `json:"maas_reachable"`
-	MAASVersion   string    `json:"maas_version,omitempty"`
-	LastPoll      time.Time `json:"last_poll,omitzero"`
+	// MAASReachable says that MAAS answers and takes the key. It is always false on a standby.
+	MAASReachable bool `json:"maas_reachable"`
+	// MAASVersion is MAAS's release. Only the leader knows it.
+	MAASVersion string `json:"maas_version,omitempty"`
+	// LastPoll is when MAAS's event log was last read. Only the leader knows it.
+	LastPoll time.Time `json:"last_poll,omitzero"`
 	// Complete is false while the agent is still learning the fleet.
-	Complete    bool `json:"complete"`
-	Machines    int  `json:"machines"`
-	OpenIntents int  `json:"open_intents"`
+	Complete bool `json:"complete"`
+	// Machines is how many machines the agent knows.
+	Machines int `json:"machines"`
+	// OpenIntents is how many intents are queued or running.
+	OpenIntents int `json:"open_intents"`
 	// Message says what is wrong, or what an agent event is about.
 	Message string `json:"message,omitempty"`
 }

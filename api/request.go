@@ -24,30 +24,39 @@ const MaxRequestSize = 512 << 10
 // the fields; the agent rejects the others by name.
 type Request struct {
 	// ID is chosen by the sender. Sending it again does no new work.
-	ID   string `json:"id,omitempty"`
-	Kind Kind   `json:"kind,omitempty"`
+	ID string `json:"id,omitempty"`
+	// Kind says what is asked for. On NATS it may be left out, since the subject has it.
+	Kind Kind `json:"kind,omitempty"`
 	// Labels are free text for policies, templates and queries.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Timeout is counted from when the intent was stored.
 	Timeout Duration `json:"timeout,omitempty"`
 
+	// Machine names the one machine to act on.
 	Machine *MachineRef `json:"machine,omitempty"`
 	// Allocation names a set of held machines. A new one defaults to the id.
 	Allocation string `json:"allocation,omitempty"`
-	Set        *Set   `json:"set,omitempty"`
+	// Set says what the machines should be, over what policies say.
+	Set *Set `json:"set,omitempty"`
 
-	BMC          *BMC   `json:"bmc,omitempty"`
+	// BMC is how to reach the power controller of a server to commission.
+	BMC *BMC `json:"bmc,omitempty"`
+	// Architecture is that of a server that MAAS does not know yet, and defaults to amd64/generic.
 	Architecture string `json:"architecture,omitempty"`
 	// Boot says whether a server that MAAS does not know yet may be started.
-	Boot    Boot               `json:"boot,omitempty"`
+	Boot Boot `json:"boot,omitempty"`
+	// Options are passed to MAAS's commissioning.
 	Options *CommissionOptions `json:"options,omitempty"`
 	// Expect checks the hardware after commissioning.
-	Expect       *Match `json:"expect,omitempty"`
-	Recommission bool   `json:"recommission,omitempty"`
+	Expect *Match `json:"expect,omitempty"`
+	// Recommission commissions a machine again although it is Ready.
+	Recommission bool `json:"recommission,omitempty"`
 
+	// Match says which machines may be allocated. An empty one fits any.
 	Match *Match `json:"match,omitempty"`
 	// Count is all or nothing, and defaults to 1.
-	Count   int      `json:"count,omitempty"`
+	Count int `json:"count,omitempty"`
+	// Members gives each machine its own values, in place of Count.
 	Members []Member `json:"members,omitempty"`
 	// Grow adds to an allocation that exists.
 	Grow bool `json:"grow,omitempty"`
@@ -60,30 +69,45 @@ type Request struct {
 	// Adopt takes over a named machine that the agent's MAAS user already holds.
 	Adopt bool `json:"adopt,omitempty"`
 	// TTL releases the allocation when it runs out.
-	TTL       Duration `json:"ttl,omitempty"`
+	TTL Duration `json:"ttl,omitempty"`
+	// OnRelease says how the disks are erased when the machines are released, or the ttl runs out.
 	OnRelease *Erasing `json:"on_release,omitempty"`
 
+	// DistroSeries is the release to deploy, such as noble. Without it MAAS uses its default.
 	DistroSeries string `json:"distro_series,omitempty"`
-	HWEKernel    string `json:"hwe_kernel,omitempty"`
+	// HWEKernel is the kernel to deploy, such as hwe-22.04.
+	HWEKernel string `json:"hwe_kernel,omitempty"`
 	// UserData is plain text for cloud-init, and never a template.
-	UserData       string    `json:"user_data,omitempty"`
-	Comment        string    `json:"comment,omitempty"`
-	InstallKVM     bool      `json:"install_kvm,omitempty"`
-	InstallRackd   bool      `json:"install_rackd,omitempty"`
-	RegisterVMHost bool      `json:"register_vmhost,omitempty"`
-	Ephemeral      bool      `json:"ephemeral,omitempty"`
-	EnableHWSync   bool      `json:"enable_hw_sync,omitempty"`
-	WaitFor        WaitFor   `json:"wait_for,omitempty"`
-	OnFailure      OnFailure `json:"on_failure,omitempty"`
+	UserData string `json:"user_data,omitempty"`
+	// Comment goes into MAAS's event log with the deploy or release.
+	Comment string `json:"comment,omitempty"`
+	// InstallKVM has MAAS make the machine a libvirt VM host.
+	InstallKVM bool `json:"install_kvm,omitempty"`
+	// InstallRackd has MAAS make the machine a rack controller.
+	InstallRackd bool `json:"install_rackd,omitempty"`
+	// RegisterVMHost has MAAS make the machine an LXD VM host.
+	RegisterVMHost bool `json:"register_vmhost,omitempty"`
+	// Ephemeral runs the system in memory, and leaves the disks alone.
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	// EnableHWSync has the deployed system keep MAAS told of changes to its hardware.
+	EnableHWSync bool `json:"enable_hw_sync,omitempty"`
+	// WaitFor is deployed (the default), or cloud-init to wait until the user data has run.
+	WaitFor WaitFor `json:"wait_for,omitempty"`
+	// OnFailure says what happens to a machine that fails to deploy: release (the default), keep or replace.
+	OnFailure OnFailure `json:"on_failure,omitempty"`
 	// MaxReplacements is for each member, and defaults to 2.
 	MaxReplacements *int `json:"max_replacements,omitempty"`
 
-	Erase       bool `json:"erase,omitempty"`
+	// Erase has the disks erased before the machine is Ready again.
+	Erase bool `json:"erase,omitempty"`
+	// SecureErase uses the disks' own secure erase, and implies Erase.
 	SecureErase bool `json:"secure_erase,omitempty"`
-	QuickErase  bool `json:"quick_erase,omitempty"`
+	// QuickErase wipes only the start and end of each disk, and implies Erase.
+	QuickErase bool `json:"quick_erase,omitempty"`
 	// Force lets the operator act on a machine that the agent does not hold.
 	Force bool `json:"force,omitempty"`
 
+	// State is what a power intent asks for: on, off or cycle.
 	State Power `json:"state,omitempty"`
 
 	// Intent is the id of the intent to cancel.
@@ -92,52 +116,74 @@ type Request struct {
 
 // MachineRef names one machine. One key is enough.
 type MachineRef struct {
+	// SystemID is MAAS's id of the machine.
 	SystemID string `json:"system_id,omitempty"`
 	// Hostname may also be a fully qualified name.
-	Hostname     string `json:"hostname,omitempty"`
-	MAC          string `json:"mac,omitempty"`
-	Serial       string `json:"serial,omitempty"`
-	BMCMAC       string `json:"bmc_mac,omitempty"`
+	Hostname string `json:"hostname,omitempty"`
+	// MAC is the address of any of its network cards, in any usual spelling.
+	MAC string `json:"mac,omitempty"`
+	// Serial is the system's serial number.
+	Serial string `json:"serial,omitempty"`
+	// BMCMAC is the MAC address of its BMC.
+	BMCMAC string `json:"bmc_mac,omitempty"`
+	// PowerAddress is the address of its BMC: an IP address, a host name or a URL.
 	PowerAddress string `json:"power_address,omitempty"`
 }
 
 // BMC says how MAAS controls a server's power.
 type BMC struct {
 	// Type is MAAS's power type, such as ipmi or redfish.
-	Type    string `json:"type,omitempty"`
+	Type string `json:"type,omitempty"`
+	// Address is an IP address, a host name or a URL. Without it the agent waits for the server to enlist.
 	Address string `json:"address,omitempty"`
 	// Credentials names a login in the agent's config, in place of User and Password.
 	Credentials string `json:"credentials,omitempty"`
-	User        string `json:"user,omitempty"`
-	Password    string `json:"password,omitempty"`
+	// User is the login's name.
+	User string `json:"user,omitempty"`
+	// Password goes to MAAS, and appears in no event, answer or log.
+	Password string `json:"password,omitempty"`
 	// Parameters go to MAAS under its own names, such as node_id.
 	Parameters map[string]Scalar `json:"parameters,omitempty"`
 }
 
 // CommissionOptions are MAAS's commissioning options.
 type CommissionOptions struct {
-	EnableSSH            bool     `json:"enable_ssh,omitempty"`
-	SkipBMCConfig        bool     `json:"skip_bmc_config,omitempty"`
-	SkipNetworking       bool     `json:"skip_networking,omitempty"`
-	SkipStorage          bool     `json:"skip_storage,omitempty"`
+	// EnableSSH leaves the machine on and open to SSH after commissioning.
+	EnableSSH bool `json:"enable_ssh,omitempty"`
+	// SkipBMCConfig keeps MAAS from adding its own user to the BMC.
+	SkipBMCConfig bool `json:"skip_bmc_config,omitempty"`
+	// SkipNetworking keeps the machine's network configuration as it is.
+	SkipNetworking bool `json:"skip_networking,omitempty"`
+	// SkipStorage keeps the machine's storage configuration as it is.
+	SkipStorage bool `json:"skip_storage,omitempty"`
+	// CommissioningScripts are the names or tags of the scripts to run besides MAAS's own.
 	CommissioningScripts []string `json:"commissioning_scripts,omitempty"`
-	// TestingScripts may be ["none"] to run no tests.
-	TestingScripts   []string          `json:"testing_scripts,omitempty"`
+	// TestingScripts are the names or tags of the tests to run, or ["none"].
+	TestingScripts []string `json:"testing_scripts,omitempty"`
+	// ScriptParameters are passed to the scripts, under MAAS's names for them.
 	ScriptParameters map[string]Scalar `json:"script_parameters,omitempty"`
 }
 
 // Match picks machines. The empty Match fits any machine.
 type Match struct {
-	SystemID    string `json:"system_id,omitempty"`
-	Hostname    string `json:"hostname,omitempty"`
-	MinCPUCount int    `json:"min_cpu_count,omitempty"`
+	// SystemID picks one machine by MAAS's id.
+	SystemID string `json:"system_id,omitempty"`
+	// Hostname picks one machine by its short or fully qualified name.
+	Hostname string `json:"hostname,omitempty"`
+	// MinCPUCount is the least number of cores.
+	MinCPUCount int `json:"min_cpu_count,omitempty"`
 	// MinMemory is in MiB.
-	MinMemory int64    `json:"min_memory,omitempty"`
-	Arch      string   `json:"arch,omitempty"`
-	Tags      []string `json:"tags,omitempty"`
-	NotTags   []string `json:"not_tags,omitempty"`
-	Zone      string   `json:"zone,omitempty"`
-	Pool      string   `json:"pool,omitempty"`
+	MinMemory int64 `json:"min_memory,omitempty"`
+	// Arch is an architecture, such as amd64 or arm64/generic.
+	Arch string `json:"arch,omitempty"`
+	// Tags must all be on the machine.
+	Tags []string `json:"tags,omitempty"`
+	// NotTags must all be absent from the machine.
+	NotTags []string `json:"not_tags,omitempty"`
+	// Zone is the availability zone that the machine must be in.
+	Zone string `json:"zone,omitempty"`
+	// Pool is the resource pool that the machine must be in.
+	Pool string `json:"pool,omitempty"`
 	// Storage is in MAAS's constraint syntax, such as "root:200(ssd),data:400".
 	Storage string `json:"storage,omitempty"`
 	// Interfaces is in MAAS's constraint syntax, such as "data:fabric=fabric-0".
@@ -148,17 +194,24 @@ type Match struct {
 
 // Member gives one machine of an allocation its own values over the shared ones.
 type Member struct {
-	Name     string `json:"name,omitempty"`
-	Match    *Match `json:"match,omitempty"`
-	Set      *Set   `json:"set,omitempty"`
+	// Name tells the machine apart within its allocation. A replacement inherits it.
+	Name string `json:"name,omitempty"`
+	// Match applies over the intent's own, for this machine.
+	Match *Match `json:"match,omitempty"`
+	// Set applies over the intent's own, for this machine.
+	Set *Set `json:"set,omitempty"`
+	// UserData takes the place of the intent's own, for this machine.
 	UserData string `json:"user_data,omitempty"`
 }
 
 // Erasing says how disks are erased on release. SecureErase and QuickErase each imply Erase.
 type Erasing struct {
-	Erase       bool `json:"erase,omitempty"`
+	// Erase has the disks erased before the machine is Ready again.
+	Erase bool `json:"erase,omitempty"`
+	// SecureErase uses the disks' own secure erase.
 	SecureErase bool `json:"secure_erase,omitempty"`
-	QuickErase  bool `json:"quick_erase,omitempty"`
+	// QuickErase wipes only the start and end of each disk.
+	QuickErase bool `json:"quick_erase,omitempty"`
 }
 
 // Boot says when the agent may start a server that MAAS does not know yet.

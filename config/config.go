@@ -114,13 +114,20 @@ type Limits struct {
 
 // Timeouts are the defaults for intents that give none.
 type Timeouts struct {
+	// Commission is for a commission intent.
 	Commission api.Duration `json:"commission"`
-	Allocate   api.Duration `json:"allocate"`
-	Configure  api.Duration `json:"configure"`
-	Deploy     api.Duration `json:"deploy"`
-	Release    api.Duration `json:"release"`
-	Power      api.Duration `json:"power"`
-	Renew      api.Duration `json:"renew"`
+	// Allocate is for an allocate intent, besides its wait.
+	Allocate api.Duration `json:"allocate"`
+	// Configure is for a configure intent.
+	Configure api.Duration `json:"configure"`
+	// Deploy is for a deploy intent, besides its wait.
+	Deploy api.Duration `json:"deploy"`
+	// Release is for a release intent, besides any erasing.
+	Release api.Duration `json:"release"`
+	// Power is for a power intent, and is short because a late power change does harm.
+	Power api.Duration `json:"power"`
+	// Renew is for a renew intent.
+	Renew api.Duration `json:"renew"`
 	// Erase is the further time allowed to a machine that is erasing, to a clean-up and to a cancel.
 	Erase api.Duration `json:"erase"`
 }
@@ -149,7 +156,9 @@ type Log struct {
 
 // Credential is a BMC login that intents refer to by name.
 type Credential struct {
-	User     string `json:"user"`
+	// User is the login's name.
+	User string `json:"user"`
+	// Password goes to MAAS, and appears in no event, answer or log.
 	Password Secret `json:"password"`
 }
 

@@ -82,7 +82,11 @@ func (p *printer) table(indent string, rows [][]string) {
 
 // fields prints names with their values, leaving out those that are empty.
 func (p *printer) fields(indent string, rows [][]string) {
-	p.table(indent, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+	rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+	for _, row := range rows {
+		row[0] = fmt.Sprintf("%-11s", row[0]) // The usual longest name, so that groups line up with each other.
+	}
+	p.table(indent, rows)
 }
 
 // harmless spells control characters as JSON escapes, so it also keeps JSON's meaning.

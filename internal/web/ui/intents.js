@@ -12,7 +12,7 @@ const took = (intent) => (isOpen(intent) || intent.ended_at) && duration(elapsed
 function doing(intent) {
   const machines = intent.machines ?? [];
   if (intent.error) return words(intent.error.code);
-  if (!isOpen(intent) || !machines.length) return machines.length ? count(machines.length, "machine") : intent.message;
+  if (!isOpen(intent) || !machines.length) return machines.length ? count(machines.length, "machine") : intent.message?.split(":")[0];
   return [...groupBy(machines, (machine) => machine.step)].map(([step, members]) => `${members.length} at ${step || "start"}`).join(", ");
 }
 
@@ -23,7 +23,7 @@ export function intentTable(intents, { brief } = {}) {
     ...(!brief && { Caller: caller, Allocation: (intent) => link("allocation", intent.allocation) }),
     State: (intent) => badge(intent.state),
     Machines: (intent) => h(".progress", intent.machines?.length > 0 && statusBar(intent.machines),
-      h("span.muted.clip", { title: doing(intent) }, doing(intent))),
+      h("span.muted.clip", { title: intent.error?.message || intent.message || doing(intent) }, doing(intent))),
     ...(!brief && { Sent: (intent) => muted(ago(intent.created_at)) }),
     Time: (intent) => muted(took(intent)),
   });
@@ -75,6 +75,6 @@ function journey(intent, machine, colour) {
       h(".legend", steps.map((step) => h(`span.${colour(step.name)}`, words(step.name), h("strong", duration(step.length)))), muted(machine.message)),
       machine.policies?.length > 0 && h("p.muted", "Policies: ", tags(machine.policies)),
       machine.notes?.map((note) => h("p.muted", note)),
-      problem(machine.error),
+      (intent.machines.length > 1 || machine.error?.message !== intent.error?.message) && problem(machine.error),
       machine.events?.length > 0 && h("pre", machine.events.join("\n"))));
 }

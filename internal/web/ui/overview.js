@@ -63,7 +63,7 @@ function groupCard(machines, field) {
 }
 
 function concernItem({ kind, id, name, reasons }) {
-  return h("li", h("div", link(kind, id, name), muted(kind), reasons.map(reasonBadge)), h("p.muted", reasons[0].message));
+  return h("li", h("div", link(kind, id, name), muted(kind), reasons.map(reasonBadge)), h("p.muted", { title: reasons[0].message }, reasons[0].message));
 }
 
 export function attentionPage(picture, route) {
