@@ -80,7 +80,7 @@ func (h *handlers) find(ctx context.Context, c *engine.Claim) (*model.MachineRec
 	case err != nil:
 		return nil, hold.Outcome(err)
 	case record != nil:
-		return record, engine.Done()
+		return record, h.afterSeekers(c, fleet.LocksFor(record))
 	}
 	// It may be the server that an earlier intent is bringing in.
 	for _, earlier := range h.Engine.OpenIntents() {

@@ -47,7 +47,7 @@ func (k *Keeper) Acquit(ctx context.Context, record *model.MachineRecord) (erase
 	if err != nil {
 		return false, err
 	}
-	released := false
+	released := Idle(record) // The event that says so may not be in the log yet.
 	for _, event := range slices.Backward(events) {
 		if event.From == model.StatusDiskErasing && (event.To == model.StatusReleasing || event.To == model.StatusReady) {
 			_, err = k.Update(ctx, record.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} })

@@ -2,6 +2,7 @@
 package deployment
 
 import (
+	"hash/crc32"
 	"io"
 	"net/http"
 	"slices"
@@ -22,6 +23,8 @@ type world struct {
 	ids []string
 }
 
+var oneVersionEach bool
+
 func run(t *testing.T, machines int, test func(world)) {
 	t.Helper()
 	runWith(t, simulator.Options{Machines: machines}, test)
@@ -29,7 +32,11 @@ func run(t *testing.T, machines int, test func(world)) {
 
 func runWith(t *testing.T, options simulator.Options, test func(world)) {
 	t.Helper()
-	for _, options.Version = range sitetest.Versions {
+	versions := sitetest.Versions
+	if oneVersionEach {
+		versions = versions[crc32.ChecksumIEEE([]byte(t.Name()))%2:][:1]
+	}
+	for _, options.Version = range versions {
 		t.Run(options.Version, func(t *testing.T) {
 			sitetest.Run(t, options, func(site *sitetest.World) {
 				w := world{World: site}
