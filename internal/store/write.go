@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -106,37 +105,4 @@ func (s *Store) overwrite(ctx context.Context, key string, value []byte) error {
 		}
 	}
 	return err
-}
-
-// keyLocks gives each key a lock that is held across a write, so waiting for it must heed a context.
-type keyLocks struct {
-	mu   sync.Mutex
-	held map[string]chan struct{}
-}
-
-func (l *keyLocks) lock(ctx context.Context, key string) (unlock func(), err error) {
-	for ctx.Err() == nil {
-		l.mu.Lock()
-		released, taken := l.held[key]
-		if !taken {
-			if l.held == nil {
-				l.held = map[string]chan struct{}{}
-			}
-			released = make(chan struct{})
-			l.held[key] = released
-			l.mu.Unlock()
-			return func() {
-				l.mu.Lock()
-				delete(l.held, key)
-				l.mu.Unlock()
-				close(released)
-			}, nil
-		}
-		l.mu.Unlock()
-		select {
-		case <-released:
-		case <-ctx.Done():
-		}
-	}
-	return nil, ctx.Err()
 }

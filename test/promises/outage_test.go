@@ -104,6 +104,22 @@ func TestAWriteToNATSThatWaitsHoldsBackTheWriteToMAAS(t *testing.T) {
 	})
 }
 
+func TestALookIsNotTrustedAfterALongWaitForNATS(t *testing.T) {
+	keep(t, simulator.Options{Machines: 1}, func(r *rig) {
+		deployed(r)
+		down := false
+		r.befall(func(c call) fault {
+			down = down || strings.HasSuffix(c.name, "query_power_state")
+			return fault{refused: down && !c.toMAAS}
+		})
+		id := r.submit(`{kind: power, allocation: web, state: "off"}`)
+		usurp(r, call{machine: r.nth(0)}, id)
+		r.Pass(time.Minute)
+		r.befall(nil)
+		r.Failed(r.Await(id), api.CodeWrongState)
+	})
+}
+
 func TestMachinesWithOurMarkAndNoRecordAreReportedAtStart(t *testing.T) {
 	keep(t, simulator.Options{Machines: 3}, func(r *rig) {
 		orphan := r.must(`{id: web, kind: deploy, count: 1}`).Machines[0].SystemID
