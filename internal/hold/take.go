@@ -159,6 +159,10 @@ func (k *Keeper) Disown(ctx context.Context, t *engine.Task) error {
 
 // drop ends the hold, and frees the machine for other intents at once.
 func (k *Keeper) drop(ctx context.Context, t *engine.Task) error {
+	// After a restart, an earlier step would take the missing hold for a lost machine.
+	if err := t.Checkpoint(ctx); err != nil {
+		return err
+	}
 	_, err := k.Store.UpdateMachine(ctx, t.SystemID, func(record *model.MachineRecord) string {
 		record.Hold = model.Hold{}
 		return ""

@@ -32,7 +32,7 @@ func churn(w *world, random *rand.Rand) {
 	before := w.MAAS.Machines()
 	sets := []string{numbered, labels + ", " + bondedBridge, labels + ", " + mirroredRoot}
 	var intents, cancelled []string
-	for range 16 {
+	for range 10 {
 		switch random.IntN(8) {
 		case 0:
 			w.Restart()

@@ -65,7 +65,7 @@ func TestClusterExample(t *testing.T) {
 		clusterOf(w, addresses)
 		balanced()
 
-		equal(w, "notes", notesOf(runExample(w, "cluster/shrink.yaml")), "")
+		equal(w, "notes", notesOf(runExample(w, "cluster/shrink.yaml")), "MAAS has erased the disks of "+grown.Machines[1].SystemID)
 		delete(addresses, "worker-07")
 		clusterOf(w, addresses)
 		equal(w, "erases", w.Machine(grown.Machines[1].SystemID).Erases, 1)
@@ -73,7 +73,9 @@ func TestClusterExample(t *testing.T) {
 			equal(w, "a node of the first eight", w.Machine(node.SystemID), node)
 		}
 
-		equal(w, "notes", notesOf(runExample(w, "cluster/release.yaml")), "")
+		for _, machine := range runExample(w, "cluster/release.yaml").Machines {
+			equal(w, "notes", machine.Notes, []string{"MAAS has erased the disks of " + machine.SystemID})
+		}
 		asBefore(w, before...)
 		for _, machine := range w.MAAS.Machines() {
 			equal(w, "unerased", machine.Unerased, false)

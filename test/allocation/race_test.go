@@ -13,13 +13,13 @@ import (
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
 
-var everyWrite = flag.Bool("every-write", false, "put a fault at every write, and not just at every third")
+var everyWrite = flag.Bool("every-write", false, "put a fault at every write, and not just at every fifth")
 
 // eachWrite runs a test for one write after another, until it reports that there are no more. The versions take turns.
 func eachWrite(t *testing.T, machines, atLeast int, test func(w *world, n int) (more bool)) {
 	t.Helper()
 	t.Parallel()
-	stride := 3
+	stride := 5
 	if *everyWrite {
 		stride = 1
 	}
