@@ -38,7 +38,7 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on tests too
 bench: ## Measure the figures of docs/performance.md
 	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 30m
 
-soak: ## Check the promises under 10,000 random runs; SEED=N repeats one
+soak: ## Send 10,000 intents through random faults; SEED=N is the first round's seed
 	go test ./test/promises -count=1 -timeout 0 -run TestSoak -soak=10000 $(if $(SEED),-seed=$(SEED))
 
 dist: $(NFPM) ## Build Linux archives, .debs and checksums in dist/; VERSION=v1.2.3 names them
