@@ -50,11 +50,6 @@ func (c *cached[T]) get(ctx context.Context, wanted bool, maxAge time.Duration, 
 	return nil
 }
 
-// Catalog is CatalogFor with no machine.
-func (f *Fleet) Catalog(ctx context.Context, set api.Set, fresh bool) (*model.Catalog, error) {
-	return f.CatalogFor(ctx, &model.Machine{}, set, fresh)
-}
-
 // CatalogFor returns the lists that a set refers to. Of the VLANs it may have only those that the
 // machine is likely to need. If something is missing, ask again with fresh, which has MAAS read now.
 func (f *Fleet) CatalogFor(ctx context.Context, machine *model.Machine, set api.Set, fresh bool) (*model.Catalog, error) {
