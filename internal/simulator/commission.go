@@ -78,7 +78,7 @@ func (c *call) startCommissioning(mc *machine) (any, error) {
 		}
 	}
 	c.setStatus(mc, statusCommissioning)
-	if err := c.findRack(mc); err != nil {
+	if err := c.checkPower(mc, restart); err != nil {
 		mc.abandonScripts()
 		c.revert(mc, before)
 		return nil, err
@@ -232,7 +232,7 @@ func (c *call) test() (any, error) {
 	if len(problems) > 0 {
 		return nil, problems
 	}
-	if err := c.findRack(mc); err != nil {
+	if err := c.checkPower(mc, restart); err != nil {
 		return nil, err
 	}
 	c.logRequest(mc, "User starting node testing")

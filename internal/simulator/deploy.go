@@ -106,7 +106,7 @@ func (c *call) deploy() (any, error) {
 	c.log(mc, levelInfo, "Deploying", "")
 	answer := c.show(mc) // made before the addresses are claimed, and so without them
 	if err = mc.claimAutoAddresses(); err == nil {
-		err = c.findRack(mc)
+		err = c.checkPower(mc, restart)
 	}
 	if err != nil {
 		mc.releaseAutoAddresses()

@@ -230,7 +230,7 @@ func (c *call) createNIC(kind string) (any, error) {
 	case kind == "physical":
 		next.name = cmp.Or(next.name, c.mc.nextNICName())
 	case len(next.parents) > 0:
-		first := next.parents[0]
+		first := find(c.mc.nics, func(n *nic) bool { return slices.Contains(next.parents, n) }) // the oldest, not the first named
 		next.mac = cmp.Or(next.mac, first.mac)
 		if kind != "vlan" {
 			next.vlan = cmp.Or(next.vlan, first.vlan)

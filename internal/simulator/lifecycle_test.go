@@ -68,6 +68,9 @@ func TestAnnotationOutlivesItsOwner(t *testing.T) {
 		id := deployed(t, m, "agent_name=ours")
 		operate(t, m, id, "set_workload_annotations", "mark=ours")
 		operate(t, m, id, "mark_broken", "")
+		if s := statusAfter(t, m, time.Minute, id, "broken"); s.Owner != "" {
+			t.Errorf("a broken machine has the owner %s", s.Owner)
+		}
 		operate(t, m, id, "mark_fixed", "")
 		if status, body := m.Do(UserKey, http.MethodPost, "machines/"+id+"/?op=deploy", nil); status != http.StatusOK {
 			t.Fatalf("%d %s", status, body)

@@ -30,8 +30,9 @@ type machine struct {
 	powerKeys  map[string]string // the power parameters that are this machine's, not its BMC's
 	powerState string            // what MAAS believes
 	bmcReached bool
-	server     *server // nil for a placeholder
-	phantom    *server // what answers at a BMC address where nothing is racked
+	powering   *powerAction // what the rack is doing with its BMC; always nil on 3.7
+	server     *server      // nil for a placeholder
+	phantom    *server      // what answers at a BMC address where nothing is racked
 	run        *run
 	faults     map[string]bool
 

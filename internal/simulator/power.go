@@ -87,21 +87,67 @@ type powerChange struct {
 	done func(error)
 }
 
+// action is the rack's name for the change.
+func (change powerChange) action(mc *machine) string {
+	if change.reboot && mc.powerState == "on" {
+		return "cycle"
+	}
+	return onOff(change.on)
+}
+
+// powerAction is a change that is under way, with everyone who has asked for it.
+type powerAction struct {
+	name    string
+	waiting []func(error)
+}
+
+// checkPower is findRack, and then 3.4's rack refusing to start one change while it works on another.
+func (c *call) checkPower(mc *machine, change powerChange) error {
+	if err := c.findRack(mc); err != nil {
+		return err
+	}
+	return mc.checkIdle(change)
+}
+
+func (mc *machine) checkIdle(change powerChange) error {
+	if mc.powering == nil || mc.powering.name == change.action(mc) {
+		return nil
+	}
+	return refuse(http.StatusServiceUnavailable, "Unable to change power state to '%s' for node %s: "+
+		"another action is already in progress for that node.", change.action(mc), mc.hostname)
+}
+
 // changePower starts a power change once the reply is made. The channel gets its outcome.
 func (m *MAAS) changePower(mc *machine, change powerChange) <-chan error {
 	outcome := make(chan error, 1)
 	mc.counts.PowerCalls++
 	epoch := mc.epoch
+	tell := func(err error) {
+		if mc.epoch == epoch && change.done != nil {
+			change.done(err)
+		}
+		outcome <- err
+	}
+	if mc.powering != nil && mc.powering.name == change.action(mc) {
+		mc.powering.waiting = append(mc.powering.waiting, tell)
+		return outcome
+	}
+	action := &powerAction{change.action(mc), []func(error){tell}}
+	if !m.v37 && mc.automatic() {
+		mc.powering = action
+	}
 	m.postCommit(func() {
 		finish := func(err error) {
+			if mc.powering == action {
+				mc.powering = nil
+			}
 			if err == nil {
 				mc.observePower(onOff(change.on))
 			}
-			if mc.epoch == epoch && change.done != nil {
-				change.done(err)
+			for _, tell := range action.waiting {
+				tell(err)
 			}
 			m.logPowerResult(mc, change.on, err)
-			outcome <- err
 		}
 		m.after(powerTime/10, func() { m.logPowerStart(mc, change) })
 		m.after(max(m.bmcDelay, powerTime/10), func() {
@@ -149,7 +195,7 @@ func (m *MAAS) drive(mc *machine, change powerChange, finish func(error)) {
 func (m *MAAS) logPowerStart(mc *machine, change powerChange) {
 	switch {
 	case m.v37 || !mc.automatic():
-	case change.reboot && mc.powerState == "on":
+	case change.action(mc) == "cycle":
 		m.logFromRack(mc, levelInfo, "Power cycling", "")
 	default:
 		m.logFromRack(mc, levelInfo, "Powering "+onOff(change.on), "")
@@ -165,6 +211,8 @@ func (m *MAAS) logPowerResult(mc *machine, on bool, err error) {
 		m.logFromRack(mc, levelDebug, "Node powered "+onOff(on), "")
 	}
 }
+
+var restart = powerChange{on: true, reboot: true}
 
 // bootInto restarts mc from the network for the operation that it has just begun.
 func (m *MAAS) bootInto(mc *machine) <-chan error {
@@ -201,7 +249,7 @@ func (c *call) powerOn() (any, error) {
 	case !mc.hasNetwork():
 		return nil, invalid("network", "Node has no address family in common with the server")
 	}
-	if err := c.findRack(mc); err != nil {
+	if err := c.checkPower(mc, powerChange{on: true}); err != nil {
 		return nil, err
 	}
 	c.logRequest(mc, "User powering up node")
@@ -210,7 +258,7 @@ func (c *call) powerOn() (any, error) {
 }
 
 func (c *call) powerOff() (any, error) {
-	if err := c.findRack(c.mc); err != nil {
+	if err := c.checkPower(c.mc, powerChange{}); err != nil {
 		return nil, err
 	}
 	c.logRequest(c.mc, "User powering down node")

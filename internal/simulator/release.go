@@ -32,11 +32,25 @@ func (c *call) releaseOrErase(mc *machine) (<-chan error, error) {
 	}
 	if eraseTime == 0 {
 		c.logRequest(mc, "User releasing node")
+		if err := mc.checkIdle(powerChange{}); err != nil && mc.powerState != "off" {
+			before := mc.status
+			c.beginReleasing(mc)
+			c.setStatus(mc, before) // but not the agent name
+			return nil, err
+		}
 		return c.startReleasing(mc), nil
 	}
 	c.logRequest(mc, "User erasing disk")
 	mc.eraseTime = eraseTime
+	before := mc.status
 	c.setStatus(mc, statusDiskErasing)
+	if err := mc.checkIdle(restart); err != nil {
+		c.setStatus(mc, statusFailedDiskErasing)
+		if !before.in(statusBroken, statusFailedDiskErasing) { // MAAS trips over its own attempt to go back
+			err = conflict("Invalid transition: Disk erasing -> %s.", before)
+		}
+		return nil, err
+	}
 	return c.bootInto(mc), nil
 }
 
@@ -56,9 +70,7 @@ func (c *call) eraseTime() time.Duration {
 	return fullEraseTime
 }
 
-// startReleasing drops the agent name at once, and the owner only when the power is off.
-func (m *MAAS) startReleasing(mc *machine) <-chan error {
-	before := mc.status
+func (m *MAAS) beginReleasing(mc *machine) {
 	m.setStatus(mc, statusReleasing)
 	m.log(mc, levelInfo, "Releasing", "")
 	mc.agentName = ""
@@ -67,6 +79,12 @@ func (m *MAAS) startReleasing(mc *machine) <-chan error {
 		mc.deployment = deployment{resultID: last.resultID, ephemeral: last.ephemeral}
 	}
 	mc.dropAcquiredFilesystems()
+}
+
+// startReleasing drops the agent name at once, and the owner only when the power is off.
+func (m *MAAS) startReleasing(mc *machine) <-chan error {
+	before := mc.status
+	m.beginReleasing(mc)
 	if mc.powerState == "off" || !mc.automatic() {
 		m.finishReleasing(mc)
 		return nil
@@ -87,7 +105,11 @@ func (m *MAAS) finishReleasing(mc *machine) {
 	mc.releaseAutoAddresses()
 	m.removeAcquiredBridges(mc)
 	mc.owner, mc.annotations = "", nil
-	m.setStatus(mc, statusReady)
+	if mc.commissioning.result == resultPassed {
+		m.setStatus(mc, statusReady)
+	} else {
+		m.setStatus(mc, statusNew)
+	}
 	m.log(mc, levelInfo, "Released", "")
 }
 
@@ -127,7 +149,7 @@ func (c *call) releaseMany() (any, error) {
 	return each(machines, func(mc *machine) string { return mc.systemID }), nil
 }
 
-// markBroken never finishes the release of a running machine, which so keeps its owner and annotations.
+// markBroken never finishes the release of a running machine, which so keeps its annotations, and on 3.7 its owner.
 func (c *call) markBroken() (any, error) {
 	mc := c.mc
 	if mc.owner != c.user {
@@ -138,7 +160,9 @@ func (c *call) markBroken() (any, error) {
 		c.startReleasing(mc)
 	}
 	c.setStatus(mc, statusBroken)
-	mc.errorDescription = c.get("comment")
+	if mc.errorDescription = c.get("comment"); !c.v37 {
+		mc.owner = ""
+	}
 	return c.show(mc), nil
 }
 

@@ -78,6 +78,8 @@ func (m *MAAS) newServer(spec Server) *server {
 		d.Name, d.Model = cmp.Or(d.Name, fmt.Sprintf("sd%c", 'a'+i)), cmp.Or(d.Model, "SIM DISK")
 		d.Serial = cmp.Or(d.Serial, fmt.Sprintf("%06d-%s", n, d.Name))
 	}
+	// MAAS takes disks in the order of their names, so nvme0n1 and not sda is the boot disk.
+	slices.SortFunc(s.Disks, func(a, b Disk) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }
 
