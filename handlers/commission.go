@@ -232,7 +232,7 @@ func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
 		return hold.Outcome(err)
 	}
 	err = h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return h.MAAS.Abort(ctx, t.SystemID) })
-	if err != nil && !maas.IsUnreachable(err) && !maas.IsUncertain(err) {
+	if err != nil && !maas.IsUnreachable(err) && !maas.IsUncertain(err) && !maas.IsPowerBusy(err) {
 		t.Note("commissioning goes on, since MAAS did not abort it: %v", err)
 		return engine.Done()
 	}

@@ -74,7 +74,7 @@ func (h *handlers) withdrawPlaceholder(ctx context.Context, t *engine.Task) engi
 	case t.Started && record.PowerState == "on" && !t.Try.Accepted:
 		err = h.Send(ctx, t, p.SystemID, func() (*model.Machine, error) { return h.MAAS.PowerOff(ctx, p.SystemID) })
 	}
-	if maas.IsUnreachable(err) || ctx.Err() != nil {
+	if maas.IsUnreachable(err) || maas.IsPowerBusy(err) || ctx.Err() != nil {
 		return hold.Outcome(err)
 	} else if err != nil {
 		t.Note("the server may still be running: %v", err)
