@@ -6,7 +6,6 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/rule"
@@ -65,9 +64,6 @@ func (h *handlers) configurable(c *engine.Claim, record *model.MachineRecord) en
 		return refuse(api.CodeWrongState, "", "%s has joined allocation %s since the policy fired", record.Hostname, record.Hold.Allocation)
 	} else if record.Held() {
 		return engine.Done()
-	}
-	if result := h.afterSeekers(c, fleet.LocksFor(record)); !result.Passed() {
-		return result
 	}
 	if h.aboutToCommission(c.Intent, record) {
 		c.Watch(engine.MachineSignal(record.SystemID))

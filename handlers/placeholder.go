@@ -145,7 +145,9 @@ func (h *handlers) lookAgain(ctx context.Context, t *engine.Task) (*model.Machin
 		return record, nil
 	}
 	bmc, err := h.bmc(ctx, t.Intent)
-	if err != nil {
+	if _, lost := errors.AsType[*api.Error](err); lost && t.Undoing {
+		return record, nil // With no login to compare, the placeholder must go all the same.
+	} else if err != nil {
 		return nil, err
 	}
 	power, err := h.Fleet.ReadPower(ctx, p.SystemID)

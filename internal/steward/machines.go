@@ -42,7 +42,8 @@ func (s *Steward) lookAtMachine(ctx context.Context, id string) (again time.Time
 		delete(s.checked, id)
 	}
 	// Its unlocking, MAAS's return, and a change by an intent that has only just ended each bring another look.
-	if !needsLook(record) || s.Engine.LockedBy(engine.MachineSignal(id)) != "" || s.Fleet.Status().Trouble != nil || s.Store.Machines.Get(id) != record {
+	usable := s.Fleet.Status().Trouble == nil
+	if !needsLook(record) || s.Engine.LockedBy(engine.MachineSignal(id)) != "" || !usable || s.Store.Machines.Get(id) != record {
 		return again, nil
 	}
 	switch {

@@ -149,7 +149,7 @@ func TestCreateThatTakesEffectLate(t *testing.T) {
 				return next(), nil
 			}
 			if creates.Add(1) == 1 {
-				time.AfterFunc(40*time.Second, func() { next() })
+				time.AfterFunc(40*time.Second, func() { next().Body.Close() })
 			} else if end == "followed" {
 				return next(), nil
 			}

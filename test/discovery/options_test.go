@@ -94,6 +94,19 @@ func TestNamedCredentialsReachOnlyMAAS(t *testing.T) {
 	})
 }
 
+func TestPlaceholderGoesThoughItsCredentialsHaveLeftTheConfig(t *testing.T) {
+	run(t, func(w world) {
+		w.Config.Credentials = map[string]config.Credential{"factory": {User: "admin", Password: "calvin"}}
+		w.rack(server{PowerAddress: address, PoweredOn: true, NeverEnlists: true})
+		id := w.Submit(`{kind: commission, bmc: {type: ipmi, address: %s, credentials: factory}}`, address)
+		w.waitsFor(id, "running")
+		w.Config.Credentials = nil
+		w.Restart()
+		w.Must(`{kind: cancel, intent: %s}`, id)
+		w.records(0)
+	})
+}
+
 func TestPowerControlIsCompletedAndNeverReplaced(t *testing.T) {
 	for name, test := range map[string]struct {
 		form []string

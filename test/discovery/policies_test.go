@@ -146,3 +146,22 @@ func TestSequenceNamesOfServersThatFinishTogether(t *testing.T) {
 		w.want(strings.Join(names, " ") == "n-1 n-2 n-3 n-4 n-5", "five names", names)
 	})
 }
+
+func TestReadyPoliciesFollowCommissioningAndNotTests(t *testing.T) {
+	run(t, func(w world) {
+		w.SetPolicies(rackPolicies)
+		id := w.enlisted(server{PowerAddress: address, Serial: "S1"})
+		w.fault(id, "testing")
+		w.Start()
+		w.Failed(w.Await("auto-discovered-"+id), api.CodeMAASFailed, "failed_testing")
+		w.admin("POST", "machines/"+id+"/?op=override_failed_testing")
+		w.Eventually("it has its name", func() bool { return w.Machine(id).Hostname == "srv-s1" })
+
+		w.MAAS.ClearFault(id)
+		w.admin("PUT", "machines/"+id+"/", "hostname", "chosen")
+		w.admin("POST", "machines/"+id+"/?op=test")
+		result := w.Do(byBMC, "ipmi", "options: {enable_ssh: true}")
+		w.Pass(time.Minute)
+		w.want(w.readyOnce(result).Hostname == "chosen", "the operator's name", w.Machine(id))
+	})
+}

@@ -76,6 +76,16 @@ func TestConfigureFollowsTheReadyPolicies(t *testing.T) {
 	})
 }
 
+func TestDeployFollowsAnEarlierCommission(t *testing.T) {
+	run(t, func(w world) {
+		w.Start()
+		id := w.enlisted(server{PowerAddress: address, MACs: []string{mac}})
+		w.Submit(byBMC, "ipmi", "")
+		w.Must(`{kind: deploy, machine: {mac: "%s"}}`, mac)
+		w.want(w.Machine(id).Status == "deployed", "deployed", w.Machine(id))
+	})
+}
+
 func TestLaterIntentForOneServerHasTheLastWord(t *testing.T) {
 	runEach(t, bothEnds, func(w world, powerType string) {
 		w.rack(server{PowerType: powerType, PowerAddress: address})
