@@ -19,6 +19,8 @@ const (
 	CodeTimeout          Code = "timeout"
 	// CodeUnavailable answers a query that the agent cannot serve just now.
 	CodeUnavailable Code = "unavailable"
+	// CodeInternal fails an intent that has met a bug in the agent.
+	CodeInternal Code = "internal"
 )
 
 // Error says why an intent or a query did not succeed.

@@ -42,12 +42,12 @@ func newGauges() *gauges {
 		return desc
 	}
 	g.leader = describe("leader", "1 on the site's active agent, 0 on a standby.")
-	g.ready = describe("ready", "1 if the agent can take intents and answer queries.")
+	g.ready = describe("ready", "1 if the agent is ready, as /readyz says.")
 	g.nats = describe("nats_connected", "1 if the agent is connected to NATS.")
 	g.reachable = describe("maas_reachable", "1 if MAAS answers. Only the leader reports it.")
 	g.complete = describe("fleet_complete", "0 while the agent is still learning the fleet.")
 	g.pollAge = describe("poll_age_seconds", "Time since the last good poll of MAAS. Only the leader reports it.")
-	g.intents = describe("intent_records", "Intents on record, by state.", "state")
+	g.intents = describe("intent_records", "Open intents, by state.", "state")
 	g.machines = describe("machines", "Machines, by MAAS status.", "status")
 	g.attention = describe("machines_needing_attention", "Machines that need a person, by reason.", "reason")
 	g.allocations = describe("allocations", "Active allocations.")

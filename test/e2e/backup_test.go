@@ -5,28 +5,44 @@ package e2e
 import (
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 )
 
-// beforeBackup leaves a machine deployed, and a deployment with secrets waiting for capacity.
+// beforeBackup leaves two machines held, and a deployment with secrets waiting for capacity.
 func (s *site) beforeBackup(a *agent) {
 	web := deploy("web", 1)
 	web.Set = &api.Set{Hostname: "web-01"}
 	s.do(web)
+	s.do(allocate("old", 1))
 	waiting := deploy("waiting", 1)
 	waiting.Match.Pool, waiting.Wait, waiting.UserData = "pool-a", api.Duration(5*patience), "data-secret"
 	s.submit(waiting)
 	a.awaitShown("/v1/intents/waiting", `"message"`)
 }
 
-// afterRestore follows docs/backup.md, for a site that allocated "later" after its backup.
-func (s *site) afterRestore(a *agent, later string) {
+// afterBackup deploys the free machine, and the one that the backup has in "old".
+func (s *site) afterBackup() (later, reused string) {
+	later = s.do(deploy("later", 1)).Machines[0].SystemID
+	s.do(release("old"))
+	return later, s.do(deploy("reused", 1)).Machines[0].SystemID
+}
+
+// afterRestore follows docs/backup.md.
+func (s *site) afterRestore(a *agent, later, reused string) {
 	s.t.Helper()
+	a.awaitShown("/v1/machines/"+reused, `"attention"`)
+	s.do(release("old"))
+	if m, _ := s.maas.Machine(reused); m.Status != "deployed" {
+		s.t.Errorf("the release of an allocation from before the backup left %s %s", m.Hostname, m.Status)
+	}
 	s.input("{id: web, kind: deploy, match: {}, count: 1, set: {hostname: web-01}}").run(0, "submit", "-").says("no new work")
 	a.awaitShown("/v1/machines/"+later, "orphaned")
 	s.run(0, "get", "machines", "--attention").says(later, "orphaned")
-	s.input("{id: adopt, kind: allocate, adopt: true, match: {system_id: '"+later+"'}}").run(0, "submit", "-")
+	for _, id := range []string{later, reused} {
+		s.input("{kind: allocate, adopt: true, match: {system_id: '"+id+"'}}").run(0, "submit", "-")
+	}
 
 	web := s.do(release("web")).Machines[0]
 	if web.Hostname == "web-01" {
@@ -37,23 +53,23 @@ func (s *site) afterRestore(a *agent, later string) {
 	if m, _ := s.maas.Machine(web.SystemID); string(m.UserData) != "data-secret" {
 		s.t.Errorf("the waiting deployment got the user data %q", m.UserData)
 	}
-	s.checkPromises(2, 2)
+	s.checkPromises(3, 4)
 }
 
 func TestBackupAndRestoreOfTheEmbeddedServer(t *testing.T) {
 	t.Parallel()
-	s, a := startSite(t, 2, "MAAS_AGENT_SECRETS__KEY=a-key-of-some-length")
+	s, a := startSite(t, 3, "MAAS_AGENT_SECRETS__KEY=a-key-of-some-length")
 	s.beforeBackup(a)
 	a.stop()
 	s.start("tar", "-czf", "backup.tar.gz", "-C", "state", ".").ends(0)
 
 	a = s.startAgent().awaitReady()
-	later := s.do(allocate("later", 1)).Machines[0].SystemID
+	later, reused := s.afterBackup()
 	a.kill()
 
 	s.start("sh", "-c", "rm -r state && mkdir -m 700 state && tar -xzf backup.tar.gz -C state").ends(0)
 	s.with("MAAS_API_URL="+serve(t, s.maas.ServeHTTP), "MAAS_AGENT_SECRETS__KEY=some-other-long-key").run(1, "run").says("secrets.key does not open")
-	s.afterRestore(s.startAgent().awaitReady(), later)
+	s.afterRestore(s.startAgent().awaitReady(), later, reused)
 }
 
 func TestBackupAndRestoreWithTheNATSClient(t *testing.T) {
@@ -61,12 +77,12 @@ func TestBackupAndRestoreWithTheNATSClient(t *testing.T) {
 	path, backups := natsCLI(t), t.TempDir()
 	streams := []string{"MAAS_default_INTENTS", "MAAS_default_EVENTS", "KV_MAAS_default_RECORDS"}
 	old := newServer(t).start()
-	s, a := startSite(t, 2, "NATS_URL="+old.url(), "MAAS_AGENT_SECRETS__KEY=a-key-of-some-length")
+	s, a := startSite(t, 3, "NATS_URL="+old.url(), "MAAS_AGENT_SECRETS__KEY=a-key-of-some-length")
 	s.beforeBackup(a)
 	for _, stream := range streams {
 		s.start(path, "stream", "backup", "--no-consumers", stream, filepath.Join(backups, stream)).ends(0)
 	}
-	later := s.do(allocate("later", 1)).Machines[0].SystemID
+	later, reused := s.afterBackup()
 	a.kill()
 	old.kill()
 
@@ -75,5 +91,21 @@ func TestBackupAndRestoreWithTheNATSClient(t *testing.T) {
 		s.start(path, "stream", "restore", filepath.Join(backups, stream)).ends(0)
 	}
 	s.connect()
-	s.afterRestore(s.startAgent().awaitReady(), later)
+	s.afterRestore(s.startAgent().awaitReady(), later, reused)
+}
+
+func TestAnOldBackupCanBePutRightBeforeMAASIsReached(t *testing.T) {
+	t.Parallel()
+	s, a := startSite(t, 1)
+	s.do(deploy("web", 1))
+	a.stop()
+	// An agent that cannot use MAAS stands in for the time that has passed since the backup.
+	a = s.startAgent("MAAS_API_KEY=not:a:key")
+	s.do(api.Request{ID: "short", Kind: api.KindRenew, Allocation: "web", TTL: api.Duration(time.Second)})
+	a.awaitShown("/v1/intents?kind=release", "auto-")
+
+	s.do(api.Request{ID: "long", Kind: api.KindRenew, Allocation: "web", TTL: api.Duration(time.Hour)})
+	a.stop()
+	s.startAgent().awaitReady().awaitMetric("intent_records", 0)
+	s.checkPromises(1, 1)
 }
