@@ -44,6 +44,22 @@ func (r *rebuilding) bootFrom(disk string) {
 	}
 }
 
+// usesWhole reports a disk that is used without partitions. Asked to boot from it, MAAS refuses or drops its file system.
+func (s stack) usesWhole(disk string) bool {
+	return s.get(disk).Filesystem.Type != "" || slices.ContainsFunc(s, func(device model.Device) bool {
+		return device.Kind != model.KindPartition && slices.Contains(beneath(device), disk)
+	})
+}
+
+// bootForLayout is bootFrom just before a layout, whose clearing may have to come first.
+func (r *rebuilding) bootForLayout(disk string) {
+	if disk != r.boot && r.now.usesWhole(disk) {
+		change, _ := layout{name: blank}.change(r.m, r.now)
+		r.do(change)
+	}
+	r.bootFrom(disk)
+}
+
 // reach adds the changes that lead to target. It reports false, and adds none,
 // where that would take a layout that clears more than the disks in scope.
 func (r *rebuilding) reach(target stack, boot string, scope []string) bool {

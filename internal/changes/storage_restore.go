@@ -108,7 +108,7 @@ func byLayout(m *model.Machine, target stack, boot string) []model.Change {
 		if err != nil || slices.ContainsFunc(where(change.Result, inUse), differs) {
 			continue
 		}
-		r.bootFrom(boot)
+		r.bootForLayout(boot)
 		r.do(change)
 		if r.reach(target, boot, nil) {
 			return r.finish()

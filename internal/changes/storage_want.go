@@ -173,7 +173,7 @@ func (s *sketch) onLayout(r *rebuilding) *api.Error {
 	}
 	if !foreseeable(s.want) {
 		change.Once, change.Result = true, nil
-		r.bootFrom(s.boot)
+		r.bootForLayout(s.boot)
 		r.do(change)
 		return nil
 	}
@@ -190,7 +190,7 @@ func (s *sketch) onLayout(r *rebuilding) *api.Error {
 	if overlap(where(s.mounts, func(point string) bool { return point != "" }), result.mounts()) {
 		return invalid("storage.layout", "layout %s mounts the system itself; to describe /, /boot or /boot/efi, use layout blank", l.name)
 	}
-	r.bootFrom(s.boot)
+	r.bootForLayout(s.boot)
 	mine, rest := s.now.split(s.scope())
 	if !alike(rest, result) || slices.ContainsFunc(mine, layoutOnly) {
 		r.do(change)
@@ -231,6 +231,9 @@ func (s *sketch) build(r *rebuilding, scope []string) *api.Error {
 	target := slices.Concat(others, described)
 	if twins := target.twins(); len(twins) > 0 {
 		return mismatch("storage", "two devices would be called %s, which MAAS refuses even in different volume groups; %s has %s", twins[0].OwnName(), s.m.Hostname, s.now.summary())
+	}
+	if s.boot != r.boot && target.usesWhole(s.boot) {
+		return mismatch("storage.disks", "%s is in use as a whole, so it cannot be the boot disk; give it partitions, or use layout blank", s.boot)
 	}
 	if !r.reach(target, s.boot, scope) {
 		return at("storage", model.Hinted(api.CodeHardwareMismatch, "give a layout, such as blank",

@@ -107,7 +107,10 @@ func (c *call) setBootDisk(d *device) (any, error) {
 	if !d.physical() {
 		return nil, refuse(http.StatusBadRequest, "Cannot set a virtual block device as the boot disk.")
 	}
-	c.mc.bootDisk = d
+	if d.fs != nil && d.fs.group != nil {
+		return nil, invalid("boot_disk", "Cannot be set as the boot disk; already in-use in %s '%s'.", d.fs.group.kind.title, d.fs.group.name)
+	}
+	c.mc.bootDisk, d.fs = d, nil // a file system on the whole disk goes without a word
 	return plainText("OK"), nil
 }
 
