@@ -50,8 +50,8 @@ func TestSecondRunWritesNothingAndReleaseRestores(t *testing.T) {
 		"bridge on the PXE NIC": {`interfaces: [{name: br0, type: bridge, parents: [eth0], bridge_stp: true, links: [{subnet: pxe}]}]`, "bridge_stp=true"},
 		"lvm layout":            {`storage: {layout: lvm, layout_options: {vg_name: sys, lv_size: 50GB}}`, "sys-"},
 		"bcache layout":         {`storage: {layout: bcache, disks: [{name: sdb, boot: true}]}`, "bcache0"},
-		"volume group": {`storage: {disks: [{name: sdb}, {name: sdc}],
-			volume_groups: [{name: vg0, devices: [sdb, sdc], volumes: [{name: data, size: 100GB, fs: xfs, mount: /srv}]}]}`, "mounted at /srv"},
+		"volume group on the old boot disk": {strings.TrimSuffix(strings.Replace(mirroredRoot, "disks: [", "disks: [{name: fast, match: {tags: [ssd]}}, ", 1), "}") +
+			`, volume_groups: [{name: vg0, devices: [fast], volumes: [{name: data, size: 100GB, fs: xfs, mount: /srv}]}]}`, "mounted at /srv"},
 		"format only": {`storage: {disks: [{name: sdc, fs: xfs, mount: /srv, mount_options: noatime}]}`, "mounted at /srv (noatime)"},
 	} {
 		t.Run(name, func(t *testing.T) {
