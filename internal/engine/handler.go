@@ -52,7 +52,7 @@ func guard[T any](ctx context.Context, e *Engine, intent *model.Intent, run func
 	defer func() {
 		if cause := recover(); cause != nil {
 			e.logger(intent).Error("panic", "cause", cause, "stack", string(debug.Stack()))
-			result = Fail(model.Hinted("internal", "report it, with the panic in the agent's log", "the agent has met a bug of its own"))
+			result = Fail(model.Hinted(api.CodeInternal, "report it, with the panic in the agent's log", "the agent has met a bug of its own"))
 		}
 	}()
 	return run(ctx, turn)
