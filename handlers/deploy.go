@@ -32,7 +32,7 @@ func (h *handlers) deployHandler() engine.Handler {
 		Undo: slices.Concat(
 			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.acquit}},
 			// A member that was released to be deployed again is not left for anyone to take.
-			when(resetting, reset, engine.Step{Name: "allocate", Run: h.orPass(h.Allocate)}),
+			when(resetting, slices.Insert(h.allocateSteps(), 0, reset)...),
 			when(givesBack, h.giveBackSteps()...),
 		),
 		// The others go on if they would be kept anyway.

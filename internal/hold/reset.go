@@ -12,7 +12,11 @@ import (
 // It stays in its allocation and keeps its settings.
 func (k *Keeper) Reset(ctx context.Context, t *engine.Task) engine.Result {
 	record := k.Store.Machines.Get(t.SystemID)
-	if !record.Held() || !record.Hold.Owned || t.Undoing && !record.Hold.Releasing {
+	if t.Undoing && (!record.Held() || record.Status == model.StatusFailedDeployment && !record.Hold.Releasing) {
+		t.Redeploy = false // There is nothing to finish.
+		return engine.Skip()
+	}
+	if !record.Held() || !record.Hold.Owned || !record.Hold.Releasing && record.Status == model.StatusAllocated {
 		return engine.Skip()
 	}
 	if result := k.Release(ctx, t, api.Erasing{}, "released to be deployed again"); !result.Passed() {

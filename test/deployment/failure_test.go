@@ -49,13 +49,13 @@ func TestKeepLeavesEveryMachineAndADeployTriesTheFailedOneAgain(t *testing.T) {
 func TestAMemberStaysHeldWhenItsSecondDeploymentIsCancelled(t *testing.T) {
 	run(t, 1, func(w world) {
 		w.fault(w.ids[0], "deploy")
-		w.Do(`{id: web, kind: deploy, match: {}, on_failure: keep, on_release: {quick_erase: true}, set: {hostname: web}}`)
+		w.Do(`{id: web, kind: deploy, match: {}, on_failure: keep, on_release: {quick_erase: true}, set: {hostname: web, annotations: {team: shop}}}`)
 		w.Submit(`{id: again, kind: deploy, allocation: web}`)
 		w.awaitCount("disk_erasing", 1)
 		w.Must(`{kind: cancel, intent: again}`)
 		w.Pass(time.Hour)
 		machine := w.Machine(w.ids[0])
-		w.expect(machine.Status == "allocated" && machine.Hostname == "web" && len(w.Allocation("web").Machines) == 1, "it held", machine, w.Intent("again"))
+		w.expect(machine.Status == "allocated" && machine.Hostname == "web" && machine.Annotations["team"] == "shop" && len(w.Allocation("web").Machines) == 1, "it held", machine, w.Intent("again"))
 	})
 }
 
