@@ -114,11 +114,12 @@ func TestSlotsGoInOrderAndStopTheClockThroughRestarts(t *testing.T) {
 	onBench(t, func(b *bench) {
 		const work = 50 * time.Minute
 		b.handler.Steps = steps(func(_ context.Context, t *Task) Result {
-			if !t.TakeSlot("slot") {
+			switch {
+			case !t.TakeSlot("slot"):
 				return Wait("queued")
-			} else if t.Try.Until.IsZero() {
+			case t.Try.Until.IsZero():
 				t.Try.Until = time.Now().Add(work)
-			} else if !time.Now().Before(t.Try.Until) {
+			case !time.Now().Before(t.Try.Until):
 				return Done()
 			}
 			return Wait("working").Until(t.Try.Until)

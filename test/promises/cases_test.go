@@ -50,19 +50,18 @@ func TestOneOddMachineDoesNotSpoilTheList(t *testing.T) {
 }
 
 func TestPollsThatFailOrAreSlowRemoveNothingAndNeverOverlap(t *testing.T) {
-	replace := func(status int, body string) func(*http.Response) {
-		return func(response *http.Response) {
-			response.StatusCode, response.Body, response.ContentLength = status, io.NopCloser(strings.NewReader(body)), -1
-		}
-	}
-	for name, spoil := range map[string]func(*http.Response){
-		"500":          replace(http.StatusInternalServerError, "oops"),
-		"404":          replace(http.StatusNotFound, "Not Found"),
-		"401":          replace(http.StatusUnauthorized, "Forbidden"),
-		"a login page": replace(http.StatusOK, "<!DOCTYPE html>"),
-		"cut short":    replace(http.StatusOK, "["),
-		"null":         replace(http.StatusOK, "null"),
-		"slow":         func(*http.Response) { time.Sleep(100 * time.Second) },
+	for name, spoilt := range map[string]struct {
+		status int
+		body   string
+		delay  time.Duration
+	}{
+		"500":          {status: http.StatusInternalServerError, body: "oops"},
+		"404":          {status: http.StatusNotFound, body: "Not Found"},
+		"401":          {status: http.StatusUnauthorized, body: "Forbidden"},
+		"a login page": {status: http.StatusOK, body: "<!DOCTYPE html>"},
+		"cut short":    {status: http.StatusOK, body: "["},
+		"null":         {status: http.StatusOK, body: "null"},
+		"slow":         {delay: 100 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			keep(t, simulator.Options{Machines: 3}, func(r *rig) {
@@ -79,7 +78,9 @@ func TestPollsThatFailOrAreSlowRemoveNothingAndNeverOverlap(t *testing.T) {
 					})
 					defer r.locked(func() { underWay[poll] = false })
 					response := next()
-					spoil(response)
+					if time.Sleep(spoilt.delay); spoilt.status != 0 {
+						response.StatusCode, response.Body, response.ContentLength = spoilt.status, io.NopCloser(strings.NewReader(spoilt.body)), -1
+					}
 					return response, nil
 				})
 				r.Pass(20 * time.Minute)

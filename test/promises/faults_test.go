@@ -112,7 +112,7 @@ func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 	f := w.faultOf(c)
 	answers := make(chan *http.Response, 1)
 	err := w.suffer(request.Context(), f, func() {
-		answers <- w.auditCall(c, func() *http.Response {
+		answers <- w.auditCall(c, func() *http.Response { //nolint:bodyclose // It is in memory, and the agent closes those that it gets.
 			// MAAS finishes what it has begun, whatever becomes of the caller.
 			response, _ := w.MAAS.RoundTrip(again(context.WithoutCancel(request.Context())))
 			return response
