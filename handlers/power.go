@@ -84,7 +84,7 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (
 		switch {
 		case err != nil:
 			return hold.Outcome(err)
-		case state == string(want) && state == record.PowerState:
+		case state == string(want) && record.PowerState == string(want):
 			return engine.Done()
 		case state == string(want):
 			return hold.Outcome(h.Fleet.Read(ctx, t.SystemID))

@@ -84,7 +84,8 @@ func TestATokenIsGoodForOneDeployment(t *testing.T) {
 
 		intent, first := deploy(``)
 		w.expect(!call(failed) && !call(id+"-GUESS") && !call(""), "that other tokens are refused")
-		w.expect(call(first) && call(first), "that a call before MAAS reports Deployed counts, and may be repeated")
+		w.expect(call(first), "that a call before MAAS reports Deployed counts")
+		w.expect(call(first), "that it may be repeated")
 		w.expect(w.Succeeded(w.Await(intent)).Machines[0].Status == "deployed" && len(w.Events("machine.booted", id)) == 1, "one booted event")
 		w.Must(`{kind: release, allocation: web}`)
 		w.expect(!call(first), "that a release ends the token")
