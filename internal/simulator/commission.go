@@ -280,6 +280,9 @@ func (c *call) abort() (any, error) {
 	if plan.to.in(statusNew, statusReady) {
 		mc.owner = ""
 	}
+	if err := mc.checkIdle(powerChange{}); err != nil {
+		return nil, err
+	}
 	c.changePower(mc, powerChange{done: func(err error) {
 		if err != nil {
 			return
