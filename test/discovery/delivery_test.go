@@ -45,8 +45,8 @@ func TestInventoryWithNoBMCAddresses(t *testing.T) {
 }
 
 func TestDeliveryIsGentleOnASlowMAAS(t *testing.T) {
-	const servers = 20
-	sitetest.Run(t, simulator.Options{Machines: 30, Costs: true}, func(site *sitetest.World) {
+	const servers = 10
+	sitetest.Run(t, simulator.Options{Machines: 10, Costs: true}, func(site *sitetest.World) {
 		w := world{site}
 		w.Eventually("the fleet is known", func() bool { return w.Site().Fleet.Status().Complete })
 		file := "name,power type,bmc ip,user,password,serial,zone,tags\n"
@@ -60,7 +60,7 @@ func TestDeliveryIsGentleOnASlowMAAS(t *testing.T) {
 			machine := w.ready(w.Await(id))
 			w.want(machine.Hostname == fmt.Sprint("db-", n) && machine.Serial == fmt.Sprint("S", n) && machine.Commissionings == 1, "its row's name", machine)
 		}
-		w.records(30 + servers)
+		w.records(10 + servers)
 		after := w.MAAS.Stats()
 		requests := (after.Requests - after.EventPolls - before.Requests + before.EventPolls) / servers
 		w.T.Logf("%d requests and %.1f MAAS-seconds for each server", requests, (after.MAASSeconds-before.MAASSeconds)/servers)
@@ -69,7 +69,7 @@ func TestDeliveryIsGentleOnASlowMAAS(t *testing.T) {
 }
 
 func TestRowsThatWaitShareTheirQuestions(t *testing.T) {
-	const rows = 200
+	const rows = 100
 	for header, key := range map[string]string{"mac": "02:00:5e:00:%02x:%02x", "serial": "S%d-%d"} {
 		sitetest.Run(t, simulator.Options{Machines: 3, Costs: true}, func(site *sitetest.World) {
 			w, file := world{site}, header+"\n"

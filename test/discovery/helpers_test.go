@@ -31,7 +31,10 @@ type world struct{ *sitetest.World }
 // run runs a test on each MAAS version, with no machines.
 func run(t *testing.T, test func(world)) {
 	t.Helper()
-	sitetest.RunBoth(t, 0, func(w *sitetest.World) { test(world{w}) })
+	sitetest.RunBoth(t, 0, func(w *sitetest.World) {
+		w.Config.Poll.Events = api.Duration(20 * time.Second) // These tests mostly wait, so polls are their main cost.
+		test(world{w})
+	})
 }
 
 // runEach is run for each of the cases, such as power types.

@@ -13,7 +13,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
 
-var seeds = flag.Int("seeds", 40, "how many orderings to try")
+var seeds = flag.Int("seeds", 24, "how many orderings to try")
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 

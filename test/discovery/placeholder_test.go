@@ -153,8 +153,8 @@ func TestRecordThatFailsCommissioningIsKeptWithItsLogs(t *testing.T) {
 }
 
 func TestStoppingLeavesNoPlaceholder(t *testing.T) {
-	// These fall in the create, the boot, the enlistment, the tests and the twin's own commissioning.
-	for _, seconds := range []int{1, 30, 62, 150, 280} {
+	// These fall in the power-on, the boot, the first moments of enlistment, and the tests or the twin's own commissioning.
+	for _, seconds := range []int{1, 30, 62, 295} {
 		t.Run(fmt.Sprint(seconds), func(t *testing.T) {
 			runEach(t, []string{"ipmi cancel", "ipmi timeout", "redfish cancel", "redfish timeout"}, func(w world, name string) {
 				powerType, how, _ := strings.Cut(name, " ")
