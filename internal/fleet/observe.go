@@ -69,12 +69,14 @@ func (f *Fleet) forgetAbsent() {
 
 // absorb stores the machines that a read begun at start has given.
 func (f *Fleet) absorb(ctx context.Context, start moment, machines []*model.Machine) error {
+	// An answer counts as new when it arrives, unless it was long on its way.
+	asOf := moment{start.clock, start.at.Add(min(time.Since(start.at), freshFor))}
 	powers, err := f.powersFor(ctx, machines)
 	if err != nil {
 		return err
 	}
 	for _, machine := range machines {
-		if _, err := f.observe(ctx, start, start, machine, powers[machine.SystemID]); err != nil {
+		if _, err := f.observe(ctx, start, asOf, machine, powers[machine.SystemID]); err != nil {
 			return err
 		}
 	}

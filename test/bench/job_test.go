@@ -18,6 +18,13 @@ const (
 	maxJobBytes    = 6e6
 )
 
+// The count is a matter of behaviour, and does not depend on the hardware.
+func TestTheJobStaysWithinItsRequests(t *testing.T) {
+	if job := agentJob(t, jobSize, refreshing); job.requests > maxJobRequests {
+		t.Errorf("the job took %.0f requests besides event-log polls, and may take %d", job.requests, maxJobRequests)
+	}
+}
+
 func jobRows(t *testing.T) []row {
 	small, large := agentJob(t, jobSize, refreshing), agentJob(t, 1000, refreshing)
 	smallOwn, largeOwn := agentJob(t, jobSize, notRefreshing), agentJob(t, 1000, notRefreshing)
@@ -29,7 +36,7 @@ func jobRows(t *testing.T) []row {
 			fmt.Sprintf("%.0f", smallBaseline.requests), "at most 220", small.requests <= maxJobRequests,
 		},
 		{
-			"The same: bytes, event-log polls included", fmt.Sprintf("%.1f MB", megabytes(small.bytes)),
+			"The same: bytes", fmt.Sprintf("%.1f MB, of which %.1f MB are event-log polls", megabytes(small.bytes), megabytes(small.pollBytes)),
 			fmt.Sprintf("%.1f MB", megabytes(smallBaseline.bytes)), "at most 6 MB", small.bytes <= maxJobBytes,
 		},
 		{
@@ -87,6 +94,7 @@ func agentJob(t *testing.T, fleet int, adjust func(*config.Poll)) (job cost) {
 			w.Must(`{kind: deploy, members: [%s], set: {interfaces: [{type: vlan, parents: [eth0], vid: 100}]}}`, strings.Join(members, ", "))
 		})
 		checkJob(w)
+		job.pollBytes = requests.bytesOf("GET events/")
 		t.Logf("the agent in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), requests)
 	})
 	return job

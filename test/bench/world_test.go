@@ -34,6 +34,7 @@ func learnFleet(w *sitetest.World) {
 type cost struct {
 	// requests leaves out the polls of the event log. The bytes and seconds count them.
 	requests, bytes, seconds float64
+	pollBytes                float64
 	took                     time.Duration
 }
 
@@ -68,6 +69,17 @@ func startProfile(maas *simulator.MAAS) *profile {
 		return response, nil
 	})
 	return p
+}
+
+func (p *profile) bytesOf(prefix string) (bytes float64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for kind, sum := range p.kinds {
+		if strings.HasPrefix(kind, prefix) {
+			bytes += sum.bytes
+		}
+	}
+	return bytes
 }
 
 func (p *profile) String() string {
