@@ -115,7 +115,10 @@ func TestStoppingInMidWorkLeavesNothingRunning(t *testing.T) {
 	})
 	planned := make(chan error)
 	go func() {
-		_, err := a.client.Plan(t.Context(), api.Request{Kind: api.KindDeploy, Machine: &api.MachineRef{Hostname: "unknown"}})
+		plan, err := a.client.Plan(t.Context(), api.Request{Kind: api.KindDeploy, Machine: &api.MachineRef{Hostname: "unknown"}})
+		if plan.Error != nil {
+			err = plan.Error
+		}
 		planned <- err
 	}()
 	select {
@@ -124,7 +127,9 @@ func TestStoppingInMidWorkLeavesNothingRunning(t *testing.T) {
 		t.Fatalf("the plan did not ask MAAS: %v", err)
 	}
 	must(t, a.stop())
-	<-planned
+	if err := <-planned; err == nil {
+		t.Error("the plan was answered without MAAS")
+	}
 	// It has given up its directory.
 	maas.Intercept(nil)
 	start(t, cfg).awaitReady(t)

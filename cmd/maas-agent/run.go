@@ -2,6 +2,8 @@ package main
 
 import (
 	"log/slog"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -25,6 +27,10 @@ With no NATS URL it embeds a NATS server, whose data and token are kept in the s
 			}
 			if err := cfg.CheckMAAS(); err != nil {
 				return badInput{err}
+			}
+			// Most of the heap is records that stay, so the default, which lets it double, would mostly hold garbage.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(50)
 			}
 			running, err := agent.Start(cmd.Context(), cfg, agent.Options{Logger: c.logger(cfg.Log), Version: currentBuild().Version})
 			if err != nil {

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -42,7 +43,7 @@ func TestTLSToMAASAndOnBothListeners(t *testing.T) {
 
 	response, err := maas.Client().Get(url + "/v1/allocations")
 	must(t, err)
-	if response.Body.Close(); response.StatusCode != 200 {
+	if response.Body.Close(); response.StatusCode != http.StatusOK {
 		t.Errorf("HTTPS gives %s", response.Status)
 	}
 	call(t, "GET", strings.Replace(url, "https", "http", 1)+"/healthz", "", "").is(400)
