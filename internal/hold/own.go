@@ -16,7 +16,11 @@ const maxDrift = 50
 
 // Idle reports whether a machine is Ready and nobody's in MAAS. One of ours that was marked broken and
 // then fixed still shows our user and mark, and MAAS lets us allocate it.
+// Our release ends in New instead if the machine has never passed commissioning.
 func Idle(record *model.MachineRecord) bool {
+	if record.Status == model.StatusNew {
+		return record.Hold.Releasing && record.Owner == ""
+	}
 	return record.Status == model.StatusReady && (record.Owner == "" || record.Marked)
 }
 
