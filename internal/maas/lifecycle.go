@@ -70,6 +70,11 @@ func (c *Client) Commission(ctx context.Context, id string, options api.Commissi
 	return c.doMachine(ctx, r)
 }
 
+// MarkBroken takes a machine out of use. MAAS allows that only to its owner.
+func (c *Client) MarkBroken(ctx context.Context, id, comment string) (*model.Machine, error) {
+	return c.callMachine(ctx, http.MethodPost, machinePath(id), "mark_broken", url.Values{"comment": {comment}})
+}
+
 // Abort stops commissioning, testing, deploying or erasing, and powers the server off.
 func (c *Client) Abort(ctx context.Context, id string) (*model.Machine, error) {
 	return c.callMachine(ctx, http.MethodPost, machinePath(id), "abort", nil)
