@@ -197,9 +197,9 @@ func sampled(story string, at point, f fate) bool {
 	hash := fnv.New32a()
 	_, _ = fmt.Fprint(hash, story, at, f.name)
 	if at.toMAAS {
-		return hash.Sum32()%29 == 0
+		return hash.Sum32()%37 == 0
 	}
-	return hash.Sum32()%251 == 0
+	return hash.Sum32()%307 == 0
 }
 
 func TestCrashPoints(t *testing.T) {

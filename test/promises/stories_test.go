@@ -83,6 +83,10 @@ var commissionStories = []story{
 	{name: "commission by Redfish", given: racked(simulator.Server{PowerType: "redfish"}), when: commissionBy("redfish", ""), ends: "succeeded"},
 	{name: "commission with a restart", given: running, when: commissionBy("ipmi", ", boot: always"), ends: "succeeded"},
 	{name: "commission a New machine", given: enlisted, when: commissionBy("ipmi", ""), ends: "succeeded"},
+	{
+		name: "commission again", machines: 1, ends: "succeeded",
+		when: func(r *rig) { r.submit(`{kind: commission, recommission: true, machine: {system_id: %s}}`, r.nth(0)) },
+	},
 	{name: "commission fails", given: then(enlisted, faulty(0, "commissioning")), when: commissionBy("ipmi", ""), ends: "maas_failed"},
 	{name: "commission with a dead BMC", given: racked(simulator.Server{Dead: true}), when: commissionBy("ipmi", ""), ends: "maas_failed"},
 	{name: "commission times out", given: running, when: commissionBy("ipmi", ", timeout: 1m"), ends: "timeout"},
@@ -150,6 +154,22 @@ var deployStories = []story{
 		name: "deploy a broken image", machines: 2, given: func(r *rig) { r.MAAS.BreakImage("jammy") }, ends: "maas_failed",
 		when: sends(`{id: web, kind: deploy, count: 1, distro_series: jammy, on_failure: replace}`),
 	},
+	{
+		name: "deploy a failed member again", machines: 1, when: sends(`{kind: deploy, allocation: web}`), ends: "succeeded",
+		given: func(r *rig) {
+			faulty(0, "deploy")(r)
+			r.do(`{id: web, kind: deploy, count: 1, on_failure: keep, on_release: {quick_erase: true}, set: ` + labels + `}`)
+			r.MAAS.ClearFault(r.nth(0))
+		},
+	},
+	{
+		name: "deploy replaces a member of an allocation", machines: 2, ends: "succeeded succeeded", given: faulty(0, "deploy"),
+		when: func(r *rig) {
+			r.submit(`{id: web, kind: allocate, match: {system_id: %s}, set: {hostname: web}}`, r.nth(0))
+			r.submit(`{kind: deploy, allocation: web, on_failure: replace}`)
+		},
+	},
+	{name: "deploy one more", machines: 2, given: deployed, when: sends(`{kind: deploy, allocation: web, grow: true, count: 1, set: ` + labels + `}`), ends: "succeeded"},
 	{name: "deploy times out", machines: 1, given: faulty(0, "hang"), when: sends(`{id: web, kind: deploy, count: 1, timeout: 4m, set: {tags: [web]}}`), ends: "timeout"},
 	{
 		name: "deploy cancelled", machines: 2, given: then(faulty(0, "hang"), faulty(1, "hang")), ends: "cancelled succeeded",
@@ -179,6 +199,12 @@ var releaseStories = []story{
 		},
 	},
 	{
+		name: "release erases a Ready machine", machines: 1, ends: "succeeded",
+		when: func(r *rig) {
+			r.submit(`{kind: release, force: true, quick_erase: true, machine: {system_id: %s}}`, r.nth(0))
+		},
+	},
+	{
 		name: "release of what another has taken", machines: 1, given: deployed, ends: "succeeded",
 		when: func(r *rig) {
 			id := r.nth(0)
@@ -189,7 +215,7 @@ var releaseStories = []story{
 		},
 	},
 	{
-		name: "release at the end of a lease", machines: 1, when: then(once("ready", 1)),
+		name: "release at the end of a lease", machines: 1, when: once("ready", 1),
 		given: did(`{id: web, kind: deploy, count: 1, ttl: 4m, on_release: {quick_erase: true}, set: {hostname: web}}`),
 	},
 }
