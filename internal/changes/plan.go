@@ -47,7 +47,8 @@ func plan(m *model.Machine, want api.Set, catalog *model.Catalog) ([]model.Chang
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(storage, fields, planTags(m, want, catalog), interfaces, annotate(m, want.Annotations)), nil
+	// MAAS answers the last two with the machine, which saves reading it again.
+	return slices.Concat(storage, planTags(m, want, catalog), interfaces, fields, annotate(m, want.Annotations)), nil
 }
 
 // fieldOrder is the order in which a machine's own fields are shown.

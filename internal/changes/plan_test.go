@@ -68,15 +68,15 @@ func TestScenarios(t *testing.T) {
 			mount md0: => ext4 at /
 			format vg0-data: => xfs
 			mount vg0-data: => xfs at /srv
-			create pool: => web
-			hostname, domain, pool, zone, description: first, maas, default, default, => web-01, example.test, web, zone-a, front end
 			create tag: => web
 			add tag: => web
 			update eth1: name eth1, vlan fabric-2 untagged => name up1, vlan fabric-0 untagged
 			update eth2: vlan fabric-3 untagged => vlan fabric-0 untagged
 			create bond bond0: => on up1, eth2; fabric-0 untagged; bond_mode 802.3ad, mtu 9000
 			create vlan bond0.100: => on bond0; fabric-0 VLAN 100
-			link bond0.100: => static 203.0.113.10 on 203.0.113.0/25 (default gateway)`},
+			link bond0.100: => static 203.0.113.10 on 203.0.113.0/25 (default gateway)
+			create pool: => web
+			hostname, domain, pool, zone, description: first, maas, default, default, => web-01, example.test, web, zone-a, front end`},
 		{name: "a VLAN with one link", set: `interfaces: [{type: vlan, parents: [eth0], vid: 100, links: [{subnet: data}]}]`, want: `
 			create vlan eth0.100: => on eth0; fabric-0 VLAN 100
 			link eth0.100: => auto on 203.0.113.0/25`},

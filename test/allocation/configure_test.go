@@ -1,6 +1,7 @@
 package allocation
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -69,8 +70,15 @@ func TestRevertGoesOnPastARefusal(t *testing.T) {
 		ids := add(w, server{Hostname: "first", CPUs: 2}, server{})
 		w.Must(`{id: c, kind: allocate}`)
 		before := only(w)
-		beforeWrite(w, op("link_subnet"), func() { edit(w, ids[1], "hostname", "first") })
-		got := w.Do(`{kind: configure, allocation: c, set: {%s, interfaces: [{name: eth0, mtu: 9000, links: [{address: 198.51.100.210}]}]}}`, labels)
+		// Annotations come after the rename, so the old name is free to be taken.
+		w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+			if !op("set_workload_annotations")(r) {
+				return next(), nil
+			}
+			edit(w, ids[1], "hostname", "first")
+			return refusal("not today"), nil
+		})
+		got := w.Do(`{kind: configure, allocation: c, set: {%s, annotations: {team: shop}, interfaces: [{name: eth0, mtu: 9000}]}}`, labels)
 		contains(w, notesOf(w.Failed(got, api.CodeMAASRefused)), "could not put back hostname (first)")
 		before.Hostname = "node-1"
 		equal(w, "settings", settings(only(w)), settings(before))

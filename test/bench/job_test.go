@@ -85,13 +85,13 @@ func agentJob(t *testing.T, fleet int, adjust func(*config.Poll)) (job cost) {
 		job = costOf(w.MAAS, func() {
 			var intents, members []string
 			for _, server := range servers {
-				intents = append(intents, w.Submit(`{kind: commission, machine: {mac: "%s"}, bmc: {type: ipmi, address: %s, user: u, password: p}}`,
-					server.MACs[0], server.PowerAddress))
+				intents = append(intents, w.Submit(`{kind: commission, machine: {mac: "%s"}, bmc: {type: ipmi, address: %s, user: u, password: p}, `+
+					`set: {interfaces: [{type: vlan, parents: [eth0], vid: 100}]}}`, server.MACs[0], server.PowerAddress))
 			}
 			for _, id := range intents {
 				members = append(members, fmt.Sprintf(`{match: {system_id: "%s"}}`, w.Succeeded(w.Await(id)).Machines[0].SystemID))
 			}
-			w.Must(`{kind: deploy, members: [%s], set: {interfaces: [{type: vlan, parents: [eth0], vid: 100}]}}`, strings.Join(members, ", "))
+			w.Must(`{kind: deploy, members: [%s]}`, strings.Join(members, ", "))
 		})
 		checkJob(w)
 		job.pollBytes = requests.bytesOf("GET events/")
