@@ -22,7 +22,9 @@ import (
 )
 
 // noPolls leave the hooks as the only way for the agent to learn of a change.
+// Nor would it see the end of an outage, so no request may time out.
 var noPolls = []string{
+	"MAAS_AGENT_MAAS__TIMEOUT=1h",
 	"MAAS_AGENT_POLL__EVENTS=1h", "MAAS_AGENT_POLL__CENSUS=@every 1h", "MAAS_AGENT_POLL__WAITING=@every 1h", "MAAS_AGENT_POLL__RESYNC=@every 1h",
 }
 
