@@ -83,6 +83,7 @@ func chaos(r *rig, seed uint64, total *tally) {
 	}
 	r.Pass(10 * time.Minute)
 	r.befall(nil)
+	c.repair()
 	r.settle()
 	r.auditEnd()
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"time"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
@@ -102,6 +103,19 @@ func (c *crowd) wear() {
 	for _, m := range c.MAAS.Machines() {
 		if c.MAAS.ClearFault(m.SystemID); slices.Contains(m.Tags, model.QuarantineTag) {
 			c.Outsider(simulator.AdminKey, http.MethodPost, "tags/"+model.QuarantineTag+"/?op=update_nodes", "remove", m.SystemID)
+		}
+	}
+}
+
+// repair is an operator's last round. MAAS 3.7 leaves a machine erasing for ever if it then cannot power it off.
+func (c *crowd) repair() {
+	for _, id := range c.fleet {
+		c.MAAS.ClearFault(id)
+	}
+	c.Pass(2 * time.Minute)
+	for _, m := range c.InStatus("disk_erasing") {
+		if time.Since(m.StatusSince) > time.Minute {
+			c.Outsider(simulator.AdminKey, http.MethodPost, "machines/"+m.SystemID+"/?op=abort")
 		}
 	}
 }

@@ -43,8 +43,8 @@ type fault struct {
 	down time.Duration
 }
 
-// lateBy is how long a late request takes to arrive.
-const lateBy = 20 * time.Second
+// lateBy is how long a late request takes to arrive: long enough to be overtaken, but less than a server takes to boot.
+const lateBy = 50 * time.Second / speed
 
 var errCut = errors.New("connection reset")
 
