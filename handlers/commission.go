@@ -128,11 +128,12 @@ func commissionable(record *model.MachineRecord) *api.Error {
 func (h *handlers) setAside(r api.Request, record *model.MachineRecord) *api.Error {
 	const hint = "add recommission: true"
 	switch {
+	case record.Status == model.StatusFailedTesting && record.Owner != h.Fleet.Status().User:
+		return model.Hinted(api.CodeWrongState, "override the failed test in MAAS, then send it with recommission: true",
+			"%s (%s) is %s for %s, and MAAS does not commission it from there", record.Hostname, record.SystemID, record.Status, cmp.Or(record.Owner, "nobody"))
 	case r.Recommission:
 	case record.Status == model.StatusBroken:
 		return model.Hinted(api.CodeWrongState, hint, "%s (%s) has been marked broken", record.Hostname, record.SystemID)
-	case record.Status == model.StatusFailedTesting && record.Owner != "" && record.Owner != h.Fleet.Status().User:
-		return model.Hinted(api.CodeWrongState, hint, "%s (%s) is %s for %s", record.Hostname, record.SystemID, record.Status, record.Owner)
 	}
 	return nil
 }
@@ -145,6 +146,7 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 	}
 	noteStart(t, record)
 	switch {
+	case record.Status == model.StatusBroken && !t.Started && !t.Try.SentAt.IsZero(): // Our own way out of Failed testing.
 	case commissionable(record) != nil:
 		return engine.Fail(commissionable(record))
 	case commissioning(record):
@@ -182,9 +184,9 @@ func (h *handlers) queuedToCommission() engine.Result {
 }
 
 // noteStart finds out whether a commission call with no clear answer has worked. One that
-// could not start also gets a new id, but leaves the machine New, or Ready with an owner.
+// could not start also gets a new id, but leaves the machine New, Broken, or Ready with an owner.
 func noteStart(t *engine.Task, record *model.MachineRecord) {
-	stuck := record.Status == model.StatusNew || record.Status == model.StatusReady && record.Owner != ""
+	stuck := record.Status == model.StatusNew || record.Status == model.StatusBroken || record.Status == model.StatusReady && record.Owner != ""
 	if !t.Try.SentAt.IsZero() && record.CommissioningID != t.Try.Before && !stuck {
 		t.Started, t.Commissioned = true, true
 	}
@@ -202,6 +204,14 @@ func (h *handlers) startCommissioning(ctx context.Context, t *engine.Task, seen 
 		return again()
 	}
 	t.Try.Before = record.CommissioningID
+	if record.Status == model.StatusFailedTesting {
+		// MAAS does not commission from there. Overriding the tests instead would offer bad hardware to others meanwhile.
+		const why = "failed its tests, and is to be commissioned again"
+		if err := h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.MarkBroken(ctx, record.SystemID, why) }); err != nil {
+			return hold.Outcome(err)
+		}
+		return again()
+	}
 	err = h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.Commission(ctx, record.SystemID, deref(r.Options)) })
 	if err != nil {
 		return hold.Outcome(err)

@@ -106,7 +106,8 @@ func (h *handlers) clearPlaceholder(ctx context.Context, t *engine.Task, seen *m
 // bind makes a machine the task's own.
 func (h *handlers) bind(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
 	lock := engine.MachineSignal(record.SystemID)
-	if refusal := commissionable(record); refusal != nil {
+	// Broken may be another intent's way out of Failed testing, so it is judged once this one has its turn.
+	if refusal := commissionable(record); refusal != nil && record.Status != model.StatusBroken {
 		t.Summary = record.Summary()
 		return engine.Fail(refusal)
 	}

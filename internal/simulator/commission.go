@@ -31,7 +31,7 @@ func (c *call) checkScripts(problems fieldErrors) {
 func (c *call) checkCommission(mc *machine) error {
 	problems := fieldErrors{}
 	c.checkScripts(problems)
-	if !mc.status.in(statusNew, statusReady, statusFailedCommissioning, statusFailedTesting, statusBroken) {
+	if !mc.status.in(statusNew, statusReady, statusFailedCommissioning, statusBroken) {
 		problems.add(wholeForm, "Commission is not available because of the current state of the node.")
 	}
 	return problems.orNil()
@@ -211,6 +211,7 @@ func (r *run) test() {
 	r.then(testingTime, func() {
 		if r.mc.faults[faultTesting] {
 			r.mc.testing.result = resultFailed
+			r.log(r.mc, levelInfo, "Script", "smartctl-validate on "+r.s.Disks[0].Name+" failed")
 			r.finishScripts(statusFailedTesting)
 			return
 		}

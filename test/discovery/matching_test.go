@@ -211,6 +211,9 @@ func TestEveryKeyInEveryStatus(t *testing.T) {
 				}
 			}
 			commissions := map[bool]int{true: 1}[status == "new" || test.unused && strings.HasPrefix(status, "failed")]
+			if status == "failed_testing" {
+				commissions++ // It is marked broken first.
+			}
 			w.want(len(w.Writes()) == commissions, fmt.Sprint(commissions, " writes"), w.Writes())
 		})
 	}

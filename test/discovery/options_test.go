@@ -60,6 +60,26 @@ func TestRecommission(t *testing.T) {
 	})
 }
 
+// MAAS does not commission from Failed testing.
+func TestMachineThatFailedItsTestsIsCommissionedAgainWithoutBeingOffered(t *testing.T) {
+	run(t, func(w world) {
+		id := w.MAAS.AddReady(server{PowerAddress: address})
+		w.fault(id, "testing")
+		w.Failed(w.Do(byBMC, "ipmi", "recommission: true"), api.CodeMAASFailed, "failed_testing", "smartctl-validate")
+		w.Failed(w.Do(byBMC, "ipmi", ""), api.CodeMAASFailed, "failed_testing")
+		w.Failed(w.Do(byBMC, "ipmi", "options: {testing_scripts: [unknown]}"), api.CodeMAASRefused, "unknown")
+		w.want(w.Machine(id).Status == "broken", "it out of use", w.Machine(id))
+	})
+	run(t, func(w world) {
+		id := w.MAAS.AddReady(server{PowerAddress: address})
+		w.fault(id, "testing")
+		w.Failed(w.Do(byBMC, "ipmi", "recommission: true"), api.CodeMAASFailed, "failed_testing")
+		w.MAAS.ClearFault(id)
+		machine := w.ready(w.Do(byBMC, "ipmi", ""))
+		w.want(machine.Commissionings == 2, "a second commissioning", machine)
+	})
+}
+
 func TestDeployedMachineThatFailedATestIsNotWiped(t *testing.T) {
 	run(t, func(w world) {
 		id := w.MAAS.AddReady(server{PowerAddress: address})
