@@ -19,6 +19,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/bus"
 	"github.com/maas-agent/maas-agent/internal/bus/bustest"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/store"
@@ -202,6 +203,18 @@ func TestQueriesOutlastASlowConsumerError(t *testing.T) {
 		page, err := a.client.Machines(t.Context(), api.Query{})
 		return err == nil && len(page.Items) == 3
 	})
+}
+
+func TestALapsedLeaseStopsEveryWriteToTheStore(t *testing.T) {
+	// With no backend beneath, a write that got through would panic.
+	lapsed := leasedBackend{held: func() error { return bus.ErrLeaseLapsed }}
+	_, put := lapsed.Put(t.Context(), "r.machine.a", nil, 1)
+	_, publish := lapsed.Publish(t.Context(), "maas.default.event.agent.leader", "id", nil)
+	for _, err := range []error{put, publish, lapsed.Delete(t.Context(), "r.machine.a", 1)} {
+		if !errors.Is(err, bus.ErrLeaseLapsed) {
+			t.Errorf("got %v", err)
+		}
+	}
 }
 
 func TestWorkersRefuseWhatIsOverTheirLimit(t *testing.T) {

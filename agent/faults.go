@@ -75,24 +75,7 @@ func (f *fault) describe() string {
 	return "cannot " + f.task + ": " + f.cause.Error()
 }
 
-// reportingBackend shows in the health when NATS is connected and yet takes no writes, as with a full disk.
-type reportingBackend struct {
-	store.Backend
-	faults faults
-}
-
-func (b reportingBackend) Put(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	next, err := b.Backend.Put(ctx, key, value, revision)
-	b.faults.records.afterWrite(ctx, err)
-	return next, err
-}
-
-func (b reportingBackend) Publish(ctx context.Context, subject, id string, data []byte) (uint64, error) {
-	sequence, err := b.Backend.Publish(ctx, subject, id, data)
-	b.faults.events.afterWrite(ctx, err)
-	return sequence, err
-}
-
+// afterWrite shows when NATS is connected and yet takes no writes, as with a full disk.
 func (f *fault) afterWrite(ctx context.Context, err error) {
 	switch {
 	case errors.Is(err, store.ErrConflict), errors.Is(err, store.ErrTooLarge):

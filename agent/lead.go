@@ -103,7 +103,7 @@ func (a *Agent) open(ctx context.Context, held func() error) (*site.Site, error)
 		return nil, err
 	}
 	return site.Open(ctx, site.Options{
-		Config: a.config, Backend: reportingBackend{a.bus.Backend(), a.faults}, Policies: a.policies.Load, MayWrite: held,
+		Config: a.config, Backend: leasedBackend{a.bus.Backend(), held, a.faults}, Policies: a.policies.Load, MayWrite: held,
 		Health: a.ownHealth, Resolver: net.DefaultResolver, Metrics: a.metrics, Logger: a.log,
 	})
 }

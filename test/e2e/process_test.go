@@ -53,7 +53,7 @@ func (s shell) write(name, content string) string {
 	return path
 }
 
-// start runs a program until the test ends, at the latest. If the test fails while it runs, its last output is shown.
+// start runs a program until the test ends, at the latest. A test that fails shows the last output of servers and agents.
 func (s shell) start(program string, args ...string) *process {
 	s.t.Helper()
 	p := &process{t: s.t, cmd: exec.Command(program, args...), exited: make(chan struct{})}
@@ -69,7 +69,7 @@ func (s shell) start(program string, args ...string) *process {
 		output := p.output()
 		if at := strings.Index(output, "WARNING: DATA RACE"); at >= 0 {
 			s.t.Errorf("%s:\n%.8000s", p.cmd, output[at:])
-		} else if s.t.Failed() && !p.cmd.ProcessState.Exited() {
+		} else if s.t.Failed() && (!p.cmd.ProcessState.Exited() || slices.Contains(args, "run")) {
 			s.t.Logf("%s:\n%s", p.cmd, output[max(0, len(output)-6000):])
 		}
 	})
