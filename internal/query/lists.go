@@ -71,7 +71,9 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 		return is(query.SystemID, m.SystemID) && is(string(status), m.Status) && is(query.Pool, m.Pool) && is(query.Zone, m.Zone) &&
 			is(query.Allocation, m.Allocation) && (!query.Attention || len(m.Attention) > 0) && hasTags(m.Tags, query.Tags) &&
 			(query.Hostname == "" || hasHostname(m, query.Hostname)) && named(record)
-	}, func(record *model.MachineRecord) (api.Machine, string, bool) { return *record.Public(), record.SystemID, true })
+	}, func(record *model.MachineRecord) (api.Machine, string, bool) {
+		return *record.Public(), record.SystemID, true
+	})
 	if len(result.Items) == 0 {
 		// Checked last, since a later MAAS may have more statuses.
 		return result, oneOf("status", status, model.Statuses[:])
