@@ -84,7 +84,8 @@ func linkForm(change model.Change) url.Values {
 		setText(form, "ip_address", link.Address)
 	}
 	setFlag(form, "default_gateway", link.DefaultGateway)
-	setFlag(form, "force", change.Replace)
+	// link_up goes with no other link, and MAAS counts an old DHCP lease as one.
+	setFlag(form, "force", change.Replace || link.Mode == "link_up")
 	return form
 }
 

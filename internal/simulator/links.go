@@ -30,6 +30,9 @@ func (c *call) parseLink(n *nic, kept []*link) (link, error) {
 	} else if c.flag("default_gateway") && l.subnet != nil && !l.hasGateway() {
 		problems.add("default_gateway", "Cannot set as default gateway because subnet %s doesn't provide a gateway IP address.", l.subnet)
 	}
+	if n.lease != nil && !c.flag("force") { // an old DHCP lease counts as a link
+		kept = append([]*link{n.lease}, kept...)
+	}
 	for _, other := range kept {
 		if l.mode == "dhcp" && other.mode == "dhcp" {
 			problems.add("mode", "Interface is already set to DHCP from '%v'.", other.subnet)
