@@ -15,8 +15,10 @@ func TestTheDemoStaysUpAndItsLinesWork(t *testing.T) {
 	t.Parallel()
 	terminal := newShell(t)
 	demo := terminal.start(agentBinary, "demo")
-	demo.says("4 servers went from BMC address to Deployed and back")
 	dashboard := strings.Fields(demo.says("Dashboard:"))[1]
+	// The first has the usual ports by now, if they were free.
+	t.Run("a second one, as JSON", checkDemoAsJSON)
+	demo.says("4 servers went from BMC address to Deployed and back")
 	call(t, "GET", dashboard, "", "").is(200, "<title>")
 
 	t.Run("submit", func(t *testing.T) {
@@ -35,8 +37,7 @@ func TestTheDemoStaysUpAndItsLinesWork(t *testing.T) {
 	}
 }
 
-func TestTheDemoExitsAndPrintsOnlyEventsAsJSON(t *testing.T) {
-	t.Parallel()
+func checkDemoAsJSON(t *testing.T) {
 	var kinds []api.Kind
 	for _, event := range decodeLines[api.Event](t, newShell(t).run(0, "demo", "--exit", "--output", "json").stdout.String()) {
 		if event.Type == "maas.intent.succeeded" {
