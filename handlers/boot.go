@@ -89,5 +89,9 @@ func (h *handlers) awaitBoot(ctx context.Context, t *engine.Task) engine.Result 
 	case record.Status != model.StatusDeployed:
 		return refuse(api.CodeWrongState, "see its events in MAAS", "%s became %s before cloud-init had finished", record.Hostname, record.Status)
 	}
-	return engine.Wait("waiting for cloud-init to phone home to %s", homeURL(h.config))
+	home := homeURL(h.config)
+	if address, err := url.Parse(home); err == nil && isLoopback(address.Hostname()) {
+		return engine.Wait("waiting for cloud-init to phone home to %s, which only a simulated machine can reach; a real one needs http.public_url", home)
+	}
+	return engine.Wait("waiting for cloud-init to phone home to %s", home)
 }

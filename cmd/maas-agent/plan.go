@@ -54,8 +54,11 @@ each change as old → new. Each intent is planned by itself, against the site a
 
 func (p *printer) plan(plan api.Plan) {
 	verdict := "would act on " + counted(len(plan.Machines), "machine")
-	if plan.Error != nil {
+	switch {
+	case plan.Error != nil:
 		verdict = "would fail"
+	case len(plan.Machines) == 0:
+		verdict = "would act on no machine for now"
 	}
 	p.line("%s: %s %s", plan.ID, plan.Kind, verdict)
 	p.fields("  ", [][]string{{"Allocation:", plan.Allocation}, {"Note:", plan.Message}})
