@@ -125,7 +125,7 @@ func (l Link) Fits(have Link) bool {
 	switch {
 	case l.Mode != have.Mode:
 		return false
-	case l.Mode == "dhcp" && l.SubnetID == 0:
+	case l.Mode == "dhcp" && (l.SubnetID == 0 || have.Address != ""): // Given a lease, MAAS shows that one's subnet.
 		return true
 	case l.Mode == "static" && l.Address != "" && l.Address != have.Address:
 		return false

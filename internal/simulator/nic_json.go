@@ -59,7 +59,13 @@ func (mc *machine) showNIC(n *nic) nicJSON {
 		out.VLAN = new(showVLAN(n.vlan))
 	}
 	if n.lease != nil {
-		out.Discovered = []linkJSON{showLink(n.lease)}
+		lease := showLink(n.lease)
+		out.Discovered = []linkJSON{lease}
+		for i, l := range out.Links {
+			if l.Mode == "dhcp" { // whichever subnet it was given
+				out.Links[i].Address, out.Links[i].Subnet = lease.Address, lease.Subnet
+			}
+		}
 	}
 	if n.kind == "physical" {
 		out.NUMANode = new(0)
