@@ -7,9 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -19,6 +22,8 @@ const (
 	maxCarried = 64 << 10
 	// tidyDelay lets a record's next write clear its published events for nothing.
 	tidyDelay = 2 * time.Second
+	// waveSize events are published at once when more than that are waiting.
+	waveSize = 64
 )
 
 // event is an event that a record carries until it has been published.
@@ -42,7 +47,7 @@ type queued struct {
 	from rowRef
 }
 
-// outbox publishes events one at a time in the order of their saves, which keeps each record's in order.
+// outbox publishes events in the order of their saves, which keeps each record's in order. Only a backlog goes in waves.
 type outbox struct {
 	mu        sync.Mutex
 	queue     []queued
@@ -123,30 +128,59 @@ func (s *Store) publishNext(ctx context.Context) bool {
 		o.mu.Unlock()
 		return false
 	}
-	next := o.queue[0]
+	wave := nextWave(o.queue)
 	o.mu.Unlock()
 
-	sequence, err := persist(ctx, s, next.Subject, func() (uint64, error) { return s.backend.Publish(ctx, next.Subject, next.ID, next.Body) })
-	if errors.Is(err, ErrTooLarge) {
-		s.options.Logger.Error("dropped an event that is larger than NATS allows; raise max_payload", "subject", next.Subject)
-	} else if err != nil {
+	sequences := make([]uint64, len(wave))
+	var group errgroup.Group
+	for i, next := range wave {
+		group.Go(func() (err error) {
+			sequences[i], err = s.publish(ctx, next.event)
+			return err
+		})
+	}
+	if group.Wait() != nil {
 		return false
 	}
-	s.sequence.Store(max(sequence, s.Sequence()))
-	next.published.Store(true)
+	s.sequence.Store(max(slices.Max(sequences), s.Sequence()))
+	for _, next := range wave {
+		if next.published.Store(true); next.from.table != nil {
+			o.untidy(next.from.table, next.from.id)
+		}
+	}
 
 	o.mu.Lock()
-	o.queue[0] = queued{}
-	o.queue = o.queue[1:]
+	defer o.mu.Unlock()
+	clear(o.queue[:len(wave)])
+	o.queue = o.queue[len(wave):]
 	if o.advanced != nil {
 		close(o.advanced)
 		o.advanced = nil
 	}
-	o.mu.Unlock()
-	if next.from.table != nil {
-		o.untidy(next.from.table, next.from.id)
-	}
 	return true
+}
+
+// nextWave is the first event or, in a backlog, the first few, if they are of different intents and none is an outcome.
+func nextWave(queue []queued) []queued {
+	count := 0
+	for ; len(queue) > waveSize && count < waveSize; count++ {
+		next := queue[count]
+		loose := next.from.table != nil && (strings.HasSuffix(next.Subject, ".accepted") || strings.HasSuffix(next.Subject, ".progress"))
+		// A task's events are its intent's, under another id.
+		if !loose || strings.Contains(next.from.id, ".") || slices.ContainsFunc(queue[:count], func(other queued) bool { return other.from == next.from }) {
+			break
+		}
+	}
+	return slices.Clone(queue[:max(count, 1)])
+}
+
+func (s *Store) publish(ctx context.Context, e *event) (uint64, error) {
+	sequence, err := persist(ctx, s, e.Subject, func() (uint64, error) { return s.backend.Publish(ctx, e.Subject, e.ID, e.Body) })
+	if errors.Is(err, ErrTooLarge) {
+		s.options.Logger.Error("dropped an event that is larger than NATS allows; raise max_payload", "subject", e.Subject)
+		return 0, nil
+	}
+	return sequence, err
 }
 
 func (s *Store) sweepUntil(ctx context.Context) {
