@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -39,6 +40,13 @@ func (h *handlers) claimPower(ctx context.Context, c *engine.Claim) engine.Resul
 	records, result := h.targets(ctx, c)
 	if !result.Passed() {
 		return result
+	}
+	// A refusal must not rest on an old look: the machine may have been unlocked a moment ago.
+	if slices.ContainsFunc(records, func(record *model.MachineRecord) bool { return switchable(record, r.State) != nil }) {
+		var err error
+		if records, err = h.reread(ctx, records); err != nil {
+			return hold.Outcome(err)
+		}
 	}
 	var drafts []*draft
 	for _, record := range records {

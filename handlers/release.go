@@ -64,6 +64,11 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 		}
 		drafts = append(drafts, d)
 	}
+	if r.Machine == nil && len(drafts) > 0 {
+		for _, drift := range h.lostUnerased(r, h.Store.Allocations.Get(r.Allocation)) {
+			drafts[0].task.Note("not erased: %s", drift.Message)
+		}
+	}
 	return propose(c, drafts...)
 }
 
@@ -72,14 +77,24 @@ func (h *handlers) releasedAlready(c *engine.Claim, allocation *model.Allocation
 	if refusal := mayUse(c.Intent, allocation); refusal != nil {
 		return engine.Fail(refusal)
 	}
-	for _, drift := range allocation.Drift {
-		record := h.Store.Machines.Get(drift.SystemID)
-		lost := record != nil && drift.What != "renamed" && drift.What != "locked"
-		if lost && c.Intent.Trigger == "" && (erasingOf(c.Intent.Request).Erase || record.EraseOwed.Erase && !record.Held()) {
-			return refuse(api.CodeWrongState, hold.EraseHint, "not erased: %s", drift.Message)
-		}
+	if lost := h.lostUnerased(c.Intent.Request, allocation); len(lost) > 0 && c.Intent.Trigger == "" {
+		return refuse(api.CodeWrongState, hold.EraseHint, "not erased: %s", lost[0].Message)
 	}
 	return engine.Done()
+}
+
+// lostUnerased lists the machines that a release would have erased, had others not taken them from the allocation.
+func (h *handlers) lostUnerased(r api.Request, allocation *model.Allocation) (lost []api.Drift) {
+	for _, drift := range allocation.Drift {
+		record := h.Store.Machines.Get(drift.SystemID)
+		if record == nil || drift.What == "renamed" || drift.What == "locked" || record.Hold.Allocation == allocation.Name {
+			continue
+		}
+		if erasingOf(r).Erase || record.EraseOwed.Erase && !record.Held() {
+			lost = append(lost, drift)
+		}
+	}
+	return lost
 }
 
 func awaitsRestore(record *model.MachineRecord) bool {

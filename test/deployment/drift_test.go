@@ -110,6 +110,26 @@ func TestALockIsNeverLifted(t *testing.T) {
 	})
 }
 
+func TestPowerWorksAsSoonAsAMachineIsUnlocked(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.deployed(`ttl: 1h`)
+		w.admin(id, "lock")
+		w.Pass(time.Minute)
+		w.admin(id, "unlock")
+		w.Must(`{kind: power, allocation: web, state: "off"}`)
+	})
+}
+
+func TestAnErasingReleaseNamesTheMembersThatItCameTooLateFor(t *testing.T) {
+	run(t, 2, func(w world) {
+		lost := w.Must(`{id: web, kind: deploy, match: {}, count: 2}`).Machines[0].SystemID
+		w.admin(lost, "mark_broken")
+		w.Pass(time.Minute)
+		released := w.Must(`{kind: release, allocation: web, quick_erase: true}`).Machines
+		w.expect(len(released) == 1 && mentions(released[0].Notes, "not erased") && mentions(released[0].Notes, lost), "a note on the lost member", released)
+	})
+}
+
 func TestDriftDuringADeployment(t *testing.T) {
 	run(t, 4, func(w world) {
 		w.Config.Poll.Resync = "@every 2m"
