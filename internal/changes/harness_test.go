@@ -156,7 +156,7 @@ func (s *site) round(m *model.Machine, list []model.Change, remember bool) bool 
 		writes, s.cuts = s.cuts[0], s.cuts[1:]
 	}
 	s.t.Logf("from\n%s\napply, with a cut at %d:\n%s", strings.Join(s.state(), "\n"), writes, strings.Join(words(list), "\n"))
-	err := s.connect(func() error {
+	_, err := s.connect(func() error {
 		if writes--; writes == -1 {
 			return errDied
 		}

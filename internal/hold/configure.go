@@ -149,7 +149,7 @@ func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.Machin
 	if err := t.Save(ctx); err != nil {
 		return err
 	}
-	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return k.MAAS.Change(ctx, &record.Machine, list) })
+	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return k.MAAS.Apply(ctx, &record.Machine, list) })
 }
 
 // writable returns the task's machine as it is now, if the task may change it.

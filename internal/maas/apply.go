@@ -12,14 +12,9 @@ import (
 
 // Apply makes the changes in order, and stops at the first error, which is a
 // *model.ChangeError. The list must have been planned for m. No write is sent
-// twice: after an error, read the machine and plan again.
-func (c *Client) Apply(ctx context.Context, m *model.Machine, list []model.Change) error {
-	_, err := c.Change(ctx, m, list)
-	return err
-}
-
-// Change is Apply, and also returns the machine if MAAS's last answer was that, which saves reading it again.
-func (c *Client) Change(ctx context.Context, m *model.Machine, list []model.Change) (*model.Machine, error) {
+// twice: after an error, read the machine and plan again. It returns the
+// machine if MAAS's last answer was that, which saves reading it again.
+func (c *Client) Apply(ctx context.Context, m *model.Machine, list []model.Change) (*model.Machine, error) {
 	a := &applier{Client: c, id: m.SystemID, interfaces: map[string]model.Interface{}}
 	for _, iface := range m.Interfaces {
 		a.interfaces[iface.Name] = iface
