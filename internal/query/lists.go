@@ -32,7 +32,8 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 			return model.Without([]*model.Intent{intent}, nil)
 		}
 	}
-	result := page(v, query, records, func(intent *model.Intent) bool { return mayFit(intent, query) },
+	labelled := labelledAs(query.Labels)
+	result := page(v, query, records, func(intent *model.Intent) bool { return mayFit(intent, &query) && labelled(intent.Request.Labels) },
 		func(intent *model.Intent) (api.Intent, string, bool) {
 			public := v.Store.PublicIntent(intent)
 			involved := query.SystemID == "" || slices.ContainsFunc(public.Machines, func(m api.IntentMachine) bool { return m.SystemID == query.SystemID })
@@ -42,10 +43,9 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 }
 
 // mayFit judges an intent as far as its own record goes. State and machines may need its tasks.
-func mayFit(intent *model.Intent, query api.Query) bool {
+func mayFit(intent *model.Intent, query *api.Query) bool {
 	switch {
-	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.Allocation, intent.Allocation),
-		!hasLabels(intent.Request.Labels, query.Labels):
+	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.Allocation, intent.Allocation):
 		return false
 	case intent.Phase == model.PhaseClaim:
 		return is(query.State, api.StateQueued) && query.SystemID == ""
@@ -83,8 +83,11 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 
 func hasHostname(machine *api.Machine, name string) bool {
 	name = strings.TrimSuffix(name, ".")
-	return strings.EqualFold(machine.Hostname, name) || strings.EqualFold(machine.FQDN, name)
+	return sameName(machine.Hostname, name) || sameName(machine.FQDN, name)
 }
+
+// sameName compares lengths first, which spares a scan of the fleet most of its cache misses.
+func sameName(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a, b) }
 
 // namedBy matches a machine by any of its keys.
 func namedBy(name string) func(*model.MachineRecord) bool {
@@ -95,15 +98,15 @@ func namedBy(name string) func(*model.MachineRecord) bool {
 	power := model.ParsePower("", map[string]string{"power_address": name})
 	return func(record *model.MachineRecord) bool {
 		m := record.Public()
-		return m.SystemID == name || hasHostname(m, name) || strings.EqualFold(m.Serial, name) ||
+		return m.SystemID == name || hasHostname(m, name) || sameName(m.Serial, name) ||
 			mac != "" && (slices.Contains(m.MACs, mac) || m.BMCMAC == mac) ||
-			power.Host != "" && record.Power != nil && atHost(*record.Power, power.Host)
+			power.Host != "" && record.Power != nil && atHost(record.Power, power.Host)
 	}
 }
 
-func atHost(power model.Power, host string) bool {
-	if power.Resolved == nil && power.UsualPort == "" {
-		return power.Host == host // The common case allocates nothing.
+func atHost(power *model.Power, host string) bool {
+	if power.Resolved == nil && !strings.Contains(host, power.Host) {
+		return false // Every spelling contains Host, so the common case allocates nothing.
 	}
 	return slices.Contains(power.Hosts(), host)
 }
@@ -121,10 +124,11 @@ func (v View) Allocations(query api.Query) (api.Page[api.Allocation], error) {
 	if query.Name == "" && query.Allocation == "" && state == "" {
 		state = model.AllocationActive
 	}
+	labelled := labelledAs(query.Labels)
 	records := func() []*model.Allocation { return v.Store.Allocations.After(query.Next) }
 	return page(v, query, records, func(a *model.Allocation) bool {
 		holds := query.SystemID == "" || slices.ContainsFunc(a.Machines, func(m api.MachineSummary) bool { return m.SystemID == query.SystemID })
 		return holds && is(query.Name, a.Name) && is(query.Allocation, a.Name) && is(state, a.State) &&
-			is(query.Caller, a.Caller) && hasLabels(a.Labels, query.Labels)
+			is(query.Caller, a.Caller) && labelled(a.Labels)
 	}, func(a *model.Allocation) (api.Allocation, string, bool) { return a.Public(), a.Name, true }), nil
 }

@@ -95,11 +95,13 @@ func hasTags(tags, wanted []string) bool {
 	return !slices.ContainsFunc(wanted, func(tag string) bool { return !slices.Contains(tags, tag) })
 }
 
-func hasLabels(labels, wanted map[string]string) bool {
+// labelledAs lists the wanted labels once, since ranging over a map for each record is slow.
+func labelledAs(wanted map[string]string) func(labels map[string]string) bool {
+	var pairs [][2]string
 	for key, value := range wanted {
-		if labels[key] != value {
-			return false
-		}
+		pairs = append(pairs, [2]string{key, value})
 	}
-	return true
+	return func(labels map[string]string) bool {
+		return !slices.ContainsFunc(pairs, func(pair [2]string) bool { return labels[pair[0]] != pair[1] })
+	}
 }

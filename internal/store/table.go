@@ -23,7 +23,9 @@ type Table[T any] struct {
 
 	mu   sync.RWMutex
 	rows map[string]*row[T]
-	ids  []string
+	// ids are sorted, and listed has their records, so that a list needs no lookups.
+	ids    []string
+	listed []*T
 }
 
 type row[T any] struct {
@@ -58,11 +60,7 @@ func (t *Table[T]) After(id string) []*T {
 	if found {
 		start++
 	}
-	records := make([]*T, 0, len(t.ids)-start)
-	for _, id := range t.ids[start:] {
-		records = append(records, t.rows[id].record)
-	}
-	return records
+	return slices.Clone(t.listed[start:])
 }
 
 // Len is the number of records.
@@ -117,10 +115,13 @@ func (t *Table[T]) set(id string, next *row[T]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	present := next != nil && next.record != nil
-	if at, listed := slices.BinarySearch(t.ids, id); present && !listed {
-		t.ids = slices.Insert(t.ids, at, id)
-	} else if !present && listed {
-		t.ids = slices.Delete(t.ids, at, at+1)
+	switch at, found := slices.BinarySearch(t.ids, id); {
+	case present && found:
+		t.listed[at] = next.record
+	case present:
+		t.ids, t.listed = slices.Insert(t.ids, at, id), slices.Insert(t.listed, at, next.record)
+	case found:
+		t.ids, t.listed = slices.Delete(t.ids, at, at+1), slices.Delete(t.listed, at, at+1)
 	}
 	if next == nil {
 		delete(t.rows, id)
