@@ -60,12 +60,21 @@ func (s *Steward) lookAtMachine(ctx context.Context, id string) (again time.Time
 // checkHold lets go of a machine that someone else has released or taken, and never fights them for it.
 func (s *Steward) checkHold(ctx context.Context, record *model.MachineRecord) error {
 	id, lock := record.SystemID, engine.MachineSignal(record.SystemID)
+	restoreSpent := false
 	if record.Hold.Releasing && hold.Idle(record) {
-		// A release that timed out or was cancelled has got there after all.
-		return s.options.Submit(ctx, &model.Intent{Trigger: model.TriggerCleanUp, Request: api.Request{
-			ID:   fmt.Sprintf("auto-restore-%s-%s", id, record.Hold.Token[len(record.Hold.Token)-8:]),
-			Kind: api.KindRelease, Allocation: record.Hold.Allocation, Machine: &api.MachineRef{SystemID: id},
-		}})
+		// A release that timed out or was cancelled has got there after all. It is finished once:
+		// if the machine comes back to Ready after that has failed too, someone wants it there.
+		restore := fmt.Sprintf("auto-restore-%s-%s", id, record.Hold.Token[len(record.Hold.Token)-8:])
+		sent, err := s.Store.FindIntent(ctx, restore)
+		switch {
+		case err != nil || sent != nil && sent.Open():
+			return err
+		case sent == nil:
+			return s.options.Submit(ctx, &model.Intent{Trigger: model.TriggerCleanUp, Request: api.Request{
+				ID: restore, Kind: api.KindRelease, Allocation: record.Hold.Allocation, Machine: &api.MachineRef{SystemID: id},
+			}})
+		}
+		restoreSpent = true
 	}
 	if s.LooksOurs(record) || s.checked[id] == record || !s.Engine.TryLock(driftCheck, lock) {
 		return nil
@@ -73,7 +82,7 @@ func (s *Steward) checkHold(ctx context.Context, record *model.MachineRecord) er
 	defer s.Engine.Unlock(driftCheck, lock)
 	s.checked[id] = record
 	latest, ours, err := s.Ours(ctx, id)
-	if err == nil && latest.Held() && !ours && (latest.Hold.Owned || !s.LooksOurs(latest)) && (!latest.Hold.Releasing || !hold.Idle(latest)) {
+	if err == nil && latest.Held() && !ours && (latest.Hold.Owned || !s.LooksOurs(latest)) && (restoreSpent || !latest.Hold.Releasing || !hold.Idle(latest)) {
 		var message string
 		if message, err = s.LetGo(ctx, latest); err == nil {
 			s.options.Logger.Warn("a held machine has drifted", "machine", id, "allocation", latest.Hold.Allocation, "drift", message)

@@ -130,6 +130,25 @@ func TestAnErasingReleaseNamesTheMembersThatItCameTooLateFor(t *testing.T) {
 	})
 }
 
+func TestAnEraseThatKeepsFailingIsNotFoughtOver(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.deployed(``)
+		w.fault(id, "erase")
+		w.Failed(w.Do(`{kind: release, allocation: web, quick_erase: true}`), api.CodeMAASFailed)
+		w.admin(id, "release")
+		w.Pass(time.Hour)
+		if w.Known(id).Status == "failed_disk_erasing" { // The agent has tried once more.
+			w.untouched(func() {
+				w.admin(id, "release")
+				w.Pass(time.Hour)
+			})
+		}
+		w.inStatus("ready", 1)
+		w.expect(!w.Known(id).Held && w.attention(id, "erase_owed") != "", "it let go, with the erase still owed", w.Known(id))
+		w.withheld()
+	})
+}
+
 func TestDriftDuringADeployment(t *testing.T) {
 	run(t, 4, func(w world) {
 		w.Config.Poll.Resync = "@every 2m"
