@@ -36,10 +36,23 @@ type facts struct {
 	Memory                                                         int64
 }
 
+// filterSpelling gives a status as MAAS's list filter spells it, which for three is not their label.
+func filterSpelling(label string) string {
+	switch label {
+	case "Releasing failed":
+		return "failed_releasing"
+	case "Failed to enter rescue mode":
+		return "failed_entering_rescue_mode"
+	case "Failed to exit rescue mode":
+		return "failed_exiting_rescue_mode"
+	}
+	return strings.ReplaceAll(strings.ToLower(label), " ", "_")
+}
+
 func differences(got api.Machine, want record) string {
 	return cmp.Diff(
 		facts{
-			want.Hostname, want.Domain.Name, strings.ReplaceAll(strings.ToLower(want.Status), " ", "_"), want.Owner, want.Pool.Name,
+			want.Hostname, want.Domain.Name, filterSpelling(want.Status), want.Owner, want.Pool.Name,
 			want.Zone.Name, want.PowerType, want.Boot.MAC, want.sorted().Tags, want.CPUCount, want.disks(), len(want.Interfaces), want.Memory,
 		},
 		facts{
