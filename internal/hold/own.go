@@ -51,7 +51,32 @@ func (k *Keeper) Ours(ctx context.Context, id string) (record *model.MachineReco
 		return record, false, err
 	}
 	stuck := record.Hold.Releasing && record.Status == model.StatusFailedReleasing
-	return record, named || stuck || record.Hold.Nameless && k.LooksOurs(record), nil
+	switch {
+	case named || stuck:
+		return record, true, nil
+	case !k.LooksOurs(record) || record.Hold.Nameless:
+		return record, k.LooksOurs(record), nil
+	}
+	ours, err = k.releaseFailed(ctx, id)
+	return record, ours, err
+}
+
+// releaseFailed reports whether someone has tried to release a machine since it was allocated, and MAAS
+// has failed to. That costs it its agent_name, though it has never changed hands.
+func (k *Keeper) releaseFailed(ctx context.Context, id string) (bool, error) {
+	events, err := k.MAAS.MachineEvents(ctx, id, 200)
+	inUse := []model.Status{
+		model.StatusAllocated, model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment, model.StatusFailedReleasing,
+	}
+	for _, event := range slices.Backward(events) {
+		if event.From == model.StatusReleasing && slices.Contains(inUse, event.To) {
+			return true, nil
+		}
+		if event.To == model.StatusReady || event.To == model.StatusAllocated || event.To == model.StatusBroken {
+			break
+		}
+	}
+	return false, err
 }
 
 // Confirm fails unless the task's machine is still held as the record says, and lets go of one that is not.

@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -146,6 +147,19 @@ func TestAnEraseThatKeepsFailingIsNotFoughtOver(t *testing.T) {
 		w.inStatus("ready", 1)
 		w.expect(!w.Known(id).Held && w.attention(id, "erase_owed") != "", "it let go, with the erase still owed", w.Known(id))
 		w.withheld()
+	})
+}
+
+func TestAMachineStaysOursWhenSomeoneElsesReleaseFails(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.deployed(``)
+		w.fault(id, "power")
+		w.MAAS.Do(simulator.AdminKey, http.MethodPost, "machines/"+id+"/?op=release", nil)
+		w.Pass(time.Hour)
+		w.MAAS.ClearFault(id)
+		w.inStatus("ready", 0)
+		w.Must(`{kind: release, allocation: web}`)
+		w.inStatus("ready", 1)
 	})
 }
 
