@@ -13,11 +13,12 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// A release has no Undo: a machine that it has not finished with stays held, with any erase still owed.
+// A machine that a release has not finished with stays held, with any erase still owed, unless it was only reserved to be erased.
 func (h *handlers) releaseHandler() engine.Handler {
 	return engine.Handler{
 		Claim:  h.claimRelease,
 		Steps:  []engine.Step{{Name: "release", Run: h.release}, {Name: "restore", Run: h.Restore}},
+		Undo:   when(took, engine.Step{Name: "let-go", Run: h.Unreserve}),
 		Settle: h.settle,
 	}
 }

@@ -157,6 +157,21 @@ func (k *Keeper) Disown(ctx context.Context, t *engine.Task) error {
 	return k.drop(ctx, t)
 }
 
+// Unreserve gives up a machine that MAAS has not allocated to us, and that has no settings to put back.
+func (k *Keeper) Unreserve(ctx context.Context, t *engine.Task) engine.Result {
+	record, ours, err := k.settleAsk(ctx, t.SystemID)
+	if err != nil {
+		return Outcome(err)
+	}
+	if ours || !record.Held() || record.Hold.Token != t.Token {
+		return engine.Skip()
+	}
+	if settled := record.Hold.AskedAt.Add(k.Grace); time.Now().Before(settled) {
+		return engine.Wait("an allocate call got no answer, and MAAS may yet act on it").Until(settled)
+	}
+	return Outcome(k.drop(ctx, t))
+}
+
 // drop ends the hold, and frees the machine for other intents at once.
 func (k *Keeper) drop(ctx context.Context, t *engine.Task) error {
 	// After a restart, an earlier step would take the missing hold for a lost machine.
