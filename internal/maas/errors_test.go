@@ -104,3 +104,16 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 		t.Errorf("a password that MAAS had stored: %s", got)
 	}
 }
+
+func TestAShortPasswordLeavesMAASsWordsWhole(t *testing.T) {
+	const want = "Enter the address. Not valid: '[hidden]', power_pass=[hidden] [hidden]"
+	for _, password := range []string{"e", "d", ".", "é", "val"} {
+		said := fmt.Sprintf("Enter the address. Not valid: '%s', power_pass=%[1]s %[1]s", password)
+		for _, body := range []string{said, "<p>" + said + "</p>"} {
+			_, err := clientWith(t, Options{Transport: always(400, body)}).SetBMC(t.Context(), "abc", api.BMC{Type: "ipmi", Password: password})
+			if got := errorIn(err).Message; got != want {
+				t.Errorf("with %q: %s", password, got)
+			}
+		}
+	}
+}

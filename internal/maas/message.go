@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -21,6 +22,8 @@ const (
 	hidden     = "[hidden]"
 	// shortestPart is the least length at which a part of a secret is hidden by itself. Shorter ones are common words.
 	shortestPart = 8
+	// shortestInWord is the least length at which a secret is hidden within a word. Most words have a shorter one by chance.
+	shortestInWord = 4
 )
 
 var (
@@ -72,11 +75,37 @@ func scrub(text string, secrets []string) string {
 	}
 	// The longest first, or one secret within another would leave the rest of that one to be seen.
 	slices.SortFunc(spellings, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
+	var pairs, short []string
 	for _, spelling := range spellings {
-		pairs = append(pairs, spelling, hidden)
+		if len(spelling) < shortestInWord {
+			short = append(short, spelling)
+		} else {
+			pairs = append(pairs, spelling, hidden)
+		}
 	}
-	return encoded.ReplaceAllString(strings.NewReplacer(pairs...).Replace(text), hidden)
+	text = strings.NewReplacer(pairs...).Replace(text)
+	for _, spelling := range slices.Compact(short) {
+		text = hideAlone(text, spelling)
+	}
+	return encoded.ReplaceAllString(text, hidden)
+}
+
+// hideAlone hides a secret wherever no letter or digit is next to it.
+func hideAlone(text, secret string) string {
+	var clean strings.Builder
+	for at := 0; at < len(text); at++ {
+		if rest, found := strings.CutPrefix(text[at:], secret); found {
+			before, _ := utf8.DecodeLastRuneInString(text[:at])
+			after, _ := utf8.DecodeRuneInString(rest)
+			if !unicode.In(before, unicode.Letter, unicode.Digit) && !unicode.In(after, unicode.Letter, unicode.Digit) {
+				clean.WriteString(hidden)
+				at += len(secret) - 1
+				continue
+			}
+		}
+		clean.WriteByte(text[at])
+	}
+	return clean.String()
 }
 
 // readable turns an error's body into one short line with no secret, and lists the fields that it is about.
