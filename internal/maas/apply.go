@@ -63,8 +63,8 @@ func (a *applier) apply(ctx context.Context, change model.Change) (err error) {
 }
 
 // ensure creates a pool or tag, which another intent may just have done.
-func (a *applier) ensure(ctx context.Context, path, name string) error {
-	err := a.call(ctx, http.MethodPost, path, "", url.Values{"name": {name}}, nil)
+func (c *Client) ensure(ctx context.Context, path, name string) error {
+	err := c.call(ctx, http.MethodPost, path, "", url.Values{"name": {name}}, nil)
 	if hasStatus(err, http.StatusBadRequest) && strings.Contains(errorIn(err).Message, "already exists") {
 		return nil
 	}

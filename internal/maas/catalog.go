@@ -75,6 +75,17 @@ func (c *Client) VLANs(ctx context.Context) ([]model.VLAN, error) {
 	return vlans, nil
 }
 
+// FabricVLANs lists the VLANs of one fabric, by VID. A fabric that is gone has none.
+func (c *Client) FabricVLANs(ctx context.Context, fabricID int) ([]model.VLAN, error) {
+	var list []vlanJSON
+	if err := c.call(ctx, http.MethodGet, fmt.Sprintf("fabrics/%d/vlans/", fabricID), "", nil, &list); err != nil && !IsNotFound(err) {
+		return nil, err
+	}
+	vlans := convert(list, vlanJSON.vlan)
+	slices.SortFunc(vlans, func(a, b model.VLAN) int { return a.VID - b.VID })
+	return vlans, nil
+}
+
 type subnetJSON struct {
 	ID      number   `json:"id"`
 	Name    string   `json:"name"`

@@ -5,18 +5,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // Annotate sets workload annotations on a machine that the agent's user owns. An empty value removes its key.
 func (c *Client) Annotate(ctx context.Context, id string, annotations map[string]string) (*model.Machine, error) {
-	form := url.Values{}
-	for key, value := range annotations {
-		form.Set(key, value)
-	}
-	return c.callMachine(ctx, http.MethodPost, machinePath(id), "set_workload_annotations", form)
+	return c.callMachine(ctx, http.MethodPost, machinePath(id), "set_workload_annotations", formOf(annotations))
 }
 
 // Tag adds a tag to a machine, and creates the tag if MAAS lacks it.
@@ -27,8 +22,7 @@ func (c *Client) Tag(ctx context.Context, id, tag string) error {
 	}
 	err := c.do(ctx, r, &reply)
 	if IsNotFound(err) {
-		err = c.call(ctx, http.MethodPost, "tags/", "", url.Values{"name": {tag}}, nil)
-		if err == nil || strings.Contains(errorIn(err).Message, "already exists") {
+		if err = c.ensure(ctx, "tags/", tag); err == nil {
 			err = c.do(ctx, r, &reply)
 		}
 	}

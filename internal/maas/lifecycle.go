@@ -14,8 +14,8 @@ import (
 
 // NewMachine is a record to create. Only an IPMI one can do without MACs.
 type NewMachine struct {
-	Hostname, Description string
-	// Architecture defaults to amd64/generic where there are MACs, which MAAS would drop without one.
+	Hostname string
+	// Architecture defaults to amd64/generic: without one, MAAS would drop the MACs.
 	Architecture string
 	MACs         []string
 	BMC          api.BMC
@@ -23,12 +23,9 @@ type NewMachine struct {
 
 // Create makes a New record, and starts nothing. The record may exist even after an error.
 func (c *Client) Create(ctx context.Context, machine NewMachine) (*model.Machine, error) {
-	form := url.Values{}
-	if machine.BMC.Type != "" || machine.BMC.Address != "" {
-		var err error
-		if form, err = bmcForm(machine.BMC); err != nil {
-			return nil, err
-		}
+	form, err := bmcForm(machine.BMC)
+	if err != nil {
+		return nil, err
 	}
 	for _, typed := range machine.MACs {
 		mac, err := model.ParseMAC(typed)
@@ -36,12 +33,10 @@ func (c *Client) Create(ctx context.Context, machine NewMachine) (*model.Machine
 			return nil, model.Errorf(api.CodeInvalid, "%v", err)
 		}
 		form.Add("mac_addresses", mac)
-		machine.Architecture = cmp.Or(machine.Architecture, "amd64/generic")
 	}
 	form.Set("commission", "false")
 	setText(form, "hostname", machine.Hostname)
-	setText(form, "description", machine.Description)
-	setText(form, "architecture", machine.Architecture)
+	form.Set("architecture", cmp.Or(machine.Architecture, "amd64/generic"))
 	return c.callMachine(ctx, http.MethodPost, "machines/", "", form)
 }
 
