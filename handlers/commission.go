@@ -81,19 +81,22 @@ func (h *handlers) previewCommission(ctx context.Context, intent *model.Intent, 
 	if d.record, err = h.Fleet.Find(ctx, keys, intent.AcceptedAt); err != nil {
 		return err
 	}
+	halfWay, err := h.halfWay(ctx, d.record)
 	switch {
+	case err != nil:
+		return err
 	case d.record == nil && creatable(r):
 		d.steps = []string{"create", "boot", "commission", "configure"}
 		d.task.Note("MAAS does not know this server, so it would be booted through a new record")
 		return checkCreatable(*r.BMC)
-	case d.record == nil && !awaitable(r):
+	case d.record == nil && !keys.Awaitable():
 		return unknownServer(keys)
 	case d.record == nil:
 		d.steps = []string{stepFind, "commission", "configure"}
-		d.task.Note("MAAS does not know this server, so the intent would wait for it to enlist")
-	case commissionable(d.record) != nil:
+		d.task.Note("MAAS does not know this server, so the intent would wait for it to enlist%s", waitingHint(r, keys))
+	case !halfWay && commissionable(d.record) != nil:
 		return commissionable(d.record)
-	case h.setAside(r, d.record) != nil:
+	case !halfWay && h.setAside(r, d.record) != nil:
 		return h.setAside(r, d.record)
 	case d.record.Status != model.StatusReady || r.Recommission:
 		d.steps = []string{"commission", "configure"}
@@ -126,16 +129,33 @@ func commissionable(record *model.MachineRecord) *api.Error {
 
 // setAside refuses a machine that a person may be dealing with, unless the intent insists.
 func (h *handlers) setAside(r api.Request, record *model.MachineRecord) *api.Error {
-	const hint = "add recommission: true"
 	switch {
 	case record.Status == model.StatusFailedTesting && record.Owner != h.Fleet.Status().User:
 		return model.Hinted(api.CodeWrongState, "override the failed test in MAAS, then send it with recommission: true",
 			"%s (%s) is %s for %s, and MAAS does not commission it from there", record.Hostname, record.SystemID, record.Status, cmp.Or(record.Owner, "nobody"))
 	case r.Recommission:
 	case record.Status == model.StatusBroken:
-		return model.Hinted(api.CodeWrongState, hint, "%s (%s) has been marked broken", record.Hostname, record.SystemID)
+		return model.Hinted(api.CodeWrongState, "add recommission: true", "%s (%s) has been marked broken", record.Hostname, record.SystemID)
 	}
 	return nil
+}
+
+// whyBroken is the comment with which the agent takes a machine out of Failed testing, from where MAAS does not
+// commission. Overriding the tests instead would offer bad hardware to others meanwhile.
+const whyBroken = "failed its tests, and is to be commissioned again by maas-agent"
+
+// halfWay reports whether a machine, which may be nil, is Broken only because an intent has taken it out of Failed testing.
+func (h *handlers) halfWay(ctx context.Context, record *model.MachineRecord) (bool, error) {
+	if record == nil || record.Status != model.StatusBroken || record.Held() {
+		return false, nil
+	}
+	events, err := h.MAAS.MachineEvents(ctx, record.SystemID, 200)
+	for _, event := range slices.Backward(events) {
+		if strings.Contains(strings.ToLower(event.Type), "marking node broken") {
+			return strings.HasSuffix(event.Description, whyBroken), nil
+		}
+	}
+	return false, err
 }
 
 func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result {
@@ -145,8 +165,15 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 		return hold.Outcome(err)
 	}
 	noteStart(t, record)
+	// An intent need not wait for the log to show what it has done itself.
+	halfWay := record.Status == model.StatusBroken && !t.Started && !t.Try.SentAt.IsZero()
+	if !halfWay && !t.Started {
+		if halfWay, err = h.halfWay(ctx, record); err != nil {
+			return hold.Outcome(err)
+		}
+	}
 	switch {
-	case record.Status == model.StatusBroken && !t.Started && !t.Try.SentAt.IsZero(): // Our own way out of Failed testing.
+	case halfWay:
 	case commissionable(record) != nil:
 		return engine.Fail(commissionable(record))
 	case commissioning(record):
@@ -205,9 +232,7 @@ func (h *handlers) startCommissioning(ctx context.Context, t *engine.Task, seen 
 	}
 	t.Try.Before = record.CommissioningID
 	if record.Status == model.StatusFailedTesting {
-		// MAAS does not commission from there. Overriding the tests instead would offer bad hardware to others meanwhile.
-		const why = "failed its tests, and is to be commissioned again"
-		if err := h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.MarkBroken(ctx, record.SystemID, why) }); err != nil {
+		if err := h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.MarkBroken(ctx, record.SystemID, whyBroken) }); err != nil {
 			return hold.Outcome(err)
 		}
 		return again()
@@ -232,10 +257,14 @@ func (h *handlers) commissioningFailed(ctx context.Context, t *engine.Task, reco
 // abort stops commissioning that the intent began.
 func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
 	if !t.Started {
+		if halfWay, _ := h.halfWay(ctx, h.Store.Machines.Get(t.SystemID)); halfWay { // A note is not worth another try.
+			t.Note("it is left Broken, on its way from Failed testing; the next commission intent goes on from there")
+		}
 		return engine.Skip()
 	}
 	record, err := h.Fleet.Fresh(ctx, t.SystemID)
-	if err != nil || record == nil || !commissioning(record) {
+	// After a long stop, it may be another user's commissioning or tests.
+	if err != nil || record == nil || !commissioning(record) || record.Owner != h.Fleet.Status().User {
 		return outcome(false, err)
 	}
 	if _, err := h.Explain(ctx, t, t.SystemID); err != nil {

@@ -27,7 +27,9 @@ func creatable(r api.Request) bool {
 	if r.BMC == nil || r.Boot == api.BootNever {
 		return false
 	}
-	return fleet.PowerOf(*r.BMC).Host != "" || r.BMC.Type == "manual" && deref(r.Machine).MAC != ""
+	// Without a host, as for virsh's qemu:///system, only its MAC tells the server from others.
+	power := fleet.PowerOf(*r.BMC)
+	return power.Host != "" || deref(r.Machine).MAC != "" && (power.Address != "" || r.BMC.Type == "manual")
 }
 
 func checkCreatable(bmc api.BMC) error {
@@ -86,7 +88,7 @@ func (h *handlers) createPlaceholder(ctx context.Context, t *engine.Task) engine
 	}
 	id, err := h.Fleet.Create(ctx, fleet.PowerOf(bmc), func() (*model.Machine, error) {
 		return h.MAAS.Create(ctx, maas.NewMachine{
-			Hostname: p.Hostname, Architecture: cmp.Or(r.Architecture, "amd64/generic"), MACs: model.Without([]string{mac, p.MAC}, ""), BMC: bmc,
+			Hostname: p.Hostname, Architecture: r.Architecture, MACs: model.Without([]string{mac, p.MAC}, ""), BMC: bmc,
 		})
 	})
 	if p.SystemID = id; err == nil {

@@ -61,18 +61,23 @@ func (h *handlers) findServer(ctx context.Context, t *engine.Task) engine.Result
 		return h.clearPlaceholder(ctx, t, record)
 	case creatable(r):
 		return engine.Done()
-	case !awaitable(r):
+	case !keys.Awaitable():
 		return engine.Fail(unknownServer(keys))
 	}
 	// Waiting does no harm, so it need not hold up an intent that can boot the server.
 	t.Unlock(t.Locks...)
-	return engine.Wait("waiting for a server with %s to enlist", keys)
+	return engine.Wait("waiting for a server with %s to enlist%s", keys, waitingHint(r, keys))
 }
 
-// awaitable reports whether the intent has a key that a server brings along when it enlists.
-func awaitable(r api.Request) bool {
-	ref := deref(r.Machine)
-	return ref != api.MachineRef{SystemID: ref.SystemID, Hostname: ref.Hostname} || r.BMC != nil && fleet.PowerOf(*r.BMC).Host != ""
+// waitingHint ends the message of a wait that its sender may not have expected.
+func waitingHint(r api.Request, keys fleet.Keys) string {
+	switch {
+	case keys.OnlyBMCMAC():
+		return "; MAAS learns a BMC's MAC only over IPMI, so a Redfish server needs its serial, mac or BMC address too"
+	case deref(r.Machine).MAC != "" && r.Boot != api.BootNever:
+		return "; with bmc.address, the agent would create its record and start it"
+	}
+	return ""
 }
 
 func unknownServer(keys fleet.Keys) *api.Error {

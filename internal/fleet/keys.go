@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -30,6 +31,13 @@ func (f *Fleet) KeysOf(ctx context.Context, ref *api.MachineRef, bmc *api.BMC) K
 	if ref != nil {
 		keys.ref = *ref
 	}
+	powers := []model.Power{model.ParsePower("", map[string]string{"power_address": keys.ref.PowerAddress})}
+	if bmc != nil {
+		power := PowerOf(*bmc)
+		if powers = append(powers, power); power.Host == "" {
+			keys.ref.BMCMAC = cmp.Or(keys.ref.BMCMAC, power.BMCMAC)
+		}
+	}
 	add := func(name, value string, token func(string) string, fits func(*model.MachineRecord) model.Fit) {
 		if value != "" {
 			keys.list = append(keys.list, key{words: name + " " + value, tokens: []string{token(value)}, fits: fits})
@@ -45,11 +53,6 @@ func (f *Fleet) KeysOf(ctx context.Context, ref *api.MachineRef, bmc *api.BMC) K
 	add("mac", keys.ref.MAC, macToken, nil)
 	add("serial", keys.ref.Serial, serialToken, nil)
 	add("bmc_mac", keys.ref.BMCMAC, bmcMACToken, nil)
-
-	powers := []model.Power{model.ParsePower("", map[string]string{"power_address": keys.ref.PowerAddress})}
-	if bmc != nil {
-		powers = append(powers, PowerOf(*bmc))
-	}
 	for _, power := range powers {
 		if power.Host == "" {
 			continue
@@ -82,6 +85,16 @@ func (k Keys) Signals() []string {
 		tokens = append(tokens, key.tokens...)
 	}
 	return tokens
+}
+
+// Awaitable reports whether a server brings one of the keys along when it enlists.
+func (k Keys) Awaitable() bool { return k.ref.BMCMAC != "" || k.hasSureKey() }
+
+// OnlyBMCMAC reports that an enlisting server would be known by its BMC's MAC alone, which Redfish does not report.
+func (k Keys) OnlyBMCMAC() bool { return k.ref.BMCMAC != "" && !k.hasSureKey() }
+
+func (k Keys) hasSureKey() bool {
+	return k.ref.MAC != "" || k.ref.Serial != "" || slices.ContainsFunc(k.list, func(key key) bool { return key.power != nil })
 }
 
 // Locks are the same for two intents that name one server in one way.

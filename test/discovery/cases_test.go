@@ -48,6 +48,44 @@ func TestMACThatMAASLacksIsCreated(t *testing.T) {
 	})
 }
 
+func TestMACWithABMC(t *testing.T) {
+	const second = "02:00:5e:aa:bb:02"
+	t.Run("of a second NIC", func(t *testing.T) {
+		runEach(t, bothEnds, func(w world, powerType string) {
+			w.rack(server{PowerType: powerType, PowerAddress: address, MACs: []string{mac, second}})
+			machine := w.readyOnce(w.Do(byBMC, powerType, `machine: {mac: "`+second+`"}`))
+			w.want(machine.MACs[0] == mac, "the MAC that it boots from", machine)
+		})
+	})
+	// The simulator takes a record with a MAC for a server, though none is racked.
+	runEach(t, []string{"ipmi, address: " + address, "redfish, address: " + address, "virsh, address: 'qemu:///system', parameters: {power_id: vm}"},
+		func(w world, bmc string) {
+			machine := w.readyOnce(w.Do(`{kind: commission, machine: {mac: "%s"}, bmc: {type: %s, user: u, password: p}}`, mac, bmc))
+			w.want(machine.MACs[0] == mac && w.calls("") == 1, "one create", machine)
+		})
+}
+
+func TestMACWithNoBMCAddressIsWaitedFor(t *testing.T) {
+	runEach(t, []string{"", "bmc: {user: u, password: p}", "bmc: {type: ipmi}"}, func(w world, bmc string) {
+		id := w.Submit(`{kind: commission, machine: {mac: "%s"}, %s}`, mac, bmc)
+		w.waitsFor(id, "to enlist; with bmc.address, the agent would create")
+		w.noWrites()
+		w.enlisting(server{MACs: []string{mac}})
+		w.readyOnce(w.Await(id))
+	})
+}
+
+func TestBMCMACAlone(t *testing.T) {
+	runEach(t, []string{`machine: {bmc_mac: "%s"}`, `bmc: {type: ipmi, parameters: {mac_address: "%s"}}`}, func(w world, key string) {
+		const overRedfish, overIPMI = "02:00:5e:99:00:0a", "02:00:5e:99:00:0b"
+		lost, found := w.Submit(`{kind: commission, timeout: 15m, `+key+`}`, overRedfish), w.Submit(`{kind: commission, `+key+`}`, overIPMI)
+		w.enlisting(server{PowerType: "redfish", BMCMAC: overRedfish})
+		id := w.enlisting(server{BMCMAC: overIPMI})
+		w.want(w.ready(w.Await(found)).SystemID == id, "the IPMI server")
+		w.Failed(w.Await(lost), api.CodeTimeout, overRedfish, "a Redfish server needs its serial")
+	})
+}
+
 func TestThirdNewMachineIsUntouchedAndUnmatchedOnce(t *testing.T) {
 	run(t, func(w world) {
 		intents := []string{w.Submit(`{kind: commission, machine: {serial: S1}}`), w.Submit(`{kind: commission, machine: {power_address: 192.0.2.2}}`)}

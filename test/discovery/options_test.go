@@ -67,16 +67,47 @@ func TestMachineThatFailedItsTestsIsCommissionedAgainWithoutBeingOffered(t *test
 		w.fault(id, "testing")
 		w.Failed(w.Do(byBMC, "ipmi", "recommission: true"), api.CodeMAASFailed, "failed_testing", "smartctl-validate")
 		w.Failed(w.Do(byBMC, "ipmi", ""), api.CodeMAASFailed, "failed_testing")
-		w.Failed(w.Do(byBMC, "ipmi", "options: {testing_scripts: [unknown]}"), api.CodeMAASRefused, "unknown")
-		w.want(w.Machine(id).Status == "broken", "it out of use", w.Machine(id))
+		w.MAAS.ClearFault(id)
+		machine := w.ready(w.Do(byBMC, "ipmi", ""))
+		w.want(machine.Commissionings == 3, "one commissioning for each intent", machine)
 	})
+}
+
+func TestNextIntentGoesOnWithAMachineLeftBrokenOnItsWayFromFailedTesting(t *testing.T) {
 	run(t, func(w world) {
 		id := w.MAAS.AddReady(server{PowerAddress: address})
 		w.fault(id, "testing")
 		w.Failed(w.Do(byBMC, "ipmi", "recommission: true"), api.CodeMAASFailed, "failed_testing")
 		w.MAAS.ClearFault(id)
-		machine := w.ready(w.Do(byBMC, "ipmi", ""))
-		w.want(machine.Commissionings == 2, "a second commissioning", machine)
+		stopped := w.Do(byBMC, "ipmi", "options: {testing_scripts: [unknown]}")
+		w.Failed(stopped, api.CodeMAASRefused, "unknown")
+		w.want(w.Machine(id).Status == "broken" && noted(stopped, "left Broken"), "it out of use, and a note", stopped)
+
+		w.Restart()
+		plan := w.Plan(byBMC, "ipmi", "")
+		w.want(plan.Error == nil, "a plan that goes on", plan)
+		w.ready(w.Do(byBMC, "ipmi", ""))
+
+		// What a person marks broken afterwards is theirs to deal with.
+		w.admin("POST", "machines/?op=allocate", "system_id", id)
+		w.admin("POST", "machines/"+id+"/?op=mark_broken", "comment", "smoke")
+		w.Pass(time.Minute)
+		w.Failed(w.Do(byBMC, "ipmi", ""), api.CodeWrongState, "broken")
+	})
+}
+
+func TestLateCleanUpLeavesAnotherUsersTestsAlone(t *testing.T) {
+	run(t, func(w world) {
+		id := w.MAAS.AddReady(server{PowerAddress: address})
+		intent := w.Submit(byBMC, "ipmi", "recommission: true, timeout: 10m")
+		w.waitsFor(intent, "to finish commissioning")
+		w.Stop()
+		w.Pass(15 * time.Minute)
+		w.Outsider(simulator.OtherKey, "POST", "machines/?op=allocate", "system_id", id)
+		w.admin("POST", "machines/"+id+"/?op=test")
+		w.Start()
+		w.Failed(w.Await(intent), api.CodeTimeout)
+		w.want(w.calls("abort") == 0, "no abort", w.Writes())
 	})
 }
 
