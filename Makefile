@@ -12,6 +12,8 @@ $(NFPM):          TOOL := github.com/goreleaser/nfpm/v2/cmd/nfpm
 
 # Paths are left out of everything, so that builds, tests and tools share one build cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# Property tests get the same inputs in each run. RAPID_SEED=0 draws new ones, and RAPID_CHECKS says how many.
+export RAPID_SEED ?= 1
 
 # The race detector needs cgo, which Go turns off where there is no C compiler.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
