@@ -10,34 +10,13 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/document"
 	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/query"
 )
 
 const (
-	// loadPatience is how long a query waits for the records of an agent that has just started or stepped down.
-	loadPatience = 2 * time.Second
 	// waitingQueries of each kind may wait, in waitingBytes. NATS drops further ones, whose askers would have given up.
 	waitingQueries = 10_000
 	waitingBytes   = 16 << 20
 )
-
-// view returns the records to answer from.
-func (a *Agent) view(ctx context.Context) (query.View, error) {
-	ctx, cancel := context.WithTimeout(ctx, loadPatience)
-	defer cancel()
-	for {
-		if records := a.records.Load(); records != nil {
-			return query.View{Store: records}, nil
-		}
-		// With a fault the records will not come soon, and each query that waits holds up the next.
-		if fault := a.faults.first(); fault != "" {
-			return query.View{}, unavailable("the agent %s", fault)
-		}
-		if !pause(ctx, 10*time.Millisecond) {
-			return query.View{}, unavailable("the agent has not loaded its records yet")
-		}
-	}
-}
 
 // serveQueries runs the NATS service until ctx ends.
 func (a *Agent) serveQueries(ctx context.Context) error {

@@ -35,6 +35,8 @@ const (
 	// A query with no answer is sent again after this long; a plan, which costs MAAS more, later.
 	askAgainAfter  = 2 * time.Second
 	planAgainAfter = 15 * time.Second
+	// unavailableFor is how long a query is asked again of agents that cannot answer just now.
+	unavailableFor = 5 * time.Second
 	// retryPause is the time between tries while NATS or the agent is away.
 	retryPause = 250 * time.Millisecond
 
@@ -174,8 +176,19 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 	return ask[Health](ctx, c, "health", struct{}{})
 }
 
-// ask gives the agent's refusal as an *Error.
+// ask gives the agent's refusal as an *Error. While that is CodeUnavailable it
+// asks again for a time, since another of the site's agents may get the question.
 func ask[T any](ctx context.Context, c *Client, name string, question any) (T, error) {
+	for until := time.Now().Add(unavailableFor); ; {
+		answer, err := askOnce[T](ctx, c, name, question)
+		refusal, refused := errors.AsType[*Error](err)
+		if !refused || refusal.Code != CodeUnavailable || time.Now().After(until) || pause(ctx) != nil {
+			return answer, err
+		}
+	}
+}
+
+func askOnce[T any](ctx context.Context, c *Client, name string, question any) (T, error) {
 	var answer T
 	data, err := c.encode(question)
 	if err != nil {

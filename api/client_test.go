@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/bus/bustest"
@@ -112,4 +114,22 @@ func TestQueries(t *testing.T) {
 	r.same("plan", orPanic(r.client.Plan(r.ctx, deploy("a"))), api.Plan{ID: "a", Kind: api.KindDeploy})
 	r.same("allocations", orPanic(r.client.Allocations(r.ctx, api.Query{Name: "web"})).Items, []api.Allocation{{Name: "web"}})
 	r.invalid(errorOf(r.client.Machines(r.ctx, api.Query{Limit: 1001})), "limit")
+}
+
+func TestAQueryIsAskedAgainOfAnAgentThatIsUnavailable(t *testing.T) {
+	r := newRig(t)
+	replies := make(chan *nats.Msg, 2)
+	replies <- &nats.Msg{Header: nats.Header{micro.ErrorCodeHeader: {"503"}}, Data: []byte(`{"error":{"code":"unavailable"}}`)}
+	replies <- &nats.Msg{Data: []byte(`{"sequence":7}`)}
+	orPanic(r.agent.nc.Subscribe(testSite.QuerySubject("machines"), func(question *nats.Msg) {
+		select {
+		case reply := <-replies:
+			_ = question.RespondMsg(reply)
+		default:
+		}
+	}))
+	r.is(r.agent.nc.Flush(), nil)
+	page, err := r.client.Machines(r.ctx, api.Query{})
+	r.is(err, nil)
+	r.same("sequence", page.Sequence, uint64(7))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -126,8 +127,9 @@ func TestWatchOutlastsARestartAndFindsAnUnmarkedDelete(t *testing.T) {
 		must(t, second(b.records.Put(t.Context(), key, []byte("a"), 0)))
 	}
 	seen := make(chan string, 10)
+	loaded := sync.OnceFunc(func() { seen <- "loaded" })
 	background(t, func(ctx context.Context) {
-		_ = b.records.Watch(ctx, "r", func(e store.Entry) { seen <- fmt.Sprint(e.Key, " ", e.Deleted) }, func() { seen <- "loaded" })
+		_ = b.records.Watch(ctx, "r", func(e store.Entry) { seen <- fmt.Sprint(e.Key, " ", e.Deleted) }, func(uint64) { loaded() })
 	})
 	same(t, "at first", []string{receive(t, seen), receive(t, seen), receive(t, seen)}, []string{"r.kept false", "r.gone false", "loaded"})
 

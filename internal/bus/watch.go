@@ -40,11 +40,11 @@ func (k bucket) Load(ctx context.Context, prefix string, each func(store.Entry))
 // Watch implements store.Backend. It waits out an outage, reads everything again and
 // passes on the difference, so it misses no delete whose marker has expired meanwhile.
 // It returns the context's error.
-func (k bucket) Watch(ctx context.Context, prefix string, each func(store.Entry), loaded func()) error {
+func (k bucket) Watch(ctx context.Context, prefix string, each func(store.Entry), reached func(uint64)) error {
 	if err := checkKey(prefix); err != nil {
 		return err
 	}
-	w := watcher{each: each, loaded: loaded, known: map[string]uint64{}}
+	w := watcher{each: each, reached: reached, known: map[string]uint64{}}
 	for {
 		if feed, err := k.follow(ctx, prefix); err == nil {
 			w.run(ctx, feed)
@@ -59,9 +59,18 @@ func (k bucket) Watch(ctx context.Context, prefix string, each func(store.Entry)
 	}
 }
 
+// LastRevision implements store.Backend.
+func (k bucket) LastRevision(ctx context.Context, prefix string) (uint64, error) {
+	if err := checkKey(prefix); err != nil {
+		return 0, err
+	}
+	entry, err := k.last(ctx, prefix+".>")
+	return entry.Revision, err
+}
+
 type watcher struct {
-	each   func(store.Entry)
-	loaded func()
+	each    func(store.Entry)
+	reached func(uint64)
 	// known holds the revision last passed on for each key that is there.
 	known  map[string]uint64
 	newest uint64
@@ -73,25 +82,28 @@ func (w *watcher) run(ctx context.Context, feed *feed) {
 	if err != nil {
 		return
 	}
+	var revision uint64
 	for _, entry := range inOrder(entries) {
 		w.pass(entry)
+		revision = entry.Revision
 	}
 	for key := range w.known {
 		if _, there := entries[key]; !there {
 			w.pass(store.Entry{Key: key, Revision: w.newest + 1, Deleted: true})
 		}
 	}
-	if w.loaded != nil {
-		w.loaded()
-		w.loaded = nil
-	}
+	w.reached(revision)
 	for {
 		batch, err := feed.pull(ctx, loadBatch)
 		if err != nil {
 			return
 		}
 		for _, d := range batch {
-			w.pass(feed.bucket.entry(d.msg, d.meta.Sequence.Stream))
+			revision = d.meta.Sequence.Stream
+			w.pass(feed.bucket.entry(d.msg, revision))
+		}
+		if len(batch) > 0 {
+			w.reached(revision)
 		}
 	}
 }

@@ -33,8 +33,11 @@ type Backend interface {
 	Delete(ctx context.Context, key string, revision uint64) error
 	// Load calls each for the latest value of every key that starts with prefix and a dot.
 	Load(ctx context.Context, prefix string, each func(Entry)) error
-	// Watch is Load, then loaded, then each for every later write and delete in order, until ctx ends.
-	Watch(ctx context.Context, prefix string, each func(Entry), loaded func()) error
+	// Watch is Load, and then each for every later write and delete in order, until ctx ends. After the
+	// load, and after each run of changes, it gives reached the revision up to which each has seen everything.
+	Watch(ctx context.Context, prefix string, each func(Entry), reached func(revision uint64)) error
+	// LastRevision is that of the latest committed write under the prefix, or 0. A delete may count.
+	LastRevision(ctx context.Context, prefix string) (uint64, error)
 	// Publish appends an event to the stream and returns its sequence. A recent id is not appended twice.
 	Publish(ctx context.Context, subject, id string, data []byte) (uint64, error)
 	// LastSequence is the sequence of the newest event.

@@ -53,6 +53,8 @@ type Store struct {
 	outbox outbox
 	// sequence is the place in the event stream up to which the records in memory are current.
 	sequence atomic.Uint64
+	// mirrored is the revision of the bucket up to which a standby has read.
+	mirrored atomic.Uint64
 
 	fenceOnce sync.Once
 	fenced    chan struct{}
@@ -118,29 +120,6 @@ func (s *Store) Run(ctx context.Context) error {
 		}
 	})
 	return group.Wait()
-}
-
-// Mirror keeps the records current without writing, until ctx ends.
-func (s *Store) Mirror(ctx context.Context, loaded func()) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	// Every record that these events tell of was stored before them, so the first load has it.
-	before, err := s.backend.LastSequence(ctx)
-	if err != nil {
-		return err
-	}
-	s.sequence.Store(before)
-	err = s.backend.Watch(ctx, recordPrefix, func(entry Entry) {
-		seen, err := s.absorb(entry, false)
-		if err != nil {
-			stop(err)
-		}
-		s.sequence.Store(max(seen, s.sequence.Load()))
-	}, loaded)
-	if cause := context.Cause(ctx); cause != nil {
-		return cause
-	}
-	return err
 }
 
 func (s *Store) absorb(entry Entry, leading bool) (seen uint64, err error) {

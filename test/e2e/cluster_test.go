@@ -5,8 +5,11 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -125,6 +128,29 @@ func TestAFrozenLeaderStartsNoWriteWhenItThaws(t *testing.T) {
 	m.checkPromises(0, 4)
 }
 
+func TestAStandbyThatIsBehindGivesNoOldAnswer(t *testing.T) {
+	t.Parallel()
+	m := startTeam(t, "default", 2, 20, startCluster(t).settings())
+	leader, standby := m.withoutLeader(), m.agents[0]
+	standby.signal(syscall.SIGSTOP)
+	// The question waits in the frozen agent's socket, and is put only once the machines are held.
+	socket, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(standby.url, "http://"))
+	must(t, err)
+	t.Cleanup(func() { _ = socket.Close() })
+	m.submit(allocate("web", 20))
+	leader.awaitShown("/v1/intents/web", `"state":"succeeded"`)
+	_, err = fmt.Fprint(socket, "GET /v1/intents/web HTTP/1.0\r\nHost: localhost\r\n\r\n")
+	must(t, err)
+	standby.signal(syscall.SIGCONT)
+
+	reply, err := io.ReadAll(socket)
+	must(t, err)
+	if !bytes.Contains(reply, []byte(`"state":"succeeded"`)) && !bytes.Contains(reply, []byte(`"code":"unavailable"`)) {
+		t.Errorf("the standby answered %.500s", reply)
+	}
+	standby.awaitShown("/v1/intents/web", `"state":"succeeded"`)
+}
+
 func TestWorkGoesOnAsEachNATSNodeIsKilled(t *testing.T) {
 	t.Parallel()
 	nodes := startCluster(t)
@@ -154,6 +180,7 @@ func TestWithoutAQuorumNoAgentIsReady(t *testing.T) {
 	m.wait("an allocation", lost)
 	for _, a := range m.agents {
 		a.awaitTrouble("")
+		a.awaitShown("/v1/allocations", `"code":"unavailable"`)
 	}
 	if deploying := m.inStatus("deploying") + m.inStatus("deployed"); deploying > 0 {
 		t.Errorf("%d deployments were started with no record", deploying)

@@ -48,7 +48,6 @@ func TestNATSIsDownAtStartAndLaterRestarts(t *testing.T) {
 	submit := s.input("{id: web, kind: deploy, match: {}, count: 2}").start(agentBinary, "submit", "-")
 	s.wait("a deployment", killed)
 	a.awaitTrouble("NATS")
-	a.get("/v1/intents/web").is(200, `"state":"running"`)
 
 	node.start()
 	submit.ends(0)

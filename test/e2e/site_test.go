@@ -203,11 +203,25 @@ func (s *site) inStatus(status string) int {
 	return len(slices.DeleteFunc(s.maas.Machines(), func(m simulator.Snapshot) bool { return m.Status != status }))
 }
 
+// answered lists records, and asks again while the agent that is asked cannot tell, as after an outage.
+func answered[T any](s *site, list func(context.Context, api.Query) (api.Page[T], error)) (page api.Page[T]) {
+	s.t.Helper()
+	eventually(s.t, "an answer to a query", func() bool {
+		var err error
+		page, err = list(s.context(), api.Query{})
+		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeUnavailable {
+			return false
+		}
+		must(s.t, err)
+		return true
+	})
+	return page
+}
+
 // checkPromises compares MAAS with the agent's records at rest, and reads every event.
 func (s *site) checkPromises(held, deployments int) {
 	s.t.Helper()
-	page, err := s.client.Allocations(s.context(), api.Query{})
-	must(s.t, err)
+	page := answered(s, s.client.Allocations)
 	var recorded, owned []string
 	for _, allocation := range page.Items {
 		for _, m := range allocation.Machines {

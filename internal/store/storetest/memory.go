@@ -124,13 +124,13 @@ func (m *Memory) Load(ctx context.Context, prefix string, each func(store.Entry)
 }
 
 // Watch implements store.Backend. It returns the context's error.
-func (m *Memory) Watch(ctx context.Context, prefix string, each func(store.Entry), loaded func()) error {
+func (m *Memory) Watch(ctx context.Context, prefix string, each func(store.Entry), reached func(uint64)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	w := &watcher{prefix: prefix + ".", wake: make(chan struct{}, 1)}
 	m.mu.Lock()
-	entries := m.under(w.prefix)
+	entries, revision := m.under(w.prefix), m.revision
 	m.watchers[w] = struct{}{}
 	m.mu.Unlock()
 	defer func() {
@@ -139,23 +139,33 @@ func (m *Memory) Watch(ctx context.Context, prefix string, each func(store.Entry
 		delete(m.watchers, w)
 	}()
 
-	for _, entry := range entries {
-		each(entry)
-	}
-	loaded()
 	for {
+		for _, entry := range entries {
+			each(entry)
+		}
+		reached(revision)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.wake:
 		}
 		m.mu.Lock()
-		entries, w.queue = w.queue, nil
+		entries, w.queue, revision = w.queue, nil, m.revision
 		m.mu.Unlock()
-		for _, entry := range entries {
-			each(entry)
+	}
+}
+
+// LastRevision implements store.Backend.
+func (m *Memory) LastRevision(ctx context.Context, prefix string) (uint64, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var last uint64
+	for key, entry := range m.entries {
+		if strings.HasPrefix(key, prefix+".") {
+			last = max(last, entry.Revision)
 		}
 	}
+	return last, ctx.Err()
 }
 
 // Entries returns every key's latest value, oldest write first.

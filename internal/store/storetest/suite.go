@@ -19,7 +19,7 @@ import (
 func Conform(t *testing.T, open func(t *testing.T, site api.Site) (one, other store.Backend)) {
 	for name, check := range map[string]func(trial){
 		"compare-and-swap": compareAndSwap, "delete": deletion, "two-writers": twoWriters, "sizes": sizes,
-		"load": load, "watch": watch, "publish": publish, "cancelled": cancelled,
+		"load": load, "watch": watch, "catch-up": catchUp, "publish": publish, "cancelled": cancelled,
 	} {
 		t.Run(name, func(t *testing.T) {
 			one, other := open(t, api.Site(name))
@@ -167,8 +167,9 @@ func watch(t trial) {
 
 	ctx, stop := context.WithCancel(t.ctx)
 	seen, ended := make(chan store.Entry, 10), make(chan error, 1)
+	loaded := sync.OnceFunc(func() { seen <- store.Entry{Key: "loaded"} })
 	go func() {
-		ended <- t.other.Watch(ctx, "r", func(entry store.Entry) { seen <- entry }, func() { seen <- store.Entry{Key: "loaded"} })
+		ended <- t.other.Watch(ctx, "r", func(entry store.Entry) { seen <- entry }, func(uint64) { loaded() })
 	}()
 	t.same("what was there", <-seen, before)
 	t.same("then", <-seen, store.Entry{Key: "loaded"})
@@ -177,6 +178,31 @@ func watch(t trial) {
 	t.same("the writes", []store.Entry{<-seen, <-seen}, []store.Entry{changed, added})
 	t.is("delete", t.one.Delete(t.ctx, added.Key, added.Revision), nil)
 	t.same("the delete", <-seen, store.Entry{Key: added.Key, Revision: added.Revision + 1, Deleted: true})
+	stop()
+	t.is("the end", <-ended, context.Canceled)
+}
+
+// catchUp ends on each kind of write in turn: a watcher must reach it, even if it has nothing to pass on.
+func catchUp(t trial) {
+	ctx, stop := context.WithCancel(t.ctx)
+	reached, ended := make(chan uint64, 10), make(chan error, 1)
+	reaches := func(atLeast uint64) {
+		last, err := t.one.LastRevision(t.ctx, "r")
+		t.is("last revision", err, nil)
+		t.same("the last revision counts every record", last >= atLeast, true)
+		for revision := <-reached; revision < last; {
+			revision = <-reached
+		}
+	}
+	kept, gone := t.put("r.machine.kept", "a", 0), t.put("r.machine.gone", "b", 0)
+	t.is("delete", t.one.Delete(t.ctx, gone.Key, gone.Revision), nil)
+	go func() {
+		ended <- t.other.Watch(ctx, "r", func(store.Entry) {}, func(revision uint64) { reached <- revision })
+	}()
+	reaches(kept.Revision)
+	kept = t.put(kept.Key, "c", kept.Revision)
+	t.put("secret.a", "not watched", 0)
+	reaches(kept.Revision)
 	stop()
 	t.is("the end", <-ended, context.Canceled)
 }

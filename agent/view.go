@@ -1,0 +1,44 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/maas-agent/maas-agent/internal/query"
+)
+
+// loadPatience is how long a query waits for records that are being loaded, or are behind.
+const loadPatience = 2 * time.Second
+
+// view returns records that hold every write made before the call. A standby that answered from
+// older ones would tell a caller who has just seen an intent succeed that its machines are not held.
+func (a *Agent) view(ctx context.Context) (query.View, error) {
+	ctx, cancel := context.WithTimeout(ctx, loadPatience)
+	defer cancel()
+	var latest uint64
+	for asked := false; ; {
+		if leader := a.leading.Load(); leader != nil && leader.held() == nil {
+			return query.View{Store: leader.site.Store}, nil
+		}
+		records := a.records.Load()
+		if records != nil && !asked {
+			var err error
+			latest, err = records.LastRevision(ctx)
+			asked = err == nil
+		}
+		if records != nil && asked && records.HasMirrored(latest) {
+			return query.View{Store: records}, nil
+		}
+		// With a fault the records will not come soon, and each query that waits holds up the next.
+		if fault := a.faults.first(); fault != "" {
+			return query.View{}, unavailable("the agent %s", fault)
+		}
+		delay := 50 * time.Millisecond
+		if asked {
+			delay = time.Millisecond
+		}
+		if !pause(ctx, delay) {
+			return query.View{}, unavailable("the agent's records are not up to date yet")
+		}
+	}
+}
