@@ -21,6 +21,14 @@ type Query struct {
 
 	// Hostname filters machines, by short or fully qualified name.
 	Hostname string `json:"hostname,omitempty"`
+	// MAC filters machines by the address of any network card, in any usual spelling.
+	MAC string `json:"mac,omitempty"`
+	// Serial filters machines by the system's serial number.
+	Serial string `json:"serial,omitempty"`
+	// BMCMAC filters machines by the MAC address of the BMC.
+	BMCMAC string `json:"bmc_mac,omitempty"`
+	// PowerAddress filters machines by the address of the BMC.
+	PowerAddress string `json:"power_address,omitempty"`
 	// Status filters machines by MAAS's status, such as ready or failed_deployment.
 	Status string `json:"status,omitempty"`
 	// Pool filters machines by resource pool.

@@ -56,7 +56,8 @@ func mayFit(intent *model.Intent, query *api.Query) bool {
 // Machines lists machines.
 func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 	status := model.Status(strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(query.Status)))
-	if err := check(query, "machines", "name", "system_id", "hostname", "status", "pool", "zone", "tags", "allocation", "attention"); err != nil {
+	if err := check(query, "machines", "name", "system_id", "hostname", "mac", "serial", "bmc_mac", "power_address",
+		"status", "pool", "zone", "tags", "allocation", "attention"); err != nil {
 		return api.Page[api.Machine]{}, err
 	}
 	records := func() []*model.MachineRecord { return v.Store.Machines.After(query.Next) }
@@ -66,11 +67,15 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 		}
 	}
 	named := namedBy(query.Name)
+	keyed, err := keyedBy(query)
+	if err != nil {
+		return api.Page[api.Machine]{}, err
+	}
 	result := page(v, query, records, func(record *model.MachineRecord) bool {
 		m := record.Public()
 		return is(query.SystemID, m.SystemID) && is(string(status), m.Status) && is(query.Pool, m.Pool) && is(query.Zone, m.Zone) &&
 			is(query.Allocation, m.Allocation) && (!query.Attention || len(m.Attention) > 0) && hasTags(m.Tags, query.Tags) &&
-			(query.Hostname == "" || hasHostname(m, query.Hostname)) && named(record)
+			(query.Hostname == "" || hasHostname(m, query.Hostname)) && named(record) && keyed(record)
 	}, func(record *model.MachineRecord) (api.Machine, string, bool) {
 		return *record.Public(), record.SystemID, true
 	})
@@ -102,6 +107,26 @@ func namedBy(name string) func(*model.MachineRecord) bool {
 			mac != "" && (slices.Contains(m.MACs, mac) || m.BMCMAC == mac) ||
 			power.Host != "" && record.Power != nil && atHost(record.Power, power.Host)
 	}
+}
+
+// keyedBy matches a machine by the keys of its hardware, each of which must fit.
+func keyedBy(query api.Query) (func(*model.MachineRecord) bool, error) {
+	for field, mac := range map[string]*string{"mac": &query.MAC, "bmc_mac": &query.BMCMAC} {
+		if *mac == "" {
+			continue
+		}
+		var err error
+		if *mac, err = model.ParseMAC(*mac); err != nil {
+			return nil, &api.Error{Code: api.CodeInvalid, Field: field, Message: field + ": " + err.Error()}
+		}
+	}
+	host := model.ParsePower("", map[string]string{"power_address": query.PowerAddress}).Host
+	return func(record *model.MachineRecord) bool {
+		m := record.Public()
+		return (query.MAC == "" || slices.Contains(m.MACs, query.MAC)) && is(query.BMCMAC, m.BMCMAC) &&
+			(query.Serial == "" || sameName(m.Serial, query.Serial)) &&
+			(query.PowerAddress == "" || host != "" && record.Power != nil && atHost(record.Power, host))
+	}, nil
 }
 
 func atHost(power *model.Power, host string) bool {

@@ -71,6 +71,9 @@ func TestFilters(t *testing.T) {
 			{"machines", `{}`, "a b c"},
 			{"machines", `{"system_id": "` + b + `"}`, "b"},
 			{"machines", `{"system_id": "` + b + `", "pool": "pool-a"}`, ""},
+			{"machines", `{"mac": "02-00-5E-00-00-0A", "bmc_mac": "02005e00010a", "serial": "ser-a"}`, "a"},
+			{"machines", `{"mac": "02:00:5e:00:01:0a"}`, ""},
+			{"machines", `{"power_address": "https://192.0.2.10/redfish/v1"}`, "a"},
 			{"machines", `{"hostname": "A.maas."}`, "a"},
 			{"machines", `{"hostname": "a.example.test"}`, ""},
 			{"machines", `{"status": "Failed deployment"}`, "c"},
@@ -134,6 +137,7 @@ func TestBadQueriesAreRefusedByField(t *testing.T) {
 		}{
 			{"machines", api.Query{Limit: -1}, "limit", "1 to 1000"},
 			{"intents", api.Query{Limit: 1001}, "limit", "1 to 1000"},
+			{"machines", api.Query{MAC: "02:00:5e"}, "mac", "mac"},
 			{"machines", api.Query{State: "ready"}, "state", "status"},
 			{"intents", api.Query{Tags: []string{"gpu"}}, "tags", "labels"},
 			{"allocations", api.Query{Attention: true}, "attention", "caller"},

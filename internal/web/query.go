@@ -35,6 +35,7 @@ func parseQuery(raw string) (api.Query, error) {
 		"id": &query.ID, "kind": (*string)(&query.Kind), "state": &query.State, "caller": &query.Caller,
 		"allocation": &query.Allocation, "system_id": &query.SystemID, "name": &query.Name,
 		"hostname": &query.Hostname, "status": &query.Status, "pool": &query.Pool, "zone": &query.Zone,
+		"mac": &query.MAC, "serial": &query.Serial, "bmc_mac": &query.BMCMAC, "power_address": &query.PowerAddress,
 		"attention": &attention, "limit": &limit, "next": &query.Next,
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
