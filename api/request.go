@@ -95,7 +95,7 @@ type Request struct {
 	WaitFor WaitFor `json:"wait_for,omitempty"`
 	// OnFailure says what happens to a machine that fails to deploy: release (the default), keep or replace.
 	OnFailure OnFailure `json:"on_failure,omitempty"`
-	// MaxReplacements is for each member, and defaults to 2.
+	// MaxReplacements is for each member under on_failure: replace, and defaults to 2.
 	MaxReplacements *int `json:"max_replacements,omitempty"`
 
 	// Erase has the disks erased before the machine is Ready again.

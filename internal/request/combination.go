@@ -89,9 +89,6 @@ func namesMachine(match *api.Match) bool {
 }
 
 func checkDeploy(r *api.Request) *api.Error {
-	if r.MaxReplacements != nil && *r.MaxReplacements > 0 && r.OnFailure != api.OnFailureReplace {
-		return invalid("max_replacements", "needs on_failure: replace")
-	}
 	switch {
 	case r.Machine != nil:
 		if field := firstGiven(r, "match", "count", "members", "grow", "spread", "mark", "adopt"); field != "" {
