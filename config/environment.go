@@ -15,13 +15,14 @@ const (
 	configVariable = variablePrefix + "CONFIG"
 )
 
-// plainVariables are those that other MAAS and NATS tools read, by key.
+// plainVariables are those that other MAAS and NATS tools read, and the secret one's file, by key.
 var plainVariables = map[string]string{
-	"maas.url":     "MAAS_API_URL",
-	"maas.api_key": "MAAS_API_KEY",
-	"maas.ca_cert": "MAAS_API_CACERT",
-	"nats.url":     "NATS_URL",
-	"nats.creds":   "NATS_CREDS",
+	"maas.url":          "MAAS_API_URL",
+	"maas.api_key_file": "MAAS_API_KEY_FILE",
+	"maas.api_key":      "MAAS_API_KEY",
+	"maas.ca_cert":      "MAAS_API_CACERT",
+	"nats.url":          "NATS_URL",
+	"nats.creds":        "NATS_CREDS",
 }
 
 // serviceVariable matches NAME=VALUE as Kubernetes sets it in every pod for a

@@ -152,6 +152,13 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 	}
 }
 
+func TestThePlainKeyVariableHasAFileForm(t *testing.T) {
+	path := filepath.Join(write(t, "key", "a:b:c\n"), "key")
+	if got := load(t, config.Source{Environ: []string{"MAAS_API_KEY_FILE=" + path}}).MAAS.APIKey; got != "a:b:c" {
+		t.Errorf("got %q", string(got))
+	}
+}
+
 func TestCheckMAASSaysHowToGiveASetting(t *testing.T) {
 	c := config.Default()
 	c.MAAS.APIKey = "hunter2"
