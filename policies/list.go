@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/render"
@@ -34,19 +33,6 @@ type Decision struct {
 	Commission *api.CommissionOptions
 	// Problems tells of each policy that was left out because its when failed to evaluate.
 	Problems []string
-}
-
-// New checks policies, which must not be changed afterwards.
-func New(policies ...Policy) (*List, error) {
-	list := &List{}
-	for i, policy := range policies {
-		if err := list.add(policy); err != nil {
-			err.Field = strings.TrimSuffix(fmt.Sprintf("policies[%d].%s", i, err.Field), ".")
-			err.Message = err.Field + ": " + err.Message
-			return nil, err
-		}
-	}
-	return list, nil
 }
 
 func (l *List) add(policy Policy) *api.Error {

@@ -107,12 +107,3 @@ func TestNilListIsEmpty(t *testing.T) {
 		t.Error(list.Len(), policy, diff)
 	}
 }
-
-func TestNew(t *testing.T) {
-	policy := policies.Policy{Name: "a", Trigger: policies.Allocate, Deny: "no"}
-	if list, err := policies.New(policy); err != nil || list.Len() != 1 {
-		t.Errorf("got %d policies, %v", list.Len(), err)
-	}
-	_, err := policies.New(policy, policy)
-	wantError(t, err, "policies[1].name: there is already a policy named a")
-}

@@ -89,16 +89,14 @@ func (w *watcher) settle(current reading) {
 }
 
 // findLoss refuses the ways of losing policies that are more often an accident
-// than an edit: a file cut to nothing, and a directory that has gone.
+// than an edit: a file that is cut short, and a directory that has gone.
 func findLoss(before, now []file) error {
 	for _, old := range before {
 		var loss error
-		if i := slices.IndexFunc(now, func(f file) bool { return f.path == old.path }); i < 0 {
-			if _, err := os.Stat(filepath.Dir(old.path)); err != nil {
-				loss = fmt.Errorf("the directory of %s has gone: %w", old.path, err)
-			}
-		} else if strings.Trim(now[i].content, " \t\r\n\x00\ufeff") == "" {
-			loss = fmt.Errorf("%s is empty; to remove its policies, write policies: []", old.path)
+		if i := slices.IndexFunc(now, func(f file) bool { return f.path == old.path }); i >= 0 {
+			loss = findCut(old, now[i])
+		} else if _, err := os.Stat(filepath.Dir(old.path)); err != nil {
+			loss = fmt.Errorf("the directory of %s has gone: %w", old.path, err)
 		}
 		if loss == nil {
 			continue
@@ -106,6 +104,24 @@ func findLoss(before, now []file) error {
 		if items, _ := old.items(); len(items) > 0 {
 			return loss
 		}
+	}
+	return nil
+}
+
+// findCut tells a file that is only the start of what it was. A cut between
+// lines that leaves policies, or a config, cannot be told from an edit.
+func findCut(old, now file) error {
+	rest, isStart := strings.CutPrefix(old.content, now.content)
+	switch {
+	case strings.Trim(now.content, " \t\r\n\x00\ufeff") == "":
+		return fmt.Errorf("%s is empty; to remove its policies, write policies: []", now.path)
+	case !isStart || strings.TrimSpace(rest) == "":
+		return nil
+	case !strings.HasSuffix(now.content, "\n") && rest[0] != '\n' && rest[0] != '\r':
+		return fmt.Errorf("%s is cut short within a line; if that is meant, end the line", now.path)
+	}
+	if items, err := now.items(); err == nil && len(items) == 0 && !now.isConfig {
+		return fmt.Errorf("%s is cut short before its first policy; to remove its policies, write policies: []", now.path)
 	}
 	return nil
 }

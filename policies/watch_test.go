@@ -88,6 +88,30 @@ func TestWatchKeepsPoliciesThroughAccidents(t *testing.T) {
 	})
 }
 
+func TestWatchRefusesAFileThatIsCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		const head, first = "# Rules\npolicies:\n", "- name: a\n  trigger: ready\n  set: {pool: a}\n"
+		const whole = head + first + "- name: b\n  trigger: ready\n  set:\n    pool: pool-b\n"
+		expect := watch(t, "", write(t, dir, "p.yaml", whole))
+		expect("[a b]")
+		for _, edit := range [][2]string{
+			{"# Rules\n", "before its first policy"},
+			{head, "before its first policy"},
+			{strings.TrimSuffix(whole, "-b\n"), "within a line"},
+			{head + first, "[a]"},
+			{head + "# - name: a\n", "[]"},
+		} {
+			write(t, dir, "p.yaml", edit[0])
+			expect(edit[1])
+			write(t, dir, "p.yaml", whole)
+			expect("[a b]")
+		}
+		write(t, dir, "p.yaml", strings.TrimSpace(whole))
+		expect()
+	})
+}
+
 func TestWatchFollowsAConfigMap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
