@@ -161,7 +161,7 @@ func (s *site) round(m *model.Machine, list []model.Change, remember bool) bool 
 			return errDied
 		}
 		return nil
-	}).Apply(context.Background(), m, list)
+	}).Apply(context.Background(), m, list, nil)
 	if err != nil && !errors.Is(err, errDied) {
 		s.t.Fatalf("%v\nin:\n%s\nleaving:\n%s", err, strings.Join(words(list), "\n"), strings.Join(s.state(), "\n"))
 	}

@@ -261,7 +261,7 @@ func TestAPoolOrTagThatAnotherIntentHasJustMade(t *testing.T) {
 func TestApplyStopsAtTheFirstRefusalAndNamesTheChange(t *testing.T) {
 	onBothVersions(t, simulator.Server{}, func(t *testing.T, s *site) {
 		want := parse(`interfaces: [{name: eth0, links: [{address: 198.51.100.210}, {mode: dhcp}]}]`)
-		_, err := s.client.Apply(t.Context(), s.machine(), must(changes.Plan(s.machine(), want, s.catalog(want))))
+		_, err := s.client.Apply(t.Context(), s.machine(), must(changes.Plan(s.machine(), want, s.catalog(want))), nil)
 		if _, ok := errors.AsType[*model.ChangeError](err); !ok || !strings.HasPrefix(err.Error(), "link eth0 (static 198.51.100.210 ") || !strings.Contains(err.Error(), "dynamic range") {
 			t.Errorf("got %v", err)
 		}

@@ -147,7 +147,7 @@ func TestEveryReplyCanBeLost(t *testing.T) {
 					}
 					return nil, errors.Join(errors.New("connection reset"), response.Body.Close())
 				})
-				if _, err := s.connect(nil).Apply(t.Context(), m, list); err == nil && len(list) > 2 {
+				if _, err := s.connect(nil).Apply(t.Context(), m, list, nil); err == nil && len(list) > 2 {
 					t.Fatal("Apply went on without a reply")
 				}
 				s.sim.Intercept(nil)
@@ -173,7 +173,7 @@ func TestKeepGoesOnPastWhatHasBeenTakenSince(t *testing.T) {
 
 		var refused []string
 		for list, _ := changes.Restore(s.machine(), s.baseline); len(list) > 0 && len(refused) < 9; list, _ = changes.Restore(s.machine(), s.baseline) {
-			_, err := s.client.Apply(t.Context(), s.machine(), list)
+			_, err := s.client.Apply(t.Context(), s.machine(), list, nil)
 			if failure, ok := errors.AsType[*model.ChangeError](err); ok {
 				refused, s.baseline = append(refused, failure.Change.What), changes.Keep(s.baseline, failure.Change)
 			}

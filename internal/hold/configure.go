@@ -19,6 +19,8 @@ import (
 // maxRounds stops a loop in which MAAS says yes to a change and does not make it.
 const maxRounds = 4
 
+var errOvertaken = errors.New("the machine's status or owner has changed, so it is looked at again first")
+
 // Changes lists what it takes to give a machine a rendered set.
 func (k *Keeper) Changes(ctx context.Context, machine *model.Machine, set api.Set) ([]model.Change, error) {
 	plan := func(fresh bool) ([]model.Change, error) {
@@ -149,7 +151,14 @@ func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.Machin
 	if err := t.Save(ctx); err != nil {
 		return err
 	}
-	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return k.MAAS.Apply(ctx, &record.Machine, list) })
+	// On a slow MAAS a list takes minutes, and the event log may show meanwhile that someone has taken the machine.
+	asPlanned := func() error {
+		if latest := k.Store.Machines.Get(record.SystemID); latest == nil || latest.Status != record.Status || latest.Owner != record.Owner {
+			return errOvertaken
+		}
+		return nil
+	}
+	return k.Fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return k.MAAS.Apply(ctx, &record.Machine, list, asPlanned) })
 }
 
 // writable returns the task's machine as it is now, if the task may change it.

@@ -14,13 +14,19 @@ import (
 // *model.ChangeError. The list must have been planned for m. No write is sent
 // twice: after an error, read the machine and plan again. It returns the
 // machine if MAAS's last answer was that, which saves reading it again.
-func (c *Client) Apply(ctx context.Context, m *model.Machine, list []model.Change) (*model.Machine, error) {
+// Unless it is nil, mayGoOn is asked before each change.
+func (c *Client) Apply(ctx context.Context, m *model.Machine, list []model.Change, mayGoOn func() error) (*model.Machine, error) {
 	a := &applier{Client: c, id: m.SystemID, interfaces: map[string]model.Interface{}}
 	for _, iface := range m.Interfaces {
 		a.interfaces[iface.Name] = iface
 	}
 	a.learnStorage(m.Storage)
 	for _, change := range list {
+		if mayGoOn != nil {
+			if err := mayGoOn(); err != nil {
+				return nil, &model.ChangeError{Change: change, Err: err}
+			}
+		}
 		a.shown = nil
 		if err := a.apply(ctx, change); err != nil {
 			return nil, &model.ChangeError{Change: change, Err: err}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -144,5 +145,28 @@ func TestMatchThatMAASReadsOtherwiseIsNotTriedOnTheWholeFleet(t *testing.T) {
 		})
 		w.Failed(w.Do(`{kind: allocate, match: {storage: 'root:100'}}`), api.CodeMAASRefused, "5 Ready machines")
 		asBefore(w, before...)
+	})
+}
+
+func TestALongRestoreStopsSoonAfterSomeoneTakesTheMachine(t *testing.T) {
+	both(t, 1, func(w *world) {
+		id, first := only(w).SystemID, nth(1)
+		w.Must(`{id: c, kind: allocate, set: {%s}}`, everything)
+		var afterwards atomic.Int32
+		w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+			if r.Method == http.MethodGet || !strings.Contains(r.URL.Path, id) {
+				return next(), nil
+			}
+			if only(w).Status == "ready" && first(r) {
+				allocateAs(w, simulator.UserKey, id)
+			}
+			if only(w).Owner == "user" {
+				afterwards.Add(1)
+				time.Sleep(25 * time.Second) // Longer than the time between polls of the event log.
+			}
+			return next(), nil
+		})
+		contains(w, notesOf(w.Must(`{kind: release, allocation: c}`)), "not put back", "someone else's")
+		equal(w, "writes to the outsider's machine: only the one under way", afterwards.Load(), 1)
 	})
 }
