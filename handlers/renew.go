@@ -16,14 +16,12 @@ func (h *handlers) renewHandler() engine.Handler {
 
 func (h *handlers) claimRenew(_ context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
-	for _, earlier := range h.Engine.About(r.Allocation) {
-		makesIt := !h.Store.Allocations.Get(r.Allocation).Active() && earlier.Phase == model.PhaseClaim
-		if earlier.Arrival < c.Intent.Arrival && (makesIt || earlier.Request.Kind == api.KindRenew) {
-			if c.Watch(engine.IntentSignal(earlier.ID())); h.Store.Intents.Get(earlier.ID()) == earlier {
-				return engine.Wait("waiting for intent %s", earlier.ID())
-			}
-			return again()
-		}
+	goesFirst := func(earlier *model.Intent) bool {
+		makesIt := earlier.Phase == model.PhaseClaim && !h.Store.Allocations.Get(r.Allocation).Active()
+		return makesIt || earlier.Request.Kind == api.KindRenew
+	}
+	if result := h.follow(c, r.Allocation, goesFirst); !result.Passed() {
+		return result
 	}
 	allocation := h.Store.Allocations.Get(r.Allocation)
 	if !allocation.Active() {

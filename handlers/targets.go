@@ -30,11 +30,16 @@ func (h *handlers) begin(c *engine.Claim) engine.Result {
 	if result := h.needMAAS(c); !result.Passed() {
 		return result
 	}
+	return h.follow(c, engine.Topic(c.Intent), func(earlier *model.Intent) bool { return h.mustFollow(c.Intent, earlier) })
+}
+
+// follow waits for those of the earlier intents about a topic that must go first.
+func (h *handlers) follow(c *engine.Claim, topic string, goesFirst func(*model.Intent) bool) engine.Result {
 	// Waiting for the nearest is enough, and wakes one intent at a time.
-	for _, earlier := range slices.Backward(h.Engine.About(engine.Topic(c.Intent))) {
-		if earlier.Arrival < c.Intent.Arrival && h.mustFollow(c.Intent, earlier) {
+	for _, earlier := range slices.Backward(h.Engine.About(topic)) {
+		if earlier.Arrival < c.Intent.Arrival && goesFirst(earlier) {
 			c.Watch(engine.IntentSignal(earlier.ID()))
-			if latest := h.Store.Intents.Get(earlier.ID()); latest != nil && latest.Open() && h.mustFollow(c.Intent, latest) {
+			if latest := h.Store.Intents.Get(earlier.ID()); latest != nil && latest.Open() && goesFirst(latest) {
 				return engine.Wait("waiting for intent %s", earlier.ID())
 			}
 		}
@@ -134,7 +139,13 @@ func (h *handlers) target(c *engine.Claim, record *model.MachineRecord) ([]*mode
 		return nil, refuse(api.CodeWrongState, "see: maas-agent get allocations "+r.Allocation, "%s is not in allocation %s", record.Hostname, r.Allocation)
 	}
 	c.Allocation = record.Hold.Allocation
-	return []*model.MachineRecord{record}, engine.Done()
+	return []*model.MachineRecord{record}, h.follow(c, c.Allocation, awaitsAllMembers)
+}
+
+// awaitsAllMembers reports whether an intent has yet to start on the machines that its allocation has.
+func awaitsAllMembers(intent *model.Intent) bool {
+	r := intent.Request
+	return intent.Phase == model.PhaseClaim && r.Machine == nil && r.Kind != api.KindRenew && !allocates(r)
 }
 
 func (h *handlers) noAllocation(name string) engine.Result {

@@ -75,6 +75,11 @@ func (i *Intent) Open() bool { return i.Phase != PhaseEnded }
 // Undoing reports whether the intent's tasks should be cleaning up.
 func (i *Intent) Undoing() bool { return i.Outcome != "" && i.Outcome != api.StateSucceeded }
 
+// stoppedUnclaimed reports whether the intent is about to end without ever having run.
+func (i *Intent) stoppedUnclaimed() bool {
+	return i.Phase == PhaseSettle && i.Undoing() && i.Tasks == 0
+}
+
 // Tombstone is what is kept for good: enough to know the intent again, and its outcome.
 func (i *Intent) Tombstone() *Intent {
 	stone := &Intent{
@@ -94,6 +99,9 @@ func (i *Intent) Public(tasks []*Task) api.Intent {
 		Labels: i.Request.Labels, Revision: i.Revision, Message: i.Message, Machines: orEmpty(i.Result),
 		Policies: i.Policies, Error: i.Error, CreatedAt: i.StoredAt, EndedAt: i.EndedAt,
 	}
+	if i.stoppedUnclaimed() {
+		public.Error = nil // It comes with the outcome, a moment later.
+	}
 	for _, task := range tasks {
 		public.Machines = append(public.Machines, task.Public())
 		public.Revision = max(public.Revision, task.Revision)
@@ -105,10 +113,10 @@ func (i *Intent) Public(tasks []*Task) api.Intent {
 }
 
 func (i *Intent) state(tasks []*Task) api.State {
-	switch i.Phase {
-	case PhaseEnded:
+	switch {
+	case i.Phase == PhaseEnded:
 		return i.Outcome
-	case PhaseClaim:
+	case i.Phase == PhaseClaim, i.stoppedUnclaimed():
 		return api.StateQueued
 	}
 	state := api.StateRunning

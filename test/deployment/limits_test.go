@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
 
 // mostDeploying follows MAAS, and tells how many machines have been Deploying at once.
@@ -109,5 +110,32 @@ func TestTheDefaultTimeOutIsTheKindsAndAnEraseStopsItsClock(t *testing.T) {
 			set: {interfaces: [{name: eth0, links: [{subnet: pxe, mode: static, address: 198.51.100.150}]}]}}`), api.CodeTimeout, "30m")
 		w.expect(took(result) > 50*time.Minute && took(result) < time.Hour, "30 minutes and two erases", took(result).String())
 		w.inStatus("ready", 2)
+	})
+}
+
+func TestAnIntentBehindAnotherDoesNotActPastItsTimeOut(t *testing.T) {
+	run(t, 1, func(w world) {
+		w.Submit(`{id: web, kind: deploy, match: {}}`)
+		w.Submit(`{id: late, kind: power, allocation: web, state: cycle, timeout: 2m}`)
+		w.Submit(`{id: patient, kind: power, allocation: web, state: "off", timeout: 1h}`)
+		w.Failed(w.Await("late"), api.CodeTimeout, "2m", "waiting for intent web")
+		w.Succeeded(w.Await("patient"))
+		w.expect(!w.Machine(w.ids[0]).PoweredOn && len(w.calls("power_on")) == 0, "it off, and never cycled", w.Machine(w.ids[0]))
+	})
+}
+
+func TestAnIntentThatGetsNoMachinesIsNeverRunning(t *testing.T) {
+	run(t, 0, func(w world) {
+		w.Failed(w.Do(`{id: refused, kind: deploy, match: {}}`), api.CodeNoCapacity)
+		w.Submit(`{id: cancelled, kind: deploy, match: {}, wait: 1h}`)
+		w.Pass(time.Minute)
+		w.Must(`{kind: cancel, intent: cancelled}`)
+		for _, id := range []string{"refused", "cancelled"} {
+			events := w.Events("", id)
+			for _, event := range events[:len(events)-1] {
+				intent := sitetest.Data[api.Intent](event)
+				w.expect(intent.State == api.StateQueued && intent.Error == nil, "it queued until its outcome", intent)
+			}
+		}
 	})
 }

@@ -109,3 +109,15 @@ func TestPowerSaysWhenTheBMCCannotBeUsed(t *testing.T) {
 		w.refused("", `{kind: power, machine: {system_id: `+manual+`}, state: "off", force: true}`, api.CodeUnsupported)
 	})
 }
+
+func TestAnIntentForOneMemberFollowsAnEarlierOneForAll(t *testing.T) {
+	run(t, 2, func(w world) {
+		w.Must(`{id: web, kind: allocate, count: 2}`)
+		w.Must(`{kind: deploy, machine: {system_id: %s}}`, w.ids[0])
+		w.Submit(`{kind: deploy, machine: {system_id: %s}}`, w.ids[1])
+		all := w.Submit(`{kind: power, allocation: web, state: cycle, timeout: 1h}`)
+		w.Must(`{kind: power, machine: {system_id: %s}, state: "off", timeout: 1h}`, w.ids[0])
+		w.Succeeded(w.Await(all))
+		w.expect(!w.Machine(w.ids[0]).PoweredOn, "the later intent to have the last word", w.Machine(w.ids[0]))
+	})
+}
