@@ -35,7 +35,7 @@ const (
 	// A query with no answer is sent again after this long; a plan, which costs MAAS more, later.
 	askAgainAfter  = 2 * time.Second
 	planAgainAfter = 15 * time.Second
-	// unavailableFor is how long a query is asked again of agents that cannot answer just now.
+	// unavailableFor is how long a query is asked again while agents or NATS cannot answer it.
 	unavailableFor = 5 * time.Second
 	// retryPause is the time between tries while NATS or the agent is away.
 	retryPause = 250 * time.Millisecond
@@ -126,7 +126,15 @@ func (c *Client) submit(ctx context.Context, request Request) (uint64, error) {
 	case errors.As(err, &refusal) && refusal.ErrorCode == codeStoreFailed:
 		return 0, fmt.Errorf("%w (%s): check that an agent is running, then send %s again", ErrFull, refusal.Description, request.ID)
 	}
-	return 0, fmt.Errorf("store intent %s: %w", request.ID, err)
+	return 0, fmt.Errorf("store intent %s: %w", request.ID, explainOutage(err))
+}
+
+// explainOutage gives the cause of an error that nats.go words as a full buffer.
+func explainOutage(err error) error {
+	if errors.Is(err, nats.ErrReconnectBufExceeded) {
+		return fmt.Errorf("the connection to NATS is down (%w)", err)
+	}
+	return err
 }
 
 func (c *Client) encode(value any) ([]byte, error) {
@@ -176,13 +184,14 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 	return ask[Health](ctx, c, "health", struct{}{})
 }
 
-// ask gives the agent's refusal as an *Error. While that is CodeUnavailable it
-// asks again for a time, since another of the site's agents may get the question.
+// ask gives the agent's refusal as an *Error. For a time it asks again after
+// CodeUnavailable, which another agent may not give, and while NATS is away.
 func ask[T any](ctx context.Context, c *Client, name string, question any) (T, error) {
 	for until := time.Now().Add(unavailableFor); ; {
 		answer, err := askOnce[T](ctx, c, name, question)
 		refusal, refused := errors.AsType[*Error](err)
-		if !refused || refusal.Code != CodeUnavailable || time.Now().After(until) || pause(ctx) != nil {
+		passing := refused && refusal.Code == CodeUnavailable || errors.Is(err, nats.ErrReconnectBufExceeded)
+		if !passing || time.Now().After(until) || pause(ctx) != nil {
 			return answer, err
 		}
 	}
@@ -212,7 +221,7 @@ func askOnce[T any](ctx context.Context, c *Client, name string, question any) (
 		return answer, fmt.Errorf("%w answers on %s: start one, or check the site", ErrNoAgent, c.site.QuerySubject(name))
 	}
 	if err != nil {
-		return answer, fmt.Errorf("query %s: %w", name, err)
+		return answer, fmt.Errorf("query %s: %w", name, explainOutage(err))
 	}
 	if code, text := reply.Header.Get(micro.ErrorCodeHeader), reply.Header.Get(micro.ErrorHeader); code != "" || text != "" {
 		var body struct{ Error *Error }

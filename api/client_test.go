@@ -133,3 +133,19 @@ func TestAQueryIsAskedAgainOfAnAgentThatIsUnavailable(t *testing.T) {
 	r.is(err, nil)
 	r.same("sequence", page.Sequence, uint64(7))
 }
+
+func TestAQueryOutlastsAReconnection(t *testing.T) {
+	r := newRig(t)
+	r.start()
+	nc := r.node.Connect(nats.ReconnectBufSize(-1))
+	client := orPanic(api.NewClient(nc, api.ClientOptions{}))
+	r.is(nc.ForceReconnect(), nil)
+	r.is(errorOf(client.Machines(r.ctx, api.Query{})), nil)
+
+	down := nc.StatusChanged(nats.RECONNECTING)
+	r.node.Stop()
+	<-down
+	if err := client.Submit(r.ctx, api.Request{ID: "web", Kind: api.KindAllocate}); err == nil || !strings.Contains(err.Error(), "NATS is down") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -203,17 +203,15 @@ func (s *site) inStatus(status string) int {
 	return len(slices.DeleteFunc(s.maas.Machines(), func(m simulator.Snapshot) bool { return m.Status != status }))
 }
 
-// answered lists records, and asks again while the agent that is asked cannot tell, as after an outage.
+// answered lists records. After an outage this client, NATS and the agents each come back in their own time, so it asks again.
 func answered[T any](s *site, list func(context.Context, api.Query) (api.Page[T], error)) (page api.Page[T]) {
 	s.t.Helper()
 	eventually(s.t, "an answer to a query", func() bool {
 		var err error
-		page, err = list(s.context(), api.Query{})
-		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeUnavailable {
-			return false
+		if page, err = list(s.context(), api.Query{}); err != nil {
+			s.t.Log(err)
 		}
-		must(s.t, err)
-		return true
+		return err == nil
 	})
 	return page
 }
