@@ -3,7 +3,6 @@ package agent
 import (
 	"bytes"
 	"context"
-	"time"
 
 	"github.com/nats-io/nats.go/micro"
 
@@ -20,11 +19,10 @@ const (
 
 // serveQueries runs the NATS service until ctx ends.
 func (a *Agent) serveQueries(ctx context.Context) error {
-	// An agent with no records would only take queries away from those that have them.
-	for a.records.Load() == nil {
-		if !pause(ctx, 10*time.Millisecond) {
-			return nil
-		}
+	// An agent with no records would only take queries away from those that have them. With
+	// the embedded server there are no others, and an early query had better wait than find nobody.
+	if a.server == nil && !a.awaitRecords(ctx) {
+		return nil
 	}
 	service, err := micro.AddService(a.nats, micro.Config{
 		Name: "maas-agent", Version: "1.0.0", Description: "Queries of MAAS site " + string(a.config.Site),
@@ -54,7 +52,9 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 	}
 	// Whoever sees the agent ready must find it listening. After an outage the library subscribes again by itself.
 	_ = a.nats.FlushTimeout(loadPatience)
-	close(a.serving)
+	if a.awaitRecords(ctx) {
+		close(a.serving)
+	}
 	<-ctx.Done()
 	return nil
 }

@@ -17,10 +17,10 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 	defer cancel()
 	var latest uint64
 	for asked := false; ; {
-		if leader := a.leading.Load(); leader != nil && leader.held() == nil {
-			return query.View{Store: leader.site.Store}, nil
-		}
 		records := a.records.Load()
+		if leader := a.leading.Load(); leader != nil && records == leader.site.Store && leader.held() == nil {
+			return query.View{Store: records}, nil
+		}
 		if records != nil && !asked {
 			var err error
 			latest, err = records.LastRevision(ctx)
@@ -41,4 +41,14 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 			return query.View{}, unavailable("the agent's records are not up to date yet")
 		}
 	}
+}
+
+// awaitRecords reports whether the agent has loaded its records before ctx ends.
+func (a *Agent) awaitRecords(ctx context.Context) bool {
+	for a.records.Load() == nil {
+		if !pause(ctx, 10*time.Millisecond) {
+			return false
+		}
+	}
+	return true
 }

@@ -81,7 +81,7 @@ func TestAStandbyFinishesTheWorkOfALeaderThatIsKilledOrStopped(t *testing.T) {
 	m.wait("an allocation", killed)
 	// With no leader, a standby still takes intents and answers.
 	m.agents[0].post("/v1/intents", callerToken, `{"id": "build", "kind": "deploy", "match": {}}`).is(202)
-	m.agents[1].get("/v1/intents/web").is(200)
+	m.agents[1].read("/v1/intents/web").is(200)
 	m.await("web", api.StateSucceeded)
 	m.await("build", api.StateSucceeded)
 

@@ -26,7 +26,7 @@ func startExamples(t *testing.T) (terminal shell, readme string) {
 	terminal = terminal.with("MAAS_AGENT_CONFIG=examples/agent.yaml")
 	terminal.with("MAAS_AGENT_POLL__EVENTS=200ms").start(agentBinary, "run",
 		"--maas-url", strings.Fields(maas.says("URL:"))[1], "--nats-listen", "127.0.0.1:0", "--http-listen", "off",
-	).says("leading the site")
+	).says("the fleet is known")
 	return terminal, string(text)
 }
 

@@ -91,7 +91,7 @@ func (a *agent) takePicture() *picture {
 func readPages[T any](a *agent, p *picture, list string, key func(T) string) map[string]T {
 	records := map[string]T{}
 	for next := ""; ; {
-		page := decode[api.Page[T]](a.t, a.get("/v1/"+list+"?limit=3"+next).is(200).body)
+		page := decode[api.Page[T]](a.t, a.read("/v1/"+list+"?limit=3"+next).is(200).body)
 		for _, item := range page.Items {
 			records[key(item)] = item
 		}

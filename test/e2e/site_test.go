@@ -102,6 +102,16 @@ func serve(t testing.TB, handler http.HandlerFunc) string {
 
 func (a *agent) get(path string) answer { return call(a.t, "GET", a.url+path, "", "") }
 
+// read is get that asks again while a standby is behind.
+func (a *agent) read(path string) (got answer) {
+	a.t.Helper()
+	eventually(a.t, "an answer to "+path, func() bool {
+		got = a.get(path)
+		return got.status != http.StatusServiceUnavailable
+	})
+	return got
+}
+
 func (a *agent) post(path, token, body string) answer {
 	return call(a.t, "POST", a.url+path, token, body)
 }
