@@ -140,12 +140,12 @@ func (t *Task) Public() api.IntentMachine {
 	}
 	public.IPAddresses, public.Tags = orEmpty(public.IPAddresses), orEmpty(public.Tags)
 	switch {
-	case t.Queued(), t.Step == "":
-		public.Step = "queued"
 	case t.Done && t.FailedStep != "":
 		public.Step = t.FailedStep
 	case t.Done && len(t.Steps) > 0:
 		public.Step = t.Steps[len(t.Steps)-1].Name
+	case t.Queued(), t.Step == "":
+		public.Step = "queued"
 	}
 	return public
 }

@@ -104,6 +104,9 @@ func TestPowerSaysWhenTheBMCCannotBeUsed(t *testing.T) {
 		w.fault(w.ids[0], "power")
 		result := w.Failed(w.Do(`{kind: power, allocation: web, state: "off"}`), api.CodeMAASFailed, "BMC")
 		w.expect(w.Machine(w.ids[0]).PoweredOn && !w.Machine(w.ids[1]).PoweredOn && took(result) < time.Minute, "a quick answer, and the other one off", result)
+		for _, m := range result.Machines {
+			w.expect(m.Step == "power-off", "the step that it ended at", m)
+		}
 
 		manual := w.MAAS.AddReady(simulator.Server{PowerType: "manual"})
 		w.refused("", `{kind: power, machine: {system_id: `+manual+`}, state: "off", force: true}`, api.CodeUnsupported)
