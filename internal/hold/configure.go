@@ -19,7 +19,7 @@ import (
 // maxRounds stops a loop in which MAAS says yes to a change and does not make it.
 const maxRounds = 4
 
-var errOvertaken = errors.New("the machine's status or owner has changed, so it is looked at again first")
+var errOvertaken = errors.New("the machine has changed hands, so it is looked at again first")
 
 // Changes lists what it takes to give a machine a rendered set.
 func (k *Keeper) Changes(ctx context.Context, machine *model.Machine, set api.Set) ([]model.Change, error) {
@@ -153,7 +153,7 @@ func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.Machin
 	}
 	// On a slow MAAS a list takes minutes, and the event log may show meanwhile that someone has taken the machine.
 	asPlanned := func() error {
-		if latest := k.Store.Machines.Get(record.SystemID); latest == nil || latest.Status != record.Status || latest.Owner != record.Owner {
+		if changedHands(record, k.Store.Machines.Get(record.SystemID)) {
 			return errOvertaken
 		}
 		return nil

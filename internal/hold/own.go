@@ -14,6 +14,8 @@ import (
 // maxDrift is how many entries an allocation keeps.
 const maxDrift = 50
 
+var inUse = []model.Status{model.StatusAllocated, model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment}
+
 // Idle reports whether a machine is Ready and nobody's in MAAS. One of ours that was marked broken and
 // then fixed still shows our user and mark, and MAAS lets us allocate it.
 // Our release ends in New instead if the machine has never passed commissioning.
@@ -22,6 +24,17 @@ func Idle(record *model.MachineRecord) bool {
 		return record.Hold.Releasing && record.Owner == ""
 	}
 	return record.Status == model.StatusReady && (record.Owner == "" || record.Marked)
+}
+
+// changedHands reports whether a machine has been taken, released or deleted, other than by the end of a release under way.
+func changedHands(before, now *model.MachineRecord) bool {
+	switch {
+	case now == nil:
+		return true
+	case leaving(before):
+		return now.Owner != "" && now.Owner != before.Owner || slices.Contains(inUse, now.Status)
+	}
+	return now.Owner != before.Owner || before.Status == model.StatusReady && now.Status != model.StatusReady
 }
 
 // ownedByUs is false for a machine that someone else has marked broken or begun to release, which keeps its owner.
@@ -65,11 +78,8 @@ func (k *Keeper) Ours(ctx context.Context, id string) (record *model.MachineReco
 // has failed to. That costs it its agent_name, though it has never changed hands.
 func (k *Keeper) releaseFailed(ctx context.Context, id string) (bool, error) {
 	events, err := k.MAAS.MachineEvents(ctx, id, 200)
-	inUse := []model.Status{
-		model.StatusAllocated, model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment, model.StatusFailedReleasing,
-	}
 	for _, event := range slices.Backward(events) {
-		if event.From == model.StatusReleasing && slices.Contains(inUse, event.To) {
+		if event.From == model.StatusReleasing && (slices.Contains(inUse, event.To) || event.To == model.StatusFailedReleasing) {
 			return true, nil
 		}
 		if event.To == model.StatusReady || event.To == model.StatusAllocated || event.To == model.StatusBroken {

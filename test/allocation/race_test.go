@@ -170,3 +170,18 @@ func TestALongRestoreStopsSoonAfterSomeoneTakesTheMachine(t *testing.T) {
 		equal(w, "writes to the outsider's machine: only the one under way", afterwards.Load(), 1)
 	})
 }
+
+func TestTheEndOfOurOwnReleaseDoesNotStopARestore(t *testing.T) {
+	both(t, 1, func(w *world) {
+		before := only(w)
+		w.Must(`{id: c, kind: deploy, match: {}, set: {%s}}`, labels)
+		beforeWrite(w, func(r *http.Request) bool { return !op("release")(r) }, func() {
+			for w.Known(before.SystemID).Status != "ready" {
+				time.Sleep(time.Second)
+			}
+		})
+		w.Must(`{kind: release, allocation: c}`)
+		asBefore(w, before)
+		equal(w, "a step was tried again", strings.Contains(w.Log(), "tried again"), false)
+	})
+}
