@@ -137,12 +137,13 @@ func TestAStandbyThatIsBehindGivesNoOldAnswer(t *testing.T) {
 	m := startTeam(t, "default", 2, 20, startCluster(t).settings())
 	leader, standby := m.withoutLeader(), m.agents[0]
 	standby.signal(syscall.SIGSTOP)
-	// The question waits in the frozen agent's socket, and is put only once the machines are held.
+	m.submit(allocate("web", 20))
+	leader.awaitShown("/v1/intents/web", `"state":"succeeded"`)
+
+	// The question waits in the frozen agent's socket, so it is read along with the news that it is about.
 	socket, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(standby.url, "http://"))
 	must(t, err)
 	t.Cleanup(func() { _ = socket.Close() })
-	m.submit(allocate("web", 20))
-	leader.awaitShown("/v1/intents/web", `"state":"succeeded"`)
 	_, err = fmt.Fprint(socket, "GET /v1/intents/web HTTP/1.0\r\nHost: localhost\r\n\r\n")
 	must(t, err)
 	standby.signal(syscall.SIGCONT)
