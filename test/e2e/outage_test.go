@@ -44,6 +44,7 @@ func TestNATSIsDownAtStartAndLaterRestarts(t *testing.T) {
 	a.awaitReady()
 	s.connect()
 	watch := s.start(agentBinary, "watch", "intents", "--all")
+	watch.says("Watching")
 	killed := s.interruptAt("deploy", node.kill)
 	submit := s.input("{id: web, kind: deploy, match: {}, count: 2}").start(agentBinary, "submit", "-")
 	s.wait("a deployment", killed)
