@@ -104,7 +104,7 @@ func (a *Agent) open(ctx context.Context, held func() error) (*site.Site, error)
 	}
 	return site.Open(ctx, site.Options{
 		Config: a.config, Backend: leasedBackend{a.bus.Backend(), held, a.faults}, Policies: a.policies.Load, MayWrite: held,
-		Health: a.ownHealth, Resolver: net.DefaultResolver, Metrics: a.metrics, Logger: a.log,
+		CaughtUp: a.bus.CaughtUp, Health: a.ownHealth, Resolver: net.DefaultResolver, Metrics: a.metrics, Logger: a.log,
 	})
 }
 

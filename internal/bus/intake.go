@@ -15,6 +15,8 @@ import (
 const (
 	consumerName = "agent"
 	intakeBatch  = 256
+	// caughtUpEvery is the time between looks at a backlog that is being waited for.
+	caughtUpEvery = 20 * time.Millisecond
 	// inProgressFor keeps a batch in progress however slow its handler is. Nothing waits
 	// for it to run out: a new consumer is what brings messages again.
 	inProgressFor = 30 * 24 * time.Hour
@@ -152,4 +154,19 @@ func (b *Bus) acknowledge(ctx context.Context, deliveries []delivery) error {
 func (b *Bus) Backlog(ctx context.Context) (uint64, error) {
 	state, err := b.state(ctx, b.site.IntentStream())
 	return state.Msgs, err
+}
+
+// CaughtUp waits until every intent that is in the stream now has been acknowledged.
+// It fails if NATS does not answer, or if they are still there after a few seconds.
+func (b *Bus) CaughtUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	state, err := b.state(ctx, b.site.IntentStream())
+	for last := state.LastSeq; err == nil && state.Msgs > 0 && state.FirstSeq <= last; {
+		if !sleep(ctx, caughtUpEvery) {
+			return fmt.Errorf("intents are still waiting in %s: %w", b.site.IntentStream(), ctx.Err())
+		}
+		state, err = b.state(ctx, b.site.IntentStream())
+	}
+	return err
 }

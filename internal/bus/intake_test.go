@@ -217,3 +217,30 @@ func TestTheSiteOutlastsTheLossOfEachNode(t *testing.T) {
 	}
 	drained(t, b)
 }
+
+func TestCaughtUpWaitsForWhatWasStoredBeforeIt(t *testing.T) {
+	t.Parallel()
+	node := bustest.Start(t)
+	b := ensured(t, node.Connect(), config.Default())
+	must(t, b.CaughtUp(t.Context()))
+
+	send(t, b, "renew")
+	entered, proceed := make(chan struct{}), make(chan struct{})
+	startIntake(t, b, func(ctx context.Context, batch []Message) error {
+		if string(batch[0].Data) != "renew" {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		close(entered)
+		<-proceed
+		return nil
+	})
+	receive(t, entered)
+	is(t, b.CaughtUp(t.Context()), context.DeadlineExceeded)
+	close(proceed)
+	must(t, b.CaughtUp(t.Context()))
+
+	node.Stop()
+	bustest.Eventually(t, "the connection to drop", func() bool { return !b.nc.IsConnected() })
+	is(t, b.CaughtUp(t.Context()), errDisconnected)
+}

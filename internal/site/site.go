@@ -33,6 +33,8 @@ type Options struct {
 	Policies func() *policies.List
 	// MayWrite is asked just before each write to MAAS.
 	MayWrite func() error
+	// CaughtUp returns nil once every intent that is in the stream now has been recorded or rejected.
+	CaughtUp func(context.Context) error
 	// Health is the process's own state, for agent events.
 	Health   func() api.Health
 	Resolver fleet.Resolver
@@ -90,7 +92,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	})
 	s.Store.Machines.OnChange(s.signalMachine)
 	handlers.Register(s.Keeper, cfg, options.Policies)
-	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, Logger: options.Logger})
+	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, CaughtUp: options.CaughtUp, Logger: options.Logger})
 	return s, nil
 }
 

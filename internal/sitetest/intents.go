@@ -3,6 +3,7 @@ package sitetest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ type stream struct {
 	last    uint64
 	latest  site.Message
 	wake    chan struct{}
+	// paused keeps the messages from the agent.
+	paused bool
 }
 
 // seen is what the event stream has told.
@@ -36,6 +39,9 @@ func (w *World) deliver(ctx context.Context, leader *site.Site) {
 	for {
 		w.mu.Lock()
 		batch := slices.Clone(w.stream.waiting[:min(len(w.stream.waiting), 256)])
+		if w.stream.paused {
+			batch = nil
+		}
 		w.mu.Unlock()
 		if len(batch) == 0 {
 			select {
@@ -52,6 +58,43 @@ func (w *World) deliver(ctx context.Context, leader *site.Site) {
 		w.stream.waiting = w.stream.waiting[len(batch):]
 		w.mu.Unlock()
 	}
+}
+
+// PauseIntake cuts the agent off from the intent stream, which still stores what is sent, until resume is called.
+func (w *World) PauseIntake() (resume func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stream.paused = true
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.stream.paused = false
+		w.stream.signal()
+	}
+}
+
+// caughtUp stands in for bus.CaughtUp.
+func (w *World) caughtUp(ctx context.Context) error {
+	w.mu.Lock()
+	last := w.stream.last
+	w.mu.Unlock()
+	for range 250 {
+		w.mu.Lock()
+		paused, behind := w.stream.paused, len(w.stream.waiting) > 0 && w.stream.waiting[0].Sequence <= last
+		w.mu.Unlock()
+		if paused {
+			return errors.New("the intent stream does not answer")
+		}
+		if !behind {
+			return ctx.Err()
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return errors.New("intents wait in the stream")
 }
 
 func (w *World) published(published storetest.Published) {
@@ -92,8 +135,12 @@ func (w *World) Redeliver() {
 
 func (w *World) offerLatest() {
 	w.stream.waiting = append(w.stream.waiting, w.stream.latest)
+	w.stream.signal()
+}
+
+func (s *stream) signal() {
 	select {
-	case w.stream.wake <- struct{}{}:
+	case s.wake <- struct{}{}:
 	default:
 	}
 }

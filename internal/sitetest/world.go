@@ -124,6 +124,7 @@ func (w *World) Start() {
 		Config: w.Config, Backend: w.Backend, Transport: w.Transport, Policies: w.policies.Load, MayWrite: ctx.Err, Resolver: w.Names,
 		Health: func() api.Health { return api.Health{Site: string(w.Config.Site), Agent: "test", Ready: true} },
 		Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})), Metrics: w.Metrics,
+		CaughtUp: w.caughtUp,
 	}
 	opened := w.Opened
 	go func() {

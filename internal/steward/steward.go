@@ -26,7 +26,10 @@ type Options struct {
 	Policies func() *policies.List
 	// Submit stores and starts one of the agent's own intents, unless its id is known.
 	Submit func(context.Context, *model.Intent) error
-	Logger *slog.Logger
+	// CaughtUp returns nil once every intent that is in the stream now has been recorded or rejected.
+	// It fails within seconds if NATS is away or the intake is behind.
+	CaughtUp func(context.Context) error
+	Logger   *slog.Logger
 }
 
 // Steward has a queue of machines and one of allocations, each with one worker, which alone uses the maps.
