@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/render"
+	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 func (h *handlers) claimDeploy(ctx context.Context, c *engine.Claim) engine.Result {
@@ -40,18 +40,14 @@ func (h *handlers) claimDeploy(ctx context.Context, c *engine.Claim) engine.Resu
 	return h.claimMembers(ctx, c, records)
 }
 
-// attemptSuffix is what submit --retry adds to an id.
-var attemptSuffix = regexp.MustCompile(`-r\d+$`)
-
 // resumes reports whether a deploy is the retry of one that failed and kept its machines, and so goes on with those.
 func (h *handlers) resumes(c *engine.Claim) bool {
 	r, allocation := c.Intent.Request, h.Store.Allocations.Get(c.Allocation)
-	if !allocation.Active() || r.Grow || r.Members != nil || !attemptSuffix.MatchString(r.ID) {
+	if !allocation.Active() || r.Grow || r.Members != nil || !request.IsRetry(r.ID, allocation.Intent) {
 		return false
 	}
 	maker := h.Store.Intents.Get(allocation.Intent)
 	return maker != nil && maker.Outcome == api.StateFailed && maker.Caller == c.Intent.Caller &&
-		attemptSuffix.ReplaceAllString(maker.ID(), "") == attemptSuffix.ReplaceAllString(r.ID, "") &&
 		reflect.DeepEqual(maker.Request.Match, r.Match) && len(h.Fleet.Members(c.Allocation)) == max(r.Count, 1)
 }
 

@@ -3,36 +3,20 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/request"
 )
 
-const longestID = 64
-
 func retriable(state api.State) bool { return state.Ended() && state != api.StateSucceeded }
-
-// attemptID is the id of an intent's nth attempt. Where the first id has to be
-// cut, a digest of it keeps apart the retries of ids that start alike.
-func attemptID(first string, n int) string {
-	if n == 1 {
-		return first
-	}
-	suffix := fmt.Sprintf("-r%d", n)
-	if len(first)+len(suffix) <= longestID {
-		return first + suffix
-	}
-	suffix = fmt.Sprintf("-%.4x%s", sha256.Sum256([]byte(first)), suffix)
-	return first[:longestID-len(suffix)] + suffix
-}
 
 // currentAttempt returns r as the attempt that has succeeded or is under way.
 // If every attempt has failed it returns the last or, with retry, a new one.
 func currentAttempt(ctx context.Context, conn *connection, r api.Request, retry bool) (api.Request, error) {
 	var last *api.Intent
 	for n := 1; ; n++ {
-		page, err := conn.Intents(ctx, api.Query{ID: attemptID(r.ID, n)})
+		page, err := conn.Intents(ctx, api.Query{ID: request.AttemptID(r.ID, n)})
 		switch {
 		case err != nil:
 			return r, fmt.Errorf("look up the earlier attempts of %s: %w", r.ID, err)
@@ -44,7 +28,7 @@ func currentAttempt(ctx context.Context, conn *connection, r api.Request, retry 
 			return r, nil
 		case retry:
 			holder, err := holderOf(ctx, conn, r)
-			return attempt(r, attemptID(r.ID, n), cmp.Or(holder, r.ID)), err
+			return attempt(r, request.AttemptID(r.ID, n), cmp.Or(holder, r.ID)), err
 		}
 		return attempt(r, last.ID, last.Allocation), nil
 	}

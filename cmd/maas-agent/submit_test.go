@@ -89,13 +89,6 @@ func TestTheRetryOfANamedMachineKeepsTheAllocationsName(t *testing.T) {
 	}
 }
 
-func TestLongIDsKeepTheirRetriesApart(t *testing.T) {
-	a, b := attemptID(strings.Repeat("x", 63)+"a", 12), attemptID(strings.Repeat("x", 63)+"b", 12)
-	if a == b || !request.ValidName(a) || !strings.HasSuffix(a, "-r12") {
-		t.Errorf("got %s and %s", a, b)
-	}
-}
-
 func TestInterruptLeavesTheIntentRunning(t *testing.T) {
 	f := startFakeAgent(t, byCount)
 	for range 2 {

@@ -2,10 +2,12 @@ package deployment
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 func TestAFailedDeploymentIsReleasedWithMAASsReason(t *testing.T) {
@@ -194,4 +196,18 @@ func TestARetryGoesOnWithTheMachinesThatWereKept(t *testing.T) {
 		w.inStatus("deployed", 2)
 		w.expect(w.Machine(w.ids[0]).Hostname == "web-1" && len(w.calls("deploy")) == 3, "one more deployment", w.Machine(w.ids[0]))
 	})
+}
+
+func TestARetryTakesUpItsAllocationWhateverTheID(t *testing.T) {
+	const deploy = `{id: %s, kind: deploy, allocation: %s, match: {}, on_failure: keep}`
+	for _, id := range []string{strings.Repeat("x", 62), strings.Repeat("x", 64), "rack-r12"} {
+		run(t, 2, func(w world) {
+			w.fault(w.ids[0], "deploy")
+			w.Failed(w.Do(deploy, id, id), api.CodeMAASFailed)
+			w.MAAS.ClearFault(w.ids[0])
+			w.Must(deploy, request.AttemptID(id, 2), id)
+			w.expect(w.Machine(w.ids[0]).Status == "deployed", "the kept machine is deployed", w.Machine(w.ids[0]))
+			w.inStatus("ready", 1)
+		})
+	}
 }
