@@ -41,7 +41,7 @@ func (s *server) switchOff() {
 	s.boots++
 }
 
-// shutDown is the server turning itself off at the end of its scripts.
+// shutDown is the server turning itself off. MAAS's periodic polling, which would find that out, takes no time.
 func (r *run) shutDown() {
 	r.s.switchOff()
 	r.mc.observePower("off")

@@ -144,8 +144,7 @@ func (r *run) reportScripts() {
 		r.log(mc, levelInfo, "Failed commissioning", "")
 		mc.commissioning.result, mc.owner = resultFailed, ""
 		mc.abandonScripts()
-		r.moveTo(statusFailedCommissioning)
-		r.shutDown()
+		r.endScripts(statusFailedCommissioning)
 		return
 	}
 	for _, name := range commissioningScripts {
@@ -203,7 +202,17 @@ func (r *run) finishScripts(to status) {
 		r.mc.owner = ""
 	}
 	r.log(r.mc, levelInfo, to.String(), "")
+	r.endScripts(to)
+}
+
+// endScripts has the server turn itself off, which MAAS learns from its power check if one follows.
+func (r *run) endScripts(to status) {
+	checked := r.checksPower(r.mc.status, to)
 	r.moveTo(to)
+	if checked {
+		r.s.switchOff()
+		return
+	}
 	r.shutDown()
 }
 

@@ -176,6 +176,11 @@ func (m *MAAS) SetBMCsReachable(reachable bool) { m.locked(func() { m.bmcsDown =
 // SetBMCDelay sets how long a power change takes. It starts as one second.
 func (m *MAAS) SetBMCDelay(d time.Duration) { m.locked(func() { m.bmcDelay = d }) }
 
+// SetPowerQueryDelay sets how long a BMC takes over the power check that follows commissioning, testing and
+// deployment by 20 seconds. 3.4 can lose a write made in that time. It starts as zero: MAAS then knows the
+// power state at once, and loses nothing.
+func (m *MAAS) SetPowerQueryDelay(d time.Duration) { m.locked(func() { m.queryDelay = d }) }
+
 // SetSiteErase makes every release zero the disks, which takes four hours.
 func (m *MAAS) SetSiteErase(forced bool) { m.locked(func() { m.siteErase = forced }) }
 

@@ -63,7 +63,7 @@ type MAAS struct {
 	pending []func() // work that MAAS starts once the current transaction has committed
 
 	rackDown, bmcsDown, siteErase, vmHost bool
-	bmcDelay                              time.Duration
+	bmcDelay, queryDelay                  time.Duration
 	brokenImages                          map[string]bool
 
 	interceptor     Interceptor

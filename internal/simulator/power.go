@@ -36,10 +36,14 @@ func onOff(on bool) string {
 	return "off"
 }
 
+func (m *MAAS) answers(mc *machine, s *server) bool {
+	return !m.rackDown && !m.bmcsDown && !s.Dead && !mc.faults[faultPower]
+}
+
 // logIn is one attempt to talk to mc's BMC.
 func (m *MAAS) logIn(mc *machine) (*server, error) {
 	s := m.controlled(mc)
-	if m.rackDown || m.bmcsDown || s.Dead || mc.faults[faultPower] {
+	if !m.answers(mc, s) {
 		return s, errNoAnswer
 	}
 	if mc.bmc.powerType != "webhook" && !s.accepts(mc.bmc) {

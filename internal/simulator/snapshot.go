@@ -46,6 +46,7 @@ type Counts struct {
 	Erases         int // finished
 	PowerCalls     int // power changes that MAAS began, for whatever operation
 	PowerCycles    int // restarts of the running server at its BMC, through any record
+	LostWrites     int // times that 3.4 saved an old row over a change
 	FailedLogins   int // at its BMC, through any record
 }
 

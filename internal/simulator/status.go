@@ -65,6 +65,14 @@ func (m *MAAS) setStatus(mc *machine, to status) {
 		description += " (to " + mc.owner + ")"
 	}
 	m.log(mc, levelDebug, "Node changed status", description)
+	if m.checksPower(mc.status, to) {
+		m.checkPowerSoon(mc)
+	}
+	m.enter(mc, to)
+}
+
+// enter changes the status and logs nothing.
+func (m *MAAS) enter(mc *machine, to status) {
 	mc.status, mc.statusSince = to, m.now
 	mc.epoch++
 	if hook := m.onStatus; hook != nil {
