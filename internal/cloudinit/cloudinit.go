@@ -1,10 +1,11 @@
-// Package cloudinit adds a phone_home call to a deployment's user data.
+// Package cloudinit checks a deployment's user data, and adds a phone_home call to it.
 package cloudinit
 
 import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -30,7 +31,8 @@ var headerLine = regexp.MustCompile(`^(From |[!-9;-~]+:)`)
 // posts to url once cloud-init has run the rest. cloud-init reads the same
 // bytes from it as from userData alone, and equal arguments give equal results.
 //
-// cloud-init makes one such call, so user data with its own phone_home is an
+// If userData replaces cloud_final_modules, the module that makes the call is
+// added to its list. Data with which the call may come early or never is an
 // *api.Error. No error quotes either argument.
 func AddPhoneHome(userData []byte, url string) ([]byte, error) {
 	ours, err := phoneHomePart(url)
@@ -42,13 +44,16 @@ func AddPhoneHome(userData []byte, url string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if phonesHome(userData) {
-		return nil, &api.Error{
-			Code:    api.CodeInvalid,
-			Field:   "user_data",
-			Message: "user_data has its own phone_home, and cloud-init makes only one such call",
-			Hint:    "make your call from runcmd, or use wait_for: deployed",
+	modules, err := modulesForCall(configParts(userData))
+	if err != nil {
+		return nil, err
+	}
+	if modules != nil {
+		list, err := json.Marshal(modules)
+		if err != nil {
+			return nil, invalid("user_data has an entry in "+finalModules+" that is no module", "")
 		}
+		ours = fmt.Appendf(ours, "%s: %s\n", finalModules, list)
 	}
 	if len(userData) == 0 {
 		return join(ours), nil
@@ -69,7 +74,7 @@ func phoneHomePart(address string) ([]byte, error) {
 	}
 	// cloud-init renders the URL as a template, in which $ starts a variable.
 	address = strings.ReplaceAll(parsed.String(), "$", "%24")
-	// This merge replaces the one key that the part has, and leaves every other alone.
+	// This merge replaces the keys that the part has, and leaves every other alone.
 	return fmt.Appendf(nil, "Content-Type: text/cloud-config\r\n"+
 		"Content-Disposition: attachment; filename=\"maas-agent-phone-home.yaml\"\r\n"+
 		"Merge-Type: dict(replace)+list()+str()\r\n\r\n"+

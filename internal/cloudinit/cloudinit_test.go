@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 	"pgregory.net/rapid"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -108,7 +108,6 @@ func TestPhoneHomePartSetsOneKey(t *testing.T) {
 
 func TestOwnPhoneHome(t *testing.T) {
 	const own = "#cloud-config\nphone_home:\n  url: http://s3cret.example.test\n"
-	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	for name, test := range map[string]struct {
 		userData string
 		refused  bool
@@ -149,6 +148,88 @@ func TestBadArgumentsAreRefusedUnquoted(t *testing.T) {
 	} {
 		if _, err := cloudinit.AddPhoneHome([]byte(test[0]), test[1]); err == nil || strings.Contains(err.Error(), "tok3n") {
 			t.Errorf("%q: error = %v", test[1], err)
+		}
+	}
+}
+
+func TestOwnFinalModules(t *testing.T) {
+	const (
+		config, jinja      = "#cloud-config\n", "## template: jinja\n#cloud-config\n"
+		without, with      = "cloud_final_modules:\n- scripts-user\n", "cloud_final_modules:\n  - scripts-user\n  - phone-home\n"
+		mended             = `["scripts-user","phone-home"]`
+		unchanged, refused = "", "refused"
+		nextPart           = "\n--b\nContent-Type: text/cloud-config\n"
+	)
+	configPart := func(body string) string { return multipartOf("Content-Type: text/cloud-config", body) }
+	for name, test := range map[string]struct{ userData, want string }{
+		"plain":             {config + without + "runcmd: [ls]\n", mended},
+		"CRLF":              {strings.ReplaceAll(config+without, "\n", "\r\n"), mended},
+		"frequency":         {config + "cloud_final_modules: [[scripts-user, always]]", `[["scripts-user","always"],"phone-home"]`},
+		"before the reboot": {config + "cloud_final_modules: [a, final-message, power_state_change]", `["a","phone-home","final-message","power_state_change"]`},
+		"empty":             {config + "cloud_final_modules: []", `["phone-home"]`},
+		"null":              {config + "cloud_final_modules:", `["phone-home"]`},
+		"alias":             {config + "x: &m [scripts-user]\ncloud_final_modules: *m", mended},
+		"in a comment":      {config + without + "# - phone-home\n", mended},
+		"gzip":              {gzipped(config + without), mended},
+		"part":              {configPart(without), mended},
+		"base64 part":       {multipartOf("Content-Transfer-Encoding: base64", encode(config+without)), mended},
+		"archive":           {"#cloud-config-archive\n- content: 'cloud_final_modules: [scripts-user]'\n", mended},
+		"last part lacks":   {configPart(with + nextPart + "\n" + without), mended},
+		"template":          {jinja + without + "fqdn: {{ v1.local_hostname }}.example.test\n", mended},
+
+		"has it":             {config + with, unchanged},
+		"has it as a list":   {config + "cloud_final_modules: [[cc_phone_home, always]]", unchanged},
+		"has it by name":     {config + "cloud_final_modules: [{name: phone_home}]", unchanged},
+		"last part has it":   {configPart(without + nextPart + "\n" + with), unchanged},
+		"template has it":    {jinja + "{% if x %}\n" + with + "{% endif %}\n", unchanged},
+		"a file's content":   {config + "write_files:\n- content: |\n    cloud_final_modules: []\n", unchanged},
+		"a script's content": {"#!/bin/sh\ncat <<E\n" + without + "E\n", unchanged},
+
+		"conditional list":  {jinja + "{% if x %}\n" + without + "{% endif %}\n", refused},
+		"conditional entry": {jinja + without + "{% if x %}\n- phone-home\n{% endif %}\n", refused},
+		"computed list":     {jinja + "cloud_final_modules: {{ s3cret }}\n", refused},
+		"flow template":     {jinja + "{cloud_final_modules: [a]}\n", refused},
+		"merged by header":  {configPart(without + nextPart + "Merge-Type: dict(no_replace)\n\n" + with), refused},
+		"merged by key":     {configPart(without + nextPart + "\nmerge_how: dict(no_replace)\n" + with), refused},
+		"repeated key":      {config + with + without, refused},
+		"patch":             {"#cloud-config-jsonp\n" + `[{"op": "add", "path": "/cloud_final_modules", "value": []}]`, refused},
+		"no list":           {config + "cloud_final_modules: s3cret", refused},
+		"too early":         {config + "cloud_config_modules: [phone-home, runcmd]", refused},
+	} {
+		out, err := cloudinit.AddPhoneHome([]byte(test.userData), hookURL)
+		got := refused
+		if err == nil {
+			_, got, _ = strings.Cut(strings.TrimSpace(parts(t, out)[1]), "\ncloud_final_modules: ")
+		} else if !strings.Contains(err.Error(), "cloud_final_modules") || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: error = %v", name, err)
+		}
+		if got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
+
+func TestBase64OfWhatCloudInitRunsIsRefused(t *testing.T) {
+	const script = "#!/bin/sh\necho s3cret ???>>>\n"
+	for userData, refused := range map[string]bool{
+		encode("#cloud-config\n{}"):                               true,
+		encode("\ufeff\n#cloud-config\n{}") + "\n":                true,
+		encode("## template: jinja\n" + script):                   true,
+		encode("#include\nhttp://example.test"):                   true,
+		encode(script)[:16] + "\r\n " + encode(script)[16:]:       true,
+		base64.RawURLEncoding.EncodeToString([]byte(script)):      true,
+		encode(encode(script)):                                    true,
+		encode(gzipped(script)):                                   true,
+		encode(gzipped(multipartOf("Content-Type: a/b", script))): true,
+		encode(multipartOf("Content-Type: a/b", script)):          true,
+
+		"": false, script: false, "abcd": false, encode("hello"): false, encode(gzipped("hello")): false,
+		"#!/bin/sh\necho " + encode(script): false,
+	} {
+		if err := cloudinit.Check(userData); (err != nil) != refused || refused && (err.Code != api.CodeInvalid || err.Hint == "") {
+			t.Errorf("%q: error = %v", userData, err)
 		}
 	}
 }

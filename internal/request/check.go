@@ -9,6 +9,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
+	"github.com/maas-agent/maas-agent/internal/cloudinit"
 	"github.com/maas-agent/maas-agent/internal/place"
 	"github.com/maas-agent/maas-agent/internal/render"
 )
@@ -107,11 +108,11 @@ func lower(texts ...*string) {
 }
 
 func checkRules(r *api.Request) *api.Error {
-	if err := cmp.Or(under("match", checkMatch(r.Match)), under("expect", checkMatch(r.Expect)), under("set", checkSet(r.Set))); err != nil {
+	if err := cmp.Or(under("match", checkMatch(r.Match)), under("expect", checkMatch(r.Expect)), under("set", checkSet(r.Set)), cloudinit.Check(r.UserData)); err != nil {
 		return err
 	}
 	for i, member := range r.Members {
-		err := cmp.Or(checkName("name", member.Name), under("match", checkMatch(member.Match)), under("set", checkSet(member.Set)))
+		err := cmp.Or(checkName("name", member.Name), under("match", checkMatch(member.Match)), under("set", checkSet(member.Set)), cloudinit.Check(member.UserData))
 		if first := slices.IndexFunc(r.Members, func(m api.Member) bool { return m.Name == member.Name }); err == nil && member.Name != "" && first < i {
 			err = invalid("name", "is also that of members[%d]", first)
 		}

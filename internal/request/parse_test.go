@@ -67,6 +67,8 @@ func TestMistakesNameTheFieldAndCause(t *testing.T) {
 		{`{kind: allocate, labels: {"a\nb": c}}`, "labels.a…: a key must be"},
 		{"{kind: allocate, set: {storage: {disks: [{mount: " + strings.Repeat("x", 4097) + "}]}}}", "set.storage.disks[0].mount: has 4097 bytes"},
 		{"{kind: allocate, set: {annotations: {" + entries(40, "k%d: "+strings.Repeat("x", 4000)) + "}}}", "over the limit of 128 KiB"},
+		{"{kind: deploy, count: 1, user_data: I2Nsb3VkLWNvbmZpZwp7fQo=}", "encoded as base64"},
+		{"{kind: deploy, members: [{user_data: IyEvYmluL3NoCg==}]}", "members[0].user_data"},
 		{"{kind: deploy, count: 1, user_data: " + strings.Repeat("x", api.MaxRequestSize) + "}", "over the limit of 512 KiB"},
 		{"{kind: deploy}", "deploy needs allocation, machine or match"},
 		{"{kind: deploy, machine: {hostname: a}, count: 1}", "count: cannot be given with machine"},

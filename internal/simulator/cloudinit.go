@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 type phoneHome struct {
@@ -23,35 +23,56 @@ type phoneHome struct {
 	Tries int       `yaml:"tries"`
 }
 
-// findPhoneHome reads user data as cloud-init does: a cloud-config, or a MIME archive in which the last part wins.
-func findPhoneHome(data []byte) *phoneHome {
-	if message, err := mail.ReadMessage(bytes.NewReader(data)); err == nil && message.Header.Get("Content-Type") != "" {
-		return phoneHomeInPart(message.Header, message.Body)
-	}
-	return phoneHomeInPart(nil, bytes.NewReader(data))
+// cloudConfig is what the simulator reads of a cloud-config.
+type cloudConfig struct {
+	PhoneHome    *phoneHome `yaml:"phone_home"`
+	FinalModules yaml.Node  `yaml:"cloud_final_modules"`
 }
 
-func phoneHomeInPart(header mail.Header, body io.Reader) (found *phoneHome) {
+// findPhoneHome reads user data as cloud-init does: a cloud-config, or a MIME archive in which the last part wins.
+func findPhoneHome(data []byte) *phoneHome {
+	var config cloudConfig
+	if message, err := mail.ReadMessage(bytes.NewReader(data)); err == nil && message.Header.Get("Content-Type") != "" {
+		config.mergePart(message.Header, message.Body)
+	} else {
+		config.mergePart(nil, bytes.NewReader(data))
+	}
+	// A list of modules replaces cloud-init's own, and only those listed run.
+	if !config.FinalModules.IsZero() && !slices.ContainsFunc(config.FinalModules.Content, isPhoneHomeModule) {
+		return nil
+	}
+	return config.PhoneHome
+}
+
+func isPhoneHomeModule(entry *yaml.Node) bool {
+	if entry.Kind == yaml.SequenceNode && len(entry.Content) > 0 {
+		entry = entry.Content[0] // [name, frequency]
+	}
+	return strings.TrimPrefix(strings.ReplaceAll(entry.Value, "-", "_"), "cc_") == "phone_home"
+}
+
+func (c *cloudConfig) mergePart(header mail.Header, body io.Reader) {
 	mediaType, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	if strings.HasPrefix(mediaType, "multipart/") {
 		parts := multipart.NewReader(body, params["boundary"])
 		for part, err := parts.NextPart(); err == nil; part, err = parts.NextPart() {
-			found = cmp.Or(phoneHomeInPart(mail.Header(part.Header), part), found)
+			c.mergePart(mail.Header(part.Header), part)
 		}
-		return found
+		return
 	}
 	if strings.EqualFold(header.Get("Content-Transfer-Encoding"), "base64") {
 		body = base64.NewDecoder(base64.StdEncoding, body)
 	}
 	data, _ := io.ReadAll(body)
-	var config struct {
-		PhoneHome *phoneHome `yaml:"phone_home"`
-	}
+	var part cloudConfig
 	if mediaType != "text/cloud-config" && !bytes.HasPrefix(bytes.TrimSpace(data), []byte("#cloud-config")) ||
-		yaml.Unmarshal(data, &config) != nil {
-		return nil
+		yaml.Unmarshal(data, &part) != nil {
+		return
 	}
-	return config.PhoneHome
+	c.PhoneHome = cmp.Or(part.PhoneHome, c.PhoneHome)
+	if !part.FinalModules.IsZero() {
+		c.FinalModules = part.FinalModules
+	}
 }
 
 // finishCloudInit makes the call that the user data asks for, if any.

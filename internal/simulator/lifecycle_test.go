@@ -144,7 +144,10 @@ func TestPhoneHome(t *testing.T) {
 		"--b\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\n" +
 		"--b\r\nContent-Type: text/cloud-config\r\nContent-Transfer-Encoding: base64\r\n\r\n" +
 		base64.StdEncoding.EncodeToString([]byte(config)) + "\r\n--b--\r\n"
-	for userData, calls := range map[string]int{config: 2, archive: 2, strings.TrimPrefix(config, "#cloud-config\n"): 0} {
+	for userData, calls := range map[string]int{
+		config: 2, archive: 2, strings.TrimPrefix(config, "#cloud-config\n"): 0,
+		config + "cloud_final_modules: [scripts-user]": 0, config + "cloud_final_modules: [[phone-home, always]]": 2,
+	} {
 		heard := make(chan string, 10)
 		client := clientOf(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)

@@ -68,6 +68,14 @@ func TestWaitForCloudInit(t *testing.T) {
 	})
 }
 
+func TestUserDataWithItsOwnFinalModulesStillCalls(t *testing.T) {
+	runWithHook(t, 1, func(w world, open func()) {
+		open()
+		w.Must(`{kind: deploy, match: {}, wait_for: cloud-init, user_data: "#cloud-config\ncloud_final_modules: [[scripts-user, always]]"}`)
+		w.expect(len(w.Events("machine.booted", w.ids[0])) == 1, "one booted event")
+	})
+}
+
 func TestATokenIsGoodForOneDeployment(t *testing.T) {
 	runWithHook(t, 1, func(w world, _ func()) {
 		id := w.ids[0]
