@@ -40,6 +40,10 @@ type MAAS struct {
 	URL string `json:"url"`
 	// APIKey must be an admin's.
 	APIKey Secret `json:"api_key"`
+	// PreviousUser consents to a key of a new user, by naming the MAAS user that the agent worked as until now.
+	PreviousUser string `json:"previous_user"`
+	// Generation consents to a MAAS that was rebuilt or restored, when it is raised as the agent's message says.
+	Generation int `json:"generation"`
 	// CACert is a PEM file with a private certificate authority.
 	CACert string `json:"ca_cert"`
 	// Timeout bounds one request.

@@ -131,7 +131,7 @@ func (h *handlers) candidate(o order, record *model.MachineRecord) place.Candida
 func (h *handlers) unadoptable(record *model.MachineRecord) string {
 	inUse := []model.Status{model.StatusAllocated, model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment}
 	switch {
-	case !slices.Contains(inUse, record.Status) || record.Owner != h.Fleet.Status().User:
+	case !slices.Contains(inUse, record.Status) || !h.Fleet.OwnUser(record.Owner):
 		return "not held by the agent's MAAS user"
 	case record.Annotations[model.MarkKey] != "" && !record.Marked:
 		return "marked by the agent of another site"

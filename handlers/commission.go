@@ -264,7 +264,7 @@ func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
 	}
 	record, err := h.Fleet.Fresh(ctx, t.SystemID)
 	// After a long stop, it may be another user's commissioning or tests.
-	if err != nil || record == nil || !commissioning(record) || record.Owner != h.Fleet.Status().User {
+	if err != nil || record == nil || !commissioning(record) || !h.Fleet.OwnUser(record.Owner) {
 		return outcome(false, err)
 	}
 	if _, err := h.Explain(ctx, t, t.SystemID); err != nil {

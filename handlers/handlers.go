@@ -116,6 +116,8 @@ func (h *handlers) needMAAS(c *engine.Claim) engine.Result {
 		return engine.Done()
 	case errors.Is(trouble, fleet.ErrStarting):
 		return engine.Wait("")
+	case errors.Is(trouble, fleet.ErrUnfamiliar):
+		return engine.Wait("waiting for the operator: MAAS, or the agent's user in it, is not the same as before")
 	}
 	return engine.Wait("waiting for MAAS, which cannot be reached or refuses the API key")
 }

@@ -103,6 +103,9 @@ func (f *Fleet) censusSince(ctx context.Context, since time.Time, share float64)
 
 // compare takes in a census, and returns those of the machines known before it that it lacks.
 func (f *Fleet) compare(ctx context.Context, known []*model.MachineRecord, powers map[string]model.Power) (missing []string, err error) {
+	if err := f.believe(ctx, false); err != nil {
+		return nil, err
+	}
 	for _, before := range known {
 		power, listed := powers[before.SystemID]
 		if !listed {

@@ -25,7 +25,10 @@ type Options struct {
 	Site api.Site
 	// Interval is the time between reads of the event log.
 	Interval time.Duration
-	Resolver Resolver
+	// PreviousUser and Generation are the config's consent to a new user, and to a rebuilt MAAS.
+	PreviousUser string
+	Generation   int
+	Resolver     Resolver
 	// Fires says whether any policy would act on a trigger for a machine.
 	Fires func(model.Trigger, *api.Machine) bool
 	// Changed is told when MAAS comes or goes, and when the fleet becomes complete.
@@ -35,6 +38,7 @@ type Options struct {
 
 // Status says how well the fleet is known.
 type Status struct {
+	// Identity is empty until MAAS has been recognised, and again once it turns out to be another.
 	maas.Identity
 	// Trouble is why MAAS cannot be used now, or nil.
 	Trouble  error
@@ -68,6 +72,8 @@ type Fleet struct {
 
 	mu     sync.Mutex
 	status Status
+	// last is the newest event that has been read.
+	last model.EventRef
 	// clock orders reads and writes, which wall time cannot.
 	clock     uint64
 	sightings map[string]*sighting
@@ -96,7 +102,7 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		sightings: map[string]*sighting{}, unread: map[string]model.Power{},
 	}
 	if survey := records.Survey(); survey != nil {
-		f.status.Complete = survey.Complete
+		f.status.Complete, f.last = survey.Complete, survey.LastEvent
 		// The last term's census may have been a moment ago, and restarts must not add up to a load.
 		f.triedCensus = listing{time.Now(), censusRow * time.Duration(records.Machines.Len())}
 	}
@@ -125,7 +131,11 @@ func (f *Fleet) Status() Status {
 
 // Lost records that MAAS has stopped answering. The event-log follower notices when it is back.
 func (f *Fleet) Lost(cause error) {
-	f.setStatus(func(status *Status) { status.Trouble = cause })
+	f.setStatus(func(status *Status) {
+		if status.Trouble = cause; errors.Is(cause, ErrUnfamiliar) {
+			status.Identity = maas.Identity{}
+		}
+	})
 }
 
 func (f *Fleet) setStatus(change func(*Status)) {
@@ -136,15 +146,15 @@ func (f *Fleet) setStatus(change func(*Status)) {
 	change(&f.status)
 	after := f.status
 	f.mu.Unlock()
-	started := errors.Is(before.Trouble, ErrStarting) && !errors.Is(after.Trouble, ErrStarting)
-	if started || (before.Trouble == nil) != (after.Trouble == nil) || before.Complete != after.Complete {
+	turned := func(kind error) bool { return errors.Is(before.Trouble, kind) != errors.Is(after.Trouble, kind) }
+	if turned(ErrStarting) || turned(ErrUnfamiliar) || (before.Trouble == nil) != (after.Trouble == nil) || before.Complete != after.Complete {
 		f.options.Changed(before, after)
 	}
 }
 
 func (f *Fleet) warn(ctx context.Context, what string, err error) {
 	// An outage is reported once, through Changed.
-	if err != nil && ctx.Err() == nil && !maas.IsUnreachable(err) {
+	if err != nil && ctx.Err() == nil && !maas.IsUnreachable(err) && f.Status().Trouble == nil {
 		f.options.Logger.Warn(what+" failed", "error", err)
 	}
 }

@@ -85,49 +85,80 @@ func (f *Fleet) connectAndPoll(ctx context.Context, place *follower) error {
 	return f.poll(ctx, place)
 }
 
-// connect checks the key and finds the place in the log, at the start and after each outage.
+// connect checks MAAS and the key, and finds the place in the log, at the start and after each outage.
 func (f *Fleet) connect(ctx context.Context, place *follower) error {
 	identity, err := f.maas.Identify(ctx)
 	if err != nil {
 		return err
 	}
-	survey, count := f.store.Survey(), 1
-	if survey == nil {
-		count = firstEvents
+	stored := f.store.Survey()
+	anew := stored == nil || f.options.Generation > stored.Generation
+	var latest []maas.Event
+	if anew {
+		latest, err = f.maas.LatestEvents(ctx, firstEvents)
+	} else {
+		err = f.recognise(ctx)
 	}
-	latest, err := f.maas.LatestEvents(ctx, count)
 	if err != nil {
 		return err
 	}
-	newest := 0
-	for _, event := range latest {
-		newest = max(newest, event.ID)
+	former, err := f.formerUsers(identity.User)
+	if err != nil {
+		return err
 	}
-	switch {
-	case survey == nil:
-		place.cursor = newest
-		f.learnFirst(latest)
-	case place.saved.IsZero():
-		place.cursor = survey.Cursor
+	if anew {
+		f.startAt(place, latest)
+	} else if place.saved.IsZero() {
+		place.cursor = stored.Cursor
 	}
-	// MAAS's ids go back when its database is restored.
-	if newest < place.cursor {
-		place.cursor = newest
-		clear(place.ahead)
+	err = f.store.UpdateSurvey(ctx, func(next *model.Survey) {
+		next.User, next.FormerUsers = identity.User, model.With(next.FormerUsers, former...)
+		if stored == nil {
+			f.notePlace(next, place)
+		}
+		next.Complete = next.Complete && !anew
+	})
+	if err != nil {
+		return err
 	}
 	if err := f.saveCursor(ctx, place); err != nil {
 		return err
 	}
-	f.setStatus(func(status *Status) { status.Identity, status.Trouble = identity, nil })
+	f.setStatus(func(status *Status) {
+		status.Identity, status.Trouble, status.Complete = identity, nil, f.store.Survey().Complete
+	})
 	nudge(f.learnWake)
 	return nil
 }
 
+// startAt takes up a log that is new to the agent. Any records are then from before, and are read again.
+func (f *Fleet) startAt(place *follower, latest []maas.Event) {
+	f.setLastEvent(newestOf(latest))
+	place.cursor = f.lastEvent().ID
+	f.learnFirst(latest)
+	for _, record := range f.store.Machines.All() {
+		place.due[record.SystemID] = due{clock: f.now().clock}
+	}
+}
+
+// poll reaches back to the last event that was read, so that each answer shows that MAAS is still the same.
 func (f *Fleet) poll(ctx context.Context, place *follower) error {
-	for after, more := place.cursor, true; more; {
+	last := f.lastEvent()
+	if last.ID < place.cursor {
+		place.cursor = last.ID // The latest events went with their machine.
+	}
+	for after, more := max(min(place.cursor, last.ID-1), 0), true; more; {
 		events, err := f.maas.EventsAfter(ctx, after)
 		if err != nil {
 			return err
+		}
+		if after < last.ID && !slices.ContainsFunc(events, func(event maas.Event) bool { return refOf(event) == last }) {
+			if err := f.recognise(ctx); err != nil {
+				return err
+			}
+		}
+		if len(events) > 0 {
+			f.setLastEvent(newestOf(events))
 		}
 		for _, event := range events {
 			after = max(after, event.ID)
@@ -237,5 +268,10 @@ func (f *Fleet) saveCursor(ctx context.Context, place *follower) error {
 		}
 	}
 	place.saved = time.Now()
-	return f.store.UpdateSurvey(ctx, func(survey *model.Survey) { survey.Cursor = place.cursor })
+	return f.store.UpdateSurvey(ctx, func(next *model.Survey) { f.notePlace(next, place) })
+}
+
+// notePlace stores the generation with the place, so that a crash before a rebuilt MAAS has been read starts that over.
+func (f *Fleet) notePlace(next *model.Survey, place *follower) {
+	next.Cursor, next.LastEvent, next.Generation = place.cursor, f.lastEvent(), max(next.Generation, f.options.Generation)
 }

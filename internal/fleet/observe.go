@@ -71,6 +71,11 @@ func (f *Fleet) forgetAbsent() {
 func (f *Fleet) absorb(ctx context.Context, start moment, machines []*model.Machine) error {
 	// An answer counts as new when it arrives, unless it was long on its way.
 	asOf := moment{start.clock, start.at.Add(min(time.Since(start.at), freshFor))}
+	if err := f.believe(ctx, slices.ContainsFunc(machines, func(machine *model.Machine) bool {
+		return holding(f.store.Machines.Get(machine.SystemID)) && !f.marked(machine)
+	})); err != nil {
+		return err
+	}
 	powers, err := f.powersFor(ctx, machines)
 	if err != nil {
 		return err
@@ -111,7 +116,7 @@ func (f *Fleet) observe(ctx context.Context, start, asOf moment, machine *model.
 func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Machine, power *model.Power) {
 	before := record.Machine
 	record.Machine = *machine
-	record.Marked = strings.HasPrefix(machine.Annotations[model.MarkKey], string(f.options.Site)+":")
+	record.Marked = f.marked(machine)
 	if power != nil {
 		record.Power = power
 	}
@@ -136,6 +141,10 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 			record.Due = model.Due{Trigger: trigger, Revision: record.Revision}
 		}
 	}
+}
+
+func (f *Fleet) marked(machine *model.Machine) bool {
+	return strings.HasPrefix(machine.Annotations[model.MarkKey], string(f.options.Site)+":")
 }
 
 func triggerFor(before *model.Machine, after *model.MachineRecord) model.Trigger {

@@ -93,7 +93,11 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 		if err != nil {
 			return err
 		}
-		for _, id := range model.Without(chunk, found...) {
+		missing := model.Without(chunk, found...)
+		if err := f.believe(ctx, slices.ContainsFunc(missing, func(id string) bool { return f.store.Machines.Get(id) != nil })); err != nil {
+			return err
+		}
+		for _, id := range missing {
 			if err := f.vanish(ctx, id); err != nil {
 				return err
 			}

@@ -139,7 +139,8 @@ func TestARestartListsNoFleetAndRepeatsNoEvent(t *testing.T) {
 			}
 		})
 		for _, r := range requests {
-			if strings.HasSuffix(r.Path, "/machines/") {
+			// With no event to know MAAS by, a few machines are read.
+			if few := len(r.Query["id"]); strings.HasSuffix(r.Path, "/machines/") && (few == 0 || few > 5) {
 				w.T.Errorf("asked for %s", sitetest.Show(r))
 			}
 		}

@@ -42,7 +42,7 @@ func (k *Keeper) ownedByUs(record *model.MachineRecord) bool {
 	if record.Status == model.StatusBroken || leaving(record) && !record.Hold.Releasing {
 		return false
 	}
-	return record.Owner != "" && record.Owner == k.Fleet.Status().User && record.Status != model.StatusReady
+	return k.Fleet.OwnUser(record.Owner) && record.Status != model.StatusReady
 }
 
 // LooksOurs judges a held machine by its last known state, which lacks the agent_name.

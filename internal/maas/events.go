@@ -43,6 +43,15 @@ func (c *Client) EventsAfter(ctx context.Context, after int) ([]Event, error) {
 	return c.events(ctx, EventPage, url.Values{"after": {strconv.Itoa(after)}})
 }
 
+// Event looks for one event in the log.
+func (c *Client) Event(ctx context.Context, id int) (event Event, found bool, err error) {
+	events, err := c.events(ctx, 1, url.Values{"after": {strconv.Itoa(id - 1)}})
+	if len(events) == 0 || events[0].ID != id {
+		return Event{}, false, err
+	}
+	return events[0], true, nil
+}
+
 // LatestEvents returns the last events of all machines, oldest first.
 func (c *Client) LatestEvents(ctx context.Context, limit int) ([]Event, error) {
 	return c.events(ctx, limit, url.Values{})

@@ -195,4 +195,19 @@ type Survey struct {
 	Cursor int `json:"cursor"`
 	// Complete says that every machine has been read once.
 	Complete bool `json:"complete"`
+	// LastEvent is the newest event that has been read. MAAS is recognised by it.
+	LastEvent EventRef `json:"last_event,omitzero"`
+	// Generation is the highest maas.generation that has been acted on.
+	Generation int `json:"generation,omitempty"`
+	// User is the API key's. FormerUsers may still own machines that are held.
+	User        string   `json:"user,omitempty"`
+	FormerUsers []string `json:"former_users,omitempty"`
+}
+
+// EventRef is enough of an event in MAAS's log to tell it from another with the same id.
+type EventRef struct {
+	ID       int    `json:"id"`
+	SystemID string `json:"system_id"`
+	// Second is the seconds of its time.
+	Second string `json:"second"`
 }

@@ -10,6 +10,9 @@ import (
 
 const oauthWindow = 300 * time.Second
 
+func isAdmin(name string) bool { return name == "admin" || name == "deputy" }
+func isUser(name string) bool  { return isAdmin(name) || name == "user" || name == "other" }
+
 // nonces remembers each nonce for at least as long as its timestamp is good.
 type nonces struct {
 	current, previous map[string]bool
@@ -45,7 +48,7 @@ func (m *MAAS) authenticate(header string) (user string, err error) {
 	switch {
 	case fields["consumer_key"] != "sim":
 		return deny("Invalid API key.")
-	case user != "admin" && user != "user" && user != "other":
+	case !isUser(user):
 		return deny("'Invalid access token: %s'", user)
 	case m.now.Sub(time.Unix(stamp, 0)) > oauthWindow:
 		return deny("'Expired timestamp: given %d and now %d'", stamp, m.now.Unix())

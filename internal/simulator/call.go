@@ -28,7 +28,7 @@ type call struct {
 func (c *call) get(key string) string { return last(c.values[key]) }
 
 func (c *call) has(key string) bool { return c.values.Has(key) }
-func (c *call) isAdmin() bool       { return c.user == "admin" }
+func (c *call) isAdmin() bool       { return isAdmin(c.user) }
 
 func last(values []string) string {
 	if len(values) == 0 {

@@ -122,7 +122,7 @@ func (c *call) checkFilterValue(name, value string, negated bool) string {
 		return "No such " + name + "(s): " + value + "."
 	case name == "tags" && !negated && c.findTag(value) == nil:
 		return "No such tag(s): '" + value + "'."
-	case name == "owner" && value != "admin" && value != "user" && value != "other":
+	case name == "owner" && !isUser(value):
 		return "No such owner: '" + value + "'."
 	case name == "arch" && !slices.Contains(architectures, value):
 		return "Architecture not recognised."

@@ -14,11 +14,12 @@ import (
 	"time"
 )
 
-// The API keys of the three users: admin, and the plain users user and other.
+// The API keys of the admins admin and deputy, and of the plain users user and other.
 const (
-	AdminKey = "sim:admin:secret"
-	UserKey  = "sim:user:secret"
-	OtherKey = "sim:other:secret"
+	AdminKey  = "sim:admin:secret"
+	DeputyKey = "sim:deputy:secret"
+	UserKey   = "sim:user:secret"
+	OtherKey  = "sim:other:secret"
 )
 
 // MaxMachines is the most that Options.Machines may ask for.

@@ -126,7 +126,7 @@ type userJSON struct {
 }
 
 func showUser(name string) userJSON {
-	return userJSON{name, name + "@example.com", name == "admin", true, uri("users/%s/", name)}
+	return userJSON{name, name + "@example.com", isAdmin(name), true, uri("users/%s/", name)}
 }
 
 type spaceJSON struct {

@@ -3,6 +3,7 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -72,7 +73,9 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 		return nil, err
 	}
 	client := MAASOptions(cfg.MAAS)
-	client.Transport, client.MayWrite, client.OnRequest = options.Transport, options.MayWrite, options.Metrics.MAASRequest
+	client.Transport, client.OnRequest = options.Transport, options.Metrics.MAASRequest
+	// After an outage, too, MAAS must be recognised before it is written to.
+	client.MayWrite = func() error { return cmp.Or(options.MayWrite(), s.Fleet.Status().Trouble) }
 	client.OnReachable = func(reachable bool, cause error) {
 		if !reachable {
 			s.Fleet.Lost(cause)
@@ -84,6 +87,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	}
 	s.Fleet = fleet.New(s.Store, s.MAAS, fleet.Options{
 		Site: cfg.Site, Interval: time.Duration(cfg.Poll.Events), Resolver: options.Resolver,
+		PreviousUser: cfg.MAAS.PreviousUser, Generation: cfg.MAAS.Generation,
 		Fires: s.fires, Changed: s.fleetChanged, Logger: options.Logger,
 	})
 	s.Engine = engine.New(s.Store, engine.Options{
@@ -142,7 +146,7 @@ func (s *Site) identified(t *engine.Task) engine.Result {
 	switch status := s.Fleet.Status(); {
 	case status.User != "":
 		return engine.Done()
-	case errors.Is(status.Trouble, fleet.ErrStarting):
+	case errors.Is(status.Trouble, fleet.ErrStarting), errors.Is(status.Trouble, fleet.ErrUnfamiliar):
 		return engine.Wait("")
 	default:
 		return engine.Retry(status.Trouble, 0)
@@ -164,7 +168,7 @@ func (s *Site) signalMachine(before, after *model.MachineRecord) {
 func (s *Site) fleetChanged(before, after fleet.Status) {
 	log := s.options.Logger
 	switch {
-	case after.Trouble != nil && (before.Trouble == nil || errors.Is(before.Trouble, fleet.ErrStarting)):
+	case after.Trouble != nil && (before.Trouble == nil || errors.Is(before.Trouble, fleet.ErrStarting) || errors.Is(after.Trouble, fleet.ErrUnfamiliar)):
 		log.Error("MAAS cannot be used; intents wait until it can", "error", after.Trouble)
 		s.announce("maas_unreachable", after.Trouble.Error(), 0)
 	case after.Trouble == nil && before.Trouble != nil:

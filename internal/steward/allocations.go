@@ -29,10 +29,11 @@ func (s *Steward) lookAtAllocation(ctx context.Context, name string) (again time
 		return next, nil
 	}
 	s.reviewed[name] = time.Now()
-	// Drift cannot be judged until MAAS has said who the agent is.
+	// Nothing drifts or expires until MAAS has been recognised.
 	if s.Fleet.Status().User == "" {
-		again = time.Now().Add(reviewSpacing)
-	} else if err := s.Review(ctx, name, ""); err != nil {
+		return time.Now().Add(reviewSpacing), nil
+	}
+	if err := s.Review(ctx, name, ""); err != nil {
 		return again, err
 	}
 	allocation := s.Store.Allocations.Get(name)
@@ -43,11 +44,7 @@ func (s *Steward) lookAtAllocation(ctx context.Context, name string) (again time
 	if allocation.ExpiresAt.IsZero() {
 		return again, nil
 	}
-	next, err := s.keepLease(ctx, allocation)
-	if again.IsZero() {
-		again = next
-	}
-	return again, err
+	return s.keepLease(ctx, allocation)
 }
 
 func (s *Steward) keepLease(ctx context.Context, allocation *model.Allocation) (again time.Time, err error) {

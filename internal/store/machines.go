@@ -90,7 +90,7 @@ func (s *Store) UpdateSurvey(ctx context.Context, change func(*model.Survey)) er
 	if before != nil {
 		after = *before
 	}
-	if change(&after); before != nil && *before == after {
+	if change(&after); reflect.DeepEqual(before, &after) {
 		return nil
 	}
 	return s.survey.save(ctx, surveyID, &after)
