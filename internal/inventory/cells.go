@@ -3,6 +3,7 @@ package inventory
 import (
 	"errors"
 	"math"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -52,7 +53,34 @@ func parseMAC(cell string) (string, error) {
 	return "", errors.New("is not a MAC address, which has six octets, such as 52:54:00:12:00:01")
 }
 
+// parseMACs returns the first of a list. Any one card's address finds the server.
+func parseMACs(cell string) (string, error) {
+	if list := strings.FieldsFunc(cell, func(r rune) bool { return strings.ContainsRune(`,;| []'"`, r) }); len(list) > 0 {
+		if !slices.ContainsFunc(list, func(item string) bool { _, err := model.ParseMAC(item); return err != nil }) {
+			cell = list[0]
+		}
+	}
+	return parseMAC(cell)
+}
+
+var withPrefix = regexp.MustCompile(`^([\d.]+|\[?[[:xdigit:]]*:[[:xdigit:]:.]+]?) ?/ ?(\d{1,3}|255\.[\d.]+)$`)
+
+// parseAddress drops the length of the subnet, which lists of addresses often have.
+func parseAddress(cell string) (string, error) {
+	if digits.MatchString(cell) {
+		return "", errMangled
+	}
+	if subnet, err := netip.ParsePrefix(cell); err == nil && subnet == subnet.Masked() && subnet.Bits() < subnet.Addr().BitLen()-1 {
+		return "", errors.New("is a subnet, not the address of one BMC")
+	}
+	return withPrefix.ReplaceAllString(cell, "$1"), nil
+}
+
+// parseSerial returns "" for what firmware says in place of a serial.
 func parseSerial(cell string) (string, error) {
+	if model.FirmwareText(cell) == "" {
+		return "", nil
+	}
 	if decimal.MatchString(cell) {
 		return "", errMangled
 	}

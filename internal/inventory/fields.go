@@ -16,6 +16,7 @@ const (
 	fieldDomain       field = "domain"
 	fieldPowerType    field = "power_type"
 	fieldAddress      field = "power_address"
+	fieldPort         field = "bmc_port"
 	fieldUser         field = "power_user"
 	fieldPassword     field = "power_password"
 	fieldCredentials  field = "credentials"
@@ -48,14 +49,16 @@ func (f field) parameter() (name string, ok bool) {
 type certainty int
 
 const (
-	likely certainty = iota + 1
+	possible certainty = iota + 1
+	likely
 	certain
 	told
 )
 
 // The patterns match a header's words run together.
 const (
-	bmcWord = `(bmc|ipmi|redfish|i?drac\d*|ilo\d*|ilom|imm|xcc|cimc|irmc|oob|outofband|power|powerparameters)`
+	controllerWord = `(bmc|ipmi|redfish|i?drac\d*|ilo\d*|ilom|xcc|cimc|irmc|oob|outofband)`
+	bmcWord        = `(` + controllerWord + `|imm|pm|power|powerparameters)`
 	// mgmtWord is often the BMC's network, and sometimes the operating system's.
 	mgmtWord     = `(mgmt|mgt|management)`
 	addressWord  = `(ip|ipv[46])?(addr|address|adresse)?`
@@ -83,6 +86,7 @@ var spellings = []spelling{
 	spelt(fieldPowerType, certain, `(power|bmc)(type|protocol)`),
 	spelt(fieldAddress, certain, bmcWord+`(ip|ipv[46]|(ip|ipv[46])?(addr|address|adresse)|url)|powerparameterspoweraddress`),
 	spelt(fieldAddress, likely, `bmc|ipmi|idrac|ilo|`+bmcWord+`host(name)?|`+mgmtWord+`(ip`+addressWord+`|address)`),
+	spelt(fieldPort, certain, `(bmc|ipmi|redfish|pm)port`),
 	spelt(fieldUser, certain, bmcWord+`(power)?`+userWord),
 	spelt(fieldUser, likely, mgmtWord+`?`+userWord),
 	spelt(fieldPassword, certain, `(default|factory)?`+bmcWord+`(power)?`+passwordWord),
@@ -92,6 +96,7 @@ var spellings = []spelling{
 	spelt(fieldBMCMAC, likely, mgmtWord+macWord),
 	spelt(fieldMAC, certain, `(pxe|boot)`+macWord),
 	spelt(fieldMAC, likely, `(nic1?|lan1?|lom1|eth0|eno1|host|primary)?`+macWord+`1?`),
+	spelt(fieldMAC, possible, `(admin|provision(ing)?)`+macWord+`|macs|macaddresses`),
 	spelt(fieldSerial, certain, `(system|server)?serial(number|num|no|nr)?|servicetag|svctag|seriennummer`),
 	spelt(fieldSerial, likely, `(system|server)?sn`),
 	spelt(fieldZone, certain, `(availability)?zone`),
@@ -104,13 +109,24 @@ var spellings = []spelling{
 	spelt(fieldMemory, certain, `(expected|total|min)?(memory|mem|ram)(size)?(in)?([mgt]i?b)?`),
 }
 
-// secondKeys tell apart the machines behind one address. Those whose names
-// mean something else in a vendor's sheet (project, server_name, system_id,
-// uuid) need parameterPrefix.
-var secondKeys = []string{
+// driverParameters are those of MAAS's power drivers. Those whose names mean
+// something else in a vendor's sheet (project, server_name, system_id, uuid,
+// power_port) need parameterPrefix.
+var driverParameters = []string{
 	"node_id", "power_id", "instance_name", "power_vm_name", "power_uuid", "power_hwaddress",
 	"blade_id", "lpar", "power_partition_name", "node_outlet", "outlet_id",
+	"power_driver", "power_boot_type", "cipher_suite_id", "privilege_level", "workaround_flags", "power_off_mode", "k_g",
+	"power_verify_ssl", "power_token_name", "power_token_secret", "power_on_uri", "power_off_uri", "power_query_uri",
 }
+
+var (
+	bmcPrefix = regexp.MustCompile(`^` + controllerWord)
+	// ipmiSynonyms are other tools' names for IPMI's parameters, after any "BMC".
+	ipmiSynonyms = map[string]string{
+		"ciphersuite": "cipher_suite_id", "ciphersuiteid": "cipher_suite_id", "cipher": "cipher_suite_id",
+		"privilegelevel": "privilege_level", "privlevel": "privilege_level", "privilege": "privilege_level",
+	}
+)
 
 // recognise returns the field that a header's words stand for, or "".
 func recognise(words []string) (field, certainty) {
@@ -120,8 +136,9 @@ func recognise(words []string) (field, certainty) {
 			return s.field, s.certainty
 		}
 	}
-	for _, key := range secondKeys {
-		if joined == strings.ReplaceAll(key, "_", "") {
+	synonym := ipmiSynonyms[bmcPrefix.ReplaceAllString(joined, "")]
+	for _, key := range driverParameters {
+		if joined == strings.ReplaceAll(key, "_", "") || key == synonym {
 			return field(parameterPrefix + key), certain
 		}
 	}
@@ -142,7 +159,3 @@ func wordsOf(header string) []string {
 	plain = strings.ReplaceAll(plain, "ß", "ss")
 	return strings.FieldsFunc(plain, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 }
-
-// secretHeader matches a header's words joined by underscores. It errs towards secrecy, since labels are public.
-var secretHeader = regexp.MustCompile(`pass|pwd|pswd|psw|secret|token|cred|kennw|contrasena|senha|wachtwoord|losenord|haslo|heslo|community|` +
-	`(pw|key|keys)\d*(_|$)|(^|_)(p_w|pin|psk|mdp|clave|auth|login|k_g)\d*(_|$)`)

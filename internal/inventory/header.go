@@ -38,7 +38,7 @@ func newNaming(pairs []string) (naming, error) {
 			return nil, fmt.Errorf("--column %q: write FIELD=HEADER, such as power_address=\"Mgmt IP\"", pair)
 		case c.field == "":
 			return nil, fmt.Errorf("--column %q: no such field; the fields are %s", pair, fieldList())
-		case c.field == fieldLabel && looksSecret(wordsOf(header)):
+		case c.field == fieldLabel && looksSecret(strings.Join(wordsOf(header), "_")):
 			return nil, fmt.Errorf("--column %q: the column looks like a password, and labels are public", pair)
 		}
 		names = append(names, c)
@@ -65,7 +65,7 @@ func fieldList() string {
 	for _, s := range spellings {
 		names = append(names, string(s.field))
 	}
-	names = append(slices.Compact(names), secondKeys...)
+	names = append(slices.Compact(names), driverParameters...)
 	return strings.Join(append(names, parameterPrefix+"NAME", string(fieldLabel), string(fieldIgnore)), ", ")
 }
 
@@ -107,21 +107,55 @@ func lastFirst(words []string) []string {
 // findHeader returns the first row that names the most fields, and how many. A header must name a key.
 func (n naming) findHeader(rows []row) (at, score int) {
 	const longestHeader = 200
+	rows = rows[:min(len(rows), 2*headerSearchRows)]
 	for i, r := range rows[:min(len(rows), headerSearchRows)] {
+		if slices.ContainsFunc(r.cells, isAddress) {
+			continue
+		}
 		found, hasKey := map[field]bool{}, false
-		for _, cell := range r.cells {
+		for j, cell := range r.cells {
 			if len(cell) > longestHeader {
 				continue
 			}
-			if f := n.column(cell).field; f != "" {
-				found[f], hasKey = true, hasKey || f.isKey()
+			c := n.column(cell)
+			if c.field != "" {
+				found[c.field] = true
 			}
+			// "ipmi" may be a header or a server's power type. What stands below it tells which.
+			hasKey = hasKey || cmp.Or(c.field, nearMiss(cell)).isKey() && !isPowerTypes(cell, cellsOf(rows[i+1:], j))
 		}
 		if hasKey && len(found) > score {
 			at, score = i, len(found)
 		}
 	}
 	return at, score
+}
+
+var (
+	ipOrURL   = regexp.MustCompile(`^(\d+(\.\d+){3}|\[?[[:xdigit:]]*:[[:xdigit:]]*:|\w+://)`)
+	powerWord = regexp.MustCompile(`^(` + bmcWord + `|ipmiv?\d+)$`)
+)
+
+func isAddress(cell string) bool {
+	_, err := model.ParseMAC(cell)
+	return err == nil || ipOrURL.MatchString(cell)
+}
+
+func isPowerTypes(top string, below []string) bool {
+	isType := func(cell string) bool {
+		return powerWord.MatchString(strings.Join(wordsOf(cell), "")) || slices.Contains(model.PowerTypes(), strings.ToLower(cell))
+	}
+	return isType(top) && (len(below) == 0 || slices.ContainsFunc(below, isType))
+}
+
+// cellsOf returns the cells of a column that are not empty.
+func cellsOf(rows []row, column int) (cells []string) {
+	for _, r := range rows {
+		if column < len(r.cells) && r.cells[column] != "" {
+			cells = append(cells, r.cells[column])
+		}
+	}
+	return cells
 }
 
 func (n naming) noHeader() error {
@@ -133,7 +167,7 @@ func (n naming) noHeader() error {
 }
 
 // columns gives each header its meaning, and says what cannot be settled.
-func (n naming) columns(headers []string) (columns []column, faults []string) {
+func (n naming) columns(headers []string, rows []row) (columns []column, faults []string) {
 	best := map[field]certainty{}
 	for _, header := range headers {
 		c := n.column(header)
@@ -144,42 +178,29 @@ func (n naming) columns(headers []string) (columns []column, faults []string) {
 			faults = append(faults, fmt.Sprintf("no column is headed %q; the headers are %q", named.header, headers))
 		}
 	}
-	taken := map[string]string{}
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool {
+		return r.fault != "" || slices.Equal(r.cells, headers) || isRemark(r, columns)
+	})
+	taken := map[string]int{}
 	for i := range columns {
 		c := &columns[i]
 		if c.field == "" || c.field == fieldLabel || c.certainty < best[c.field] {
-			c.becomeLabel()
+			afterUser := i > 0 && columns[i-1].field == fieldUser && best[fieldPassword] == 0
+			if err := c.becomeLabel(cellsOf(rows, i), afterUser); err != nil {
+				faults = append(faults, err.Error())
+			}
 		}
 		meaning := string(c.field)
 		if c.field == fieldLabel {
 			meaning = "the label " + c.name
 		}
-		if other, clash := taken[meaning]; clash && c.field != fieldIgnore {
-			faults = append(faults, fmt.Sprintf("columns %q and %q both give %s; rename one, or choose with --column FIELD=HEADER", other, c.header, meaning))
+		if first, clash := taken[meaning]; !clash {
+			taken[meaning] = i
+		} else if c.field != fieldIgnore && !slices.Equal(cellsOf(rows, first), cellsOf(rows, i)) {
+			faults = append(faults, fmt.Sprintf("columns %q and %q both give %s; rename one, or choose with --column FIELD=HEADER", headers[first], c.header, meaning))
 		}
-		taken[meaning] = cmp.Or(taken[meaning], c.header)
 	}
 	return columns, faults
-}
-
-var labelKey = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
-
-func (c *column) becomeLabel() {
-	c.field = fieldIgnore
-	switch {
-	case c.header == "":
-	case looksSecret(wordsOf(c.header)):
-		c.leftOut = "it looks like a password, and labels are public (for the BMC's, use --column power_password=HEADER)"
-	case !labelKey.MatchString(c.name):
-		c.leftOut = "a label's name needs 1 to 63 Latin letters or digits"
-	default:
-		c.field = fieldLabel
-	}
-}
-
-func looksSecret(words []string) bool {
-	name := strings.Join(words, "_")
-	return secretHeader.MatchString(name) || model.SecretParameter(name)
 }
 
 var total = regexp.MustCompile(`^(?i)(grand |sub)?(totals?|sum|summe|gesamt)($|[: ])`)
@@ -189,7 +210,7 @@ func isRemark(r row, columns []column) bool {
 	first := slices.IndexFunc(r.cells, func(cell string) bool { return cell != "" })
 	if text := r.cells[first]; strings.HasPrefix(text, "#") {
 		// "#7" under a column of row numbers is a server, and "#REF!" a fault.
-		numbered := first < len(columns) && (columns[first].field == fieldLabel || columns[first].field == fieldIgnore)
+		numbered := first < len(columns) && slices.Contains([]field{"", fieldLabel, fieldIgnore}, columns[first].field)
 		return !formulaError.MatchString(text) && (!numbered || !rowNumber.MatchString(text))
 	} else if !total.MatchString(text) {
 		return false

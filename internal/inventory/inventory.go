@@ -136,6 +136,7 @@ func Read(r io.Reader, options Options) (Inventory, error) {
 type reader struct {
 	options  Options
 	names    naming
+	servers  []*server
 	result   Inventory
 	problems Problems
 	first    map[identity]*claim
@@ -150,7 +151,16 @@ func (r *reader) read(tables []table) (Inventory, error) {
 			continue
 		}
 		order[t.sheet] = len(order)
+		for _, above := range t.rows[:at] {
+			if len(above.cells) >= max(3, len(t.rows[at].cells)) && slices.ContainsFunc(above.cells, isAddress) && !isRemark(above, nil) {
+				r.refuse(Place{t.sheet, above.line}, "looks like a server, but is above the header row; move it, or start the line with #")
+			}
+		}
 		r.readTable(t.sheet, t.rows[at], t.rows[at+1:])
+	}
+	r.dropSharedSerials()
+	for _, s := range r.servers {
+		r.addServer(s)
 	}
 	slices.SortStableFunc(r.problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(order[a.Place.Sheet], order[b.Place.Sheet]), cmp.Compare(a.Place.Line, b.Place.Line))
@@ -169,7 +179,7 @@ func (r *reader) read(tables []table) (Inventory, error) {
 }
 
 func (r *reader) readTable(sheet string, header row, rows []row) {
-	columns, faults := r.names.columns(header.cells)
+	columns, faults := r.names.columns(header.cells, rows)
 	if len(faults) > 0 {
 		r.refuse(Place{sheet, header.line}, faults...)
 		return
@@ -188,22 +198,41 @@ func (r *reader) readTable(sheet string, header row, rows []row) {
 		case isRemark(row, columns):
 			r.note("%s is left out: it is a comment or a total", place)
 		default:
-			r.readServer(place, columns, row.cells)
+			s := parseServer(columns, row.cells, r.options.PowerType)
+			s.place, r.servers = place, append(r.servers, s)
 		}
 	}
 }
 
-func (r *reader) readServer(place Place, columns []column, cells []string) {
-	s := parseServer(columns, cells, r.options.PowerType)
-	r.claim(place, s.identities())
+// dropSharedSerials lets the sleds of one chassis be found by their other keys.
+// A row that has no other is refused, since its serial would fit them all.
+func (r *reader) dropSharedSerials() {
+	bySerial := map[string][]*server{}
+	for _, s := range r.servers {
+		serial := strings.ToLower(s.machine.Serial)
+		bySerial[serial] = append(bySerial[serial], s)
+	}
+	delete(bySerial, "")
+	for _, sharing := range bySerial {
+		if len(sharing) > 1 && !slices.ContainsFunc(sharing, func(s *server) bool { return len(s.keys()) == 1 }) {
+			r.note("serial numbers that several rows share are left out; those servers are found by their BMC or MAC")
+			for _, s := range sharing {
+				s.machine.Serial = ""
+			}
+		}
+	}
+}
+
+func (r *reader) addServer(s *server) {
+	r.claim(s.place, s.identities())
 	request := s.request(r.options)
 	if len(s.faults) == 0 && r.options.Check != nil {
 		if refusal := r.options.Check(request); refusal != nil {
 			s.faults = append(s.faults, s.withoutSecrets(refusal))
 		}
 	}
-	r.refuse(place, s.faults...)
-	r.result.Servers = append(r.result.Servers, Server{place, request})
+	r.refuse(s.place, s.faults...)
+	r.result.Servers = append(r.result.Servers, Server{s.place, request})
 }
 
 // claim is the first row to have an identity.

@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
@@ -19,8 +22,10 @@ import (
 // server is one row's values, each in its one spelling, so that the same
 // server gives the same request however the file was saved.
 type server struct {
+	place   Place
 	machine api.MachineRef
 	bmc     api.BMC
+	port    string
 	set     api.Set
 	cores   int
 	memory  int64
@@ -45,7 +50,9 @@ func parseServer(columns []column, cells []string, powerType string) *server {
 		}
 	}
 	// A column of notes may repeat the password.
-	maps.DeleteFunc(s.labels, func(_, value string) bool { return slices.Contains(s.secrets, value) })
+	maps.DeleteFunc(s.labels, func(_, value string) bool {
+		return slices.ContainsFunc(append(strings.Fields(value), value), func(word string) bool { return slices.Contains(s.secrets, word) })
+	})
 	s.settleName()
 	s.settleBMC(powerType)
 	if len(s.faults) == 0 && len(s.keys()) == 0 {
@@ -105,8 +112,15 @@ func (s *server) takeValue(c column, cell string) (err error) {
 	case fieldPowerType:
 		s.bmc.Type = parsePowerType(cell)
 	case fieldAddress:
-		if s.bmc.Address = cell; digits.MatchString(cell) {
-			s.bmc.Address, err = "", errMangled
+		s.bmc.Address, err = parseAddress(cell)
+	case fieldPort:
+		s.port = wholeNumber.ReplaceAllString(cell, "$1")
+	case parameterPrefix + "power_driver":
+		// To MAAS this is IPMI's version, but people also write the power type here.
+		if powerType := parsePowerType(cell); slices.Contains(model.PowerTypes(), powerType) {
+			s.bmc.Type = cmp.Or(s.bmc.Type, powerType)
+		} else {
+			s.bmc.Parameters = with(s.bmc.Parameters, "power_driver", api.Scalar(cell))
 		}
 	case fieldUser:
 		s.bmc.User = cell
@@ -115,7 +129,7 @@ func (s *server) takeValue(c column, cell string) (err error) {
 			err = errors.New("must be the name of a login under credentials in the agent's config")
 		}
 	case fieldMAC:
-		s.machine.MAC, err = parseMAC(cell)
+		s.machine.MAC, err = parseMACs(cell)
 	case fieldBMCMAC:
 		s.machine.BMCMAC, err = parseMAC(cell)
 	case fieldSerial:
@@ -169,6 +183,7 @@ func (s *server) settleBMC(powerType string) {
 		powerType = "redfish"
 	}
 	s.bmc.Type = cmp.Or(s.bmc.Type, powerType, "ipmi")
+	s.addPort()
 	parameters, err := model.BMCParameters(s.bmc)
 	if err != nil {
 		s.fault("the BMC address must be an IP address, a host name or a URL, with no password in it and no other system than the node id")
@@ -179,6 +194,27 @@ func (s *server) settleBMC(powerType string) {
 	s.bmc.User = cmp.Or(s.bmc.User, parameters["power_user"])
 	if id := parameters["node_id"]; id != "" {
 		s.bmc.Parameters = with(s.bmc.Parameters, "node_id", api.Scalar(id))
+	}
+}
+
+var hostAndPort = regexp.MustCompile(`^((?:[\w+]+://)?(?:[^/]*@)?(?:\[.*]|[^:/]+))(?::(\d+))?(/.*)?$`)
+
+// addPort puts the port column's value in the address, where MAAS wants it.
+func (s *server) addPort() {
+	if s.port == "" {
+		return
+	}
+	parts := hostAndPort.FindStringSubmatch(s.bmc.Address)
+	number, err := strconv.ParseUint(s.port, 10, 16)
+	switch {
+	case err != nil || number == 0:
+		s.fault("the BMC port is not a number from 1 to 65535; for a switch's port, use --column label=HEADER")
+	case parts == nil: // IPv6 without brackets
+		s.bmc.Address = net.JoinHostPort(s.bmc.Address, s.port)
+	case parts[2] != "" && parts[2] != s.port:
+		s.fault("the BMC address has another port than the port column")
+	default:
+		s.bmc.Address = parts[1] + ":" + s.port + parts[3]
 	}
 }
 

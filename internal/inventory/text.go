@@ -32,11 +32,33 @@ func readText(data []byte, names naming) ([]table, error) {
 			separator, best = candidate, score
 		}
 	}
+	if best < 2 && isStructured(text) {
+		return nil, errors.New("the file is JSON, YAML or XML; an inventory must be CSV, TSV or xlsx, with a header row")
+	}
 	rows := split(text, separator, MaxRows+headerSearchRows+1)
 	if len(rows) > MaxRows+headerSearchRows {
 		return nil, errTooManyRows
 	}
 	return []table{{rows: rows}}, nil
+}
+
+var structuredLine = regexp.MustCompile(`^([][{}<]|- |---|"[^"]*" ?:|[\w./-]+:( |$))`)
+
+// isStructured says whether most of the first lines are those of JSON, YAML or XML.
+func isStructured(text string) bool {
+	var lines, structured int
+	for line := range strings.Lines(text) {
+		if line = trim(line); line == "" || line[0] == '#' {
+			continue
+		}
+		if structuredLine.MatchString(line) {
+			structured++
+		}
+		if lines++; lines == headerSearchRows {
+			break
+		}
+	}
+	return 2*structured > lines
 }
 
 // split returns up to limit rows that are not empty. encoding/csv will not do:

@@ -79,9 +79,9 @@ func (j *machineJSON) machine() *model.Machine {
 		Pool:            intern(j.Pool.Name),
 		Zone:            intern(j.Zone.Name),
 		Tags:            names(j.Tags),
-		Serial:          firmwareText(j.Hardware.Serial),
-		Vendor:          intern(firmwareText(j.Hardware.Vendor)),
-		Product:         intern(firmwareText(j.Hardware.Product)),
+		Serial:          model.FirmwareText(j.Hardware.Serial),
+		Vendor:          intern(model.FirmwareText(j.Hardware.Vendor)),
+		Product:         intern(model.FirmwareText(j.Hardware.Product)),
 		Architecture:    intern(j.Architecture),
 		CPUCount:        int(j.CPUCount),
 		MemoryMiB:       int64(j.Memory),
@@ -124,22 +124,6 @@ func (l *machineList) decode(decoder *json.Decoder) error {
 	// A list that was cut short must not pass for a shorter one.
 	_, err := decoder.Token()
 	return err
-}
-
-// fillers are what firmware says when the maker filled in nothing.
-var fillers = []string{
-	"unknown", "none", "n/a", "na", "null", "empty", "invalid", "default", "default string", "oem", "o.e.m.",
-	"not specified", "not available", "not applicable", "not present", "not settable", "no serial",
-	"to be filled by o.e.m.", "to be filled by oem", "system serial number", "chassis serial number",
-	"system manufacturer", "system product name", "123456789", "0123456789", "1234567890",
-}
-
-func firmwareText(text string) string {
-	text = strings.TrimSpace(text)
-	if lower := strings.ToLower(text); slices.Contains(fillers, lower) || strings.Trim(lower, "0x.- ") == "" {
-		return ""
-	}
-	return text
 }
 
 // intern shares the text that thousands of machines have in common.
