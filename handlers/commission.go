@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -53,6 +54,9 @@ func (h *handlers) claimCommission(ctx context.Context, c *engine.Claim) engine.
 	}
 	d := &draft{task: model.Task{Locks: keys.Locks()}}
 	d.task.Summary.PowerAddress = cmp.Or(deref(r.BMC).Address, deref(r.Machine).PowerAddress)
+	if plain, _ := model.PlainHTTP(deref(r.BMC)); plain {
+		d.task.Note("MAAS will use https for this BMC, since it cannot be given http://")
+	}
 	if c.Plan != nil {
 		if err := h.previewCommission(ctx, c.Intent, keys, d); errors.Is(err, fleet.ErrLearning) {
 			return learning(c)
@@ -98,10 +102,15 @@ func (h *handlers) previewCommission(ctx context.Context, intent *model.Intent, 
 		return commissionable(d.record)
 	case !halfWay && h.setAside(r, d.record) != nil:
 		return h.setAside(r, d.record)
+	case !r.Recommission && otherServer(keys, d.record) != nil:
+		return otherServer(keys, d.record)
 	case d.record.Status != model.StatusReady || r.Recommission:
 		d.steps = []string{"commission", "configure"}
 		d.task.Note("its settings are worked out once it has been commissioned")
 	default:
+		if _, err := h.mismatch(ctx, intent, d.record); err != nil {
+			return err
+		}
 		d.steps = []string{"configure"}
 		return h.draftReady(ctx, intent, d, h.reserved)
 	}
@@ -182,7 +191,7 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 		if record.Owner == "" && record.CPUCount == 0 && !t.Started {
 			return engine.Wait("waiting for the server to finish enlisting")
 		}
-		return engine.Wait("waiting for MAAS to finish %s", record.Status)
+		return whileScriptsRun(t, engine.Wait("waiting for MAAS to finish %s", record.Status))
 	case t.Started && record.Status != model.StatusReady:
 		return h.commissioningFailed(ctx, t, record)
 	case record.Status == model.StatusReady:
@@ -197,6 +206,9 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 	case record.Status != model.StatusNew && t.Intent.Trigger != "":
 		return h.commissioningFailed(ctx, t, record)
 	}
+	if refusal := otherServer(h.keysOf(ctx, t.Intent), record); refusal != nil && !r.Recommission {
+		return engine.Fail(refusal)
+	}
 	if !t.TakeSlot(hold.SlotCommissioning) {
 		return h.queuedToCommission()
 	}
@@ -204,6 +216,19 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 		return hold.Outcome(err)
 	}
 	return h.startCommissioning(ctx, t, record)
+}
+
+// whileScriptsRun keeps the default time-out away from a wait for scripts, which may rightly take days. MAAS
+// itself fails a server that stops reporting, or whose script overruns.
+func whileScriptsRun(t *engine.Task, wait engine.Result) engine.Result {
+	const margin = 15 * time.Minute // for the steps that follow
+	if t.Intent.Request.Timeout != 0 {
+		return wait
+	}
+	if left := time.Until(t.Deadline()); left <= margin {
+		t.Allowance += 2*margin - left
+	}
+	return wait.Until(t.Deadline().Add(-margin))
 }
 
 func (h *handlers) queuedToCommission() engine.Result {
@@ -266,6 +291,11 @@ func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
 	// After a long stop, it may be another user's commissioning or tests.
 	if err != nil || record == nil || !commissioning(record) || !h.Fleet.OwnUser(record.Owner) {
 		return outcome(false, err)
+	}
+	// The default time-out gets here only after an outage.
+	if t.Intent.Request.Timeout == 0 && deref(t.Error).Code == api.CodeTimeout {
+		t.Note("commissioning goes on, since its scripts are still running")
+		return engine.Done()
 	}
 	if _, err := h.Explain(ctx, t, t.SystemID); err != nil {
 		return hold.Outcome(err)

@@ -33,6 +33,13 @@ func creatable(r api.Request) bool {
 }
 
 func checkCreatable(bmc api.BMC) error {
+	// One port does not serve both.
+	if plain, port := model.PlainHTTP(bmc); plain && port != "" {
+		return &api.Error{
+			Code: api.CodeInvalid, Field: "bmc.address", Hint: "give the port on which the BMC serves https",
+			Message: fmt.Sprintf("bmc.address: MAAS cannot be given http:// for a %s BMC, and would use https on port %s", bmc.Type, port),
+		}
+	}
 	if missing := model.MissingParameters(bmc); len(missing) > 0 {
 		return &api.Error{
 			Code: api.CodeInvalid, Field: "bmc.parameters", Hint: "with boot: never, the agent waits for the server to enlist instead",

@@ -60,6 +60,12 @@ func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.R
 			t.FreeSlot()
 			return engine.Wait("the server is enlisting") // Commissioning it now would restart it half-way.
 		}
+		// A server that has booted by itself from the record's MAC may be at another BMC, whose address it has now reported.
+		if !t.Started && deref(t.Intent.Request.Machine).MAC != "" {
+			if _, err := h.Fleet.ReadPower(ctx, p.SystemID); err != nil {
+				return hold.Outcome(err)
+			}
+		}
 		return h.bind(ctx, t, record)
 	}
 	if twin, err := h.twin(ctx, t); err != nil {
@@ -74,7 +80,7 @@ func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.R
 	case commissioning(record) && record.PowerType == "manual":
 		return engine.Wait("waiting for someone to switch the server on")
 	case commissioning(record):
-		return engine.Wait("waiting for the server to boot and enlist")
+		return whileScriptsRun(t, engine.Wait("waiting for the server to boot and enlist"))
 	case t.Started || record.Status != model.StatusNew:
 		return h.bootFailed(ctx, t, record)
 	}

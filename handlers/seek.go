@@ -3,7 +3,6 @@ package handlers
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -119,9 +118,6 @@ func (h *handlers) bind(ctx context.Context, t *engine.Task, record *model.Machi
 	if !t.Lock(lock) {
 		t.FreeSlot() // The other intent may be queued for it.
 		return engine.Wait("waiting for intent %s, which is at work on %s", h.Engine.LockedBy(lock), record.Hostname)
-	}
-	if h.keysOf(ctx, t.Intent).Exclude(record) {
-		t.Note("MAAS has this server's BMC at %s, which is kept", strings.TrimSpace(record.Power.Address+" "+record.Power.NodeKey()))
 	}
 	t.SystemID = record.SystemID
 	t.Watch(lock)

@@ -2,15 +2,11 @@ package handlers
 
 import (
 	"context"
-	"slices"
-	"strings"
 
-	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/place"
 	"github.com/maas-agent/maas-agent/policies"
 )
 
@@ -26,6 +22,9 @@ func (h *handlers) verify(ctx context.Context, t *engine.Task) engine.Result {
 		if err != nil {
 			return hold.Outcome(err)
 		}
+	}
+	if err := h.checkHardware(ctx, t, record); err != nil {
+		return hold.Outcome(err)
 	}
 	d := &draft{record: record}
 	if err := h.draftReady(ctx, t.Intent, d, t.Barred); err != nil {
@@ -47,22 +46,7 @@ func (h *handlers) applySettings(ctx context.Context, t *engine.Task) engine.Res
 
 func (h *handlers) draftReady(ctx context.Context, intent *model.Intent, d *draft, barred func(string) bool) error {
 	r, record := intent.Request, d.record
-	differences, err := place.Mismatch(deref(r.Expect), place.Candidate{Facts: &record.Machine, Public: record.Public()})
-	if err != nil {
-		return err
-	}
 	ref := deref(r.Machine)
-	if ref.Serial != "" && record.Serial != "" && !strings.EqualFold(ref.Serial, record.Serial) {
-		differences = append(differences, "has serial "+record.Serial+", want "+ref.Serial)
-	}
-	if macs := record.Public().MACs; ref.MAC != "" && !slices.Contains(macs, ref.MAC) {
-		differences = append(differences, "has the MACs "+strings.Join(macs, " ")+", want "+ref.MAC)
-	}
-	if len(differences) > 0 {
-		return model.Hinted(api.CodeHardwareMismatch, "it is Ready without its settings; once its hardware has been changed, recommission makes MAAS look again",
-			"%s (%s) %s", lastingName(record), record.SystemID, strings.Join(differences, "; "))
-	}
-
 	d.task.SystemID, d.set = record.SystemID, deref(r.Set)
 	if record.Unsettled || record.Due.Trigger == model.TriggerReady {
 		h.decide(policies.Ready, intent, d, d.set)

@@ -60,7 +60,7 @@ func (f *Fleet) KeysOf(ctx context.Context, ref *api.MachineRef, bmc *api.BMC) K
 		power = f.names.resolve(ctx, power)
 		power.BMCMAC = ""
 		keys.list = append(keys.list, key{
-			words: strings.TrimSpace("power address " + power.Address + " " + power.NodeKey()), tokens: powerTokens(power), power: &power,
+			words: "power address " + bmcOf(power), tokens: powerTokens(power), power: &power,
 			fits: func(record *model.MachineRecord) model.Fit {
 				if record.Power == nil {
 					return model.FitNo
@@ -128,10 +128,30 @@ func LocksFor(record *model.MachineRecord) []string {
 
 func seekLock(token, node string) string { return "seek:" + token + "/" + node }
 
-// Exclude reports whether a machine has another BMC than the one that the keys name.
-func (k Keys) Exclude(record *model.MachineRecord) bool {
+// otherBMC reports whether a machine has another BMC than the one that the keys name.
+func (k Keys) otherBMC(record *model.MachineRecord) bool {
 	return record.Power != nil && slices.ContainsFunc(k.list, func(key key) bool { return key.power != nil && key.power.Excludes(*record.Power) })
 }
+
+// Contradictions lists the keys that are not a machine's, as far as MAAS knows its own.
+func (k Keys) Contradictions(record *model.MachineRecord) (differences []string) {
+	if k.ref.Serial != "" && record.Serial != "" && !strings.EqualFold(k.ref.Serial, record.Serial) {
+		differences = append(differences, "has serial "+record.Serial+", want "+k.ref.Serial)
+	}
+	// Until a server has reported its hardware, MAAS knows only the NIC that it booted from.
+	if macs := record.Public().MACs; k.ref.MAC != "" && record.CPUCount > 0 && !slices.Contains(macs, k.ref.MAC) {
+		differences = append(differences, "has the MACs "+strings.Join(macs, " ")+", want "+k.ref.MAC)
+	}
+	if has := record.Public().BMCMAC; k.ref.BMCMAC != "" && has != "" && has != k.ref.BMCMAC {
+		differences = append(differences, "has the BMC MAC "+has+", want "+k.ref.BMCMAC)
+	}
+	if k.otherBMC(record) {
+		differences = append(differences, "has its BMC at "+bmcOf(*record.Power))
+	}
+	return differences
+}
+
+func bmcOf(power model.Power) string { return strings.TrimSpace(power.Address + " " + power.NodeKey()) }
 
 // Unresolved returns a BMC's DNS name that has no known IP address, or "".
 func (k Keys) Unresolved() string {

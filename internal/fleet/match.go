@@ -23,7 +23,7 @@ func (f *Fleet) Match(keys Keys) (*model.MachineRecord, error) {
 // else fits, a machine at another BMC is not the one that was switched on.
 func (f *Fleet) Twin(keys Keys, placeholder string) (*model.MachineRecord, error) {
 	return f.match(keys, func(record *model.MachineRecord) bool {
-		return record.SystemID == placeholder || record.IsPlaceholder() || keys.Exclude(record)
+		return record.SystemID == placeholder || record.IsPlaceholder() || keys.otherBMC(record)
 	})
 }
 
@@ -55,6 +55,9 @@ func (f *Fleet) match(keys Keys, skip func(*model.MachineRecord) bool) (*model.M
 		}
 	}
 	switch ref := keys.ref; {
+	case len(common) == 1 && !common[0].IsPlaceholder() && keys.otherBMC(common[0]):
+		return nil, model.Hinted(api.CodeAmbiguous, "one of the keys is wrong, or two servers share one; if the BMC has moved, change its address in MAAS",
+			"%s, whose BMC is at %s, so it cannot have all of %s", strings.Join(fits, "; "), bmcOf(*common[0].Power), keys)
 	case len(common) == 1:
 		return common[0], nil
 	case len(common) > 1:

@@ -121,7 +121,7 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 		record.Power = power
 	}
 	if before.Quarantined() && !machine.Quarantined() {
-		record.Quarantine = ""
+		record.Quarantine, record.Mismatch = "", ""
 	}
 	tested := machine.Status == model.StatusTesting || machine.Status == model.StatusFailedTesting
 	if machine.Status == model.StatusNew || machine.Status == model.StatusCommissioning ||

@@ -66,6 +66,15 @@ func MissingParameters(bmc api.BMC) []string {
 	return slices.DeleteFunc(strings.Fields(powerTypes[bmc.Type].needs), func(name string) bool { return bmc.Parameters[name] != "" })
 }
 
+// PlainHTTP reports whether a BMC's address asks for http, where MAAS will use https. The port is "" if it is a usual one.
+func PlainHTTP(bmc api.BMC) (plain bool, port string) {
+	address := parseAddress(cmp.Or(bmc.Address, string(bmc.Parameters["power_address"])))
+	if !commonPort(address.port) {
+		port = address.port
+	}
+	return address.scheme == "http" && (bmc.Type == "redfish" || bmc.Type == "openbmc"), port
+}
+
 // BMCParameters returns the power parameters to send to MAAS, without their
 // power_parameters_ prefix. The address is spelt as an enlisting server reports
 // it, since MAAS recognises a server only by the identical text.

@@ -32,7 +32,9 @@ type MachineRecord struct {
 	EraseOwed api.Erasing `json:"erase_owed,omitzero"`
 	// Quarantine is why the agent set QuarantineTag.
 	Quarantine string `json:"quarantine,omitempty"`
-	// LastFailure is the deployment for which the agent last set it.
+	// Mismatch is set if that was for not being as a commission intent said.
+	Mismatch Mismatch `json:"mismatch,omitempty"`
+	// LastFailure is the deployment for which the agent last set the tag.
 	LastFailure Failure `json:"last_failure,omitzero"`
 	// Drift is the last thing that someone else did to the machine while it was held.
 	Drift string `json:"drift,omitempty"`
@@ -47,6 +49,15 @@ type MachineRecord struct {
 
 	public *api.Machine
 }
+
+// Mismatch is the part of a commission intent that a machine does not agree with.
+type Mismatch string
+
+// The mismatches.
+const (
+	MismatchExpect Mismatch = "expect"
+	MismatchKeys   Mismatch = "keys"
+)
 
 // Failure is a deployment that did not work.
 type Failure struct {

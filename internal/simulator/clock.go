@@ -14,6 +14,7 @@ const (
 	gatherTime      = time.Minute
 	scriptsTime     = 150 * time.Second
 	testingTime     = 30 * time.Second
+	burnInTime      = 12 * time.Hour
 	installTime     = 9 * time.Minute
 	vmHostTime      = 3 * time.Minute
 	cloudInitTime   = 30 * time.Second

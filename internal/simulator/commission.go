@@ -159,6 +159,9 @@ func (r *run) reportScripts() {
 		(power.powerType == "ipmi" || power.powerType == "redfish") {
 		power.parameters["power_user"], power.parameters["power_pass"] = "maas", r.s.maasPassword
 		power.parameters["mac_address"] = r.s.BMCMAC
+		if other := r.rackedAt(mc); other != nil && other != r.s && r.s.PowerAddress != "" {
+			power.parameters["power_address"] = r.s.PowerAddress
+		}
 		r.setPower(mc, power)
 	}
 	switch {
@@ -217,7 +220,13 @@ func (r *run) endScripts(to status) {
 }
 
 func (r *run) test() {
-	r.then(testingTime, func() {
+	takes := testingTime
+	for _, script := range words(r.mc.commissionOptions["testing_scripts"]...) {
+		if script == "stress-ng-cpu-long" || script == "stress-ng-memory-long" {
+			takes += burnInTime
+		}
+	}
+	r.then(takes, func() {
 		if r.mc.faults[faultTesting] {
 			r.mc.testing.result = resultFailed
 			r.log(r.mc, levelInfo, "Script", "smartctl-validate on "+r.s.Disks[0].Name+" failed")

@@ -129,13 +129,18 @@ func hostOf(address string) string {
 	}
 	address, _, _ = strings.Cut(address, "/")
 	address = strings.TrimSpace(address[strings.LastIndex(address, "@")+1:])
-	if host, _, err := net.SplitHostPort(address); err == nil {
-		address = host
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		host = address
 	}
-	if ip, err := netip.ParseAddr(strings.Trim(address, "[]")); err == nil {
-		return ip.String()
+	if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+		host = ip.String()
 	}
-	return strings.ToLower(address)
+	// Virtual BMCs share a host, and each has a port of its own.
+	if !slices.Contains([]string{"", "22", "80", "443", "623", "6794", "8006", "8443"}, port) {
+		host = net.JoinHostPort(host, port)
+	}
+	return strings.ToLower(host)
 }
 
 // rackedAt returns the racked server that mc's power parameters lead to.

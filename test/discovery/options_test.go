@@ -178,11 +178,11 @@ func TestPowerControlIsCompletedAndNeverReplaced(t *testing.T) {
 	}
 }
 
-func TestKeysThatDoNotFitAreNoted(t *testing.T) {
+func TestAHostnameThatDoesNotFitIsNoted(t *testing.T) {
 	run(t, func(w world) {
-		w.MAAS.AddReady(server{PowerAddress: "192.0.2.99", MACs: []string{mac}})
+		w.MAAS.AddReady(server{PowerAddress: address, MACs: []string{mac}})
 		result := w.Must(byBMC, "ipmi", "machine: {hostname: other, mac: '"+mac+"'}")
-		w.want(noted(result, "192.0.2.99") && noted(result, "set.hostname"), "two notes", result)
+		w.want(noted(result, "set.hostname"), "a note", result)
 		w.noWrites()
 	})
 }
@@ -200,7 +200,7 @@ func TestExpectSaysWhatDiffers(t *testing.T) {
 		}
 		w.Pass(10 * time.Minute)
 		machine := w.records(1)[0]
-		w.want(machine.Status == "ready" && machine.Hostname != "wanted" && len(machine.Tags) == 0, "Ready with no settings", machine)
+		w.want(machine.Status == "ready" && machine.Hostname != "wanted" && !slices.Contains(machine.Tags, "checked"), "Ready with no settings", machine)
 
 		machine = w.readyOnce(w.Do(byBMC, "ipmi", `expect: {min_cpu_count: 4, arch: amd64}, set: {hostname: wanted}`))
 		w.want(machine.Hostname == "wanted" && slices.Contains(machine.Tags, "checked"), "the settings and the ready policy", machine)
