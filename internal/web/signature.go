@@ -47,7 +47,8 @@ func newSignatures(secret string) (*signatures, error) {
 
 func isSigned(r *http.Request) bool { return r.Header.Get(webhooks.HeaderWebhookSignature) != "" }
 
-// once calls act if the message is well signed and new. If act fails, the sender may try the same id again.
+// once calls act if the message is well signed and new. A repeat is no error, or its sender would
+// try for ever. If act fails, the sender may try the same id again.
 func (s *signatures) once(header http.Header, body []byte, act func() error) error {
 	if err := s.webhook.Verify(body, header); err != nil {
 		message, hint := "the webhook's signature is wrong", "sign webhook-id, webhook-timestamp and the body with http.hook_secret"
@@ -57,7 +58,7 @@ func (s *signatures) once(header http.Header, body []byte, act func() error) err
 		return refuse(http.StatusUnauthorized, api.CodeForbidden, message, hint)
 	}
 	id := messageID(sha256.Sum256([]byte(header.Get(webhooks.HeaderWebhookID))))
-	if err := s.remember(id); err != nil {
+	if repeated, err := s.remember(id); repeated || err != nil {
 		return err
 	}
 	err := act()
@@ -69,7 +70,7 @@ func (s *signatures) once(header http.Header, body []byte, act func() error) err
 	return err
 }
 
-func (s *signatures) remember(id messageID) error {
+func (s *signatures) remember(id messageID) (repeated bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
@@ -77,15 +78,12 @@ func (s *signatures) remember(id messageID) error {
 		maps.DeleteFunc(s.seen, func(_ messageID, until time.Time) bool { return now.After(until) })
 		s.swept = now
 	}
-	_, repeated := s.seen[id]
+	_, repeated = s.seen[id]
 	if !repeated && len(s.seen) >= maxRemembered {
 		// Forgetting an id early would let its message be replayed.
-		return refuse(http.StatusTooManyRequests, api.CodeQuota, "too many signed webhooks in the last ten minutes", "try again later")
+		return false, refuse(http.StatusTooManyRequests, api.CodeQuota, "too many signed webhooks in the last ten minutes", "try again later")
 	}
 	// A repeat may carry a newer timestamp, so it is remembered afresh.
 	s.seen[id] = now.Add(replayWindow)
-	if repeated {
-		return refuse(http.StatusConflict, codeConflict, "a webhook with this id has been taken already", "give each message its own webhook-id")
-	}
-	return nil
+	return repeated, nil
 }
