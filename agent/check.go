@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/bus"
@@ -87,15 +86,12 @@ func checkNATS(ctx context.Context, cfg config.Config) (string, error) {
 		return "", err
 	}
 	defer nc.Close()
-	js, err := jetstream.New(nc)
+	b, err := bus.Open(nc, cfg)
 	if err == nil {
-		_, err = js.AccountInfo(ctx)
+		err = b.Check(ctx)
 	}
-	switch {
-	case err != nil:
-		return "", fmt.Errorf("the agent needs JetStream, on the server and for its account: %w", err)
-	case cfg.NATS.Replicas > 1 && nc.ConnectedClusterName() == "":
-		return "", fmt.Errorf("nats.replicas is %d, and this NATS server is not in a cluster: set it to 1", cfg.NATS.Replicas)
+	if err != nil {
+		return "", err
 	}
 	return fmt.Sprintf("NATS %s with JetStream, at %s", nc.ConnectedServerVersion(), bus.RedactURL(nc.ConnectedUrl())), nil
 }

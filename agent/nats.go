@@ -24,7 +24,7 @@ func (a *Agent) connect() (err error) {
 	if a.bus, err = bus.Open(a.nats, a.config); err != nil {
 		return err
 	}
-	a.client, err = api.NewClient(a.nats, api.ClientOptions{Site: a.config.Site})
+	a.client, err = api.NewClient(a.nats, api.ClientOptions{Site: a.config.Site, Domain: a.config.NATS.Domain})
 	return err
 }
 

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -52,6 +51,8 @@ type ClientOptions struct {
 	Site Site
 	// Caller is empty for the operator.
 	Caller string
+	// Domain is the JetStream domain that keeps the site's streams. It is needed only across a leaf node.
+	Domain string
 }
 
 // Client submits intents, follows events and asks queries. It is safe for
@@ -61,6 +62,8 @@ type Client struct {
 	js     jetstream.JetStream
 	site   Site
 	caller string
+	// prefix starts the subjects of JetStream's API.
+	prefix string
 }
 
 // NewClient does no I/O. The connection stays the caller's to close; make it with
@@ -78,11 +81,29 @@ func NewClient(nc *nats.Conn, options ClientOptions) (*Client, error) {
 			return nil, err
 		}
 	}
-	js, err := jetstream.New(nc)
+	prefix := jetstream.DefaultAPIPrefix
+	if options.Domain != "" {
+		prefix = "$JS." + options.Domain + ".API."
+	}
+	js, err := jetstream.NewWithAPIPrefix(nc, prefix)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{nc: nc, js: js, site: site, caller: options.Caller}, nil
+	return &Client{nc: nc, js: js, site: site, caller: options.Caller, prefix: prefix}, nil
+}
+
+// errOldServer is an *Error, so that nothing tries again after it.
+var errOldServer = &Error{Code: CodeUnsupported, Message: "the NATS server is too old: maas-agent needs 2.11 or later", Hint: "upgrade the server"}
+
+// noAgent is ErrNoAgent, unless the reason is a server that no agent can use. It asks JetStream, since
+// the connected server may be only a leaf node. API levels began with 2.11.
+func (c *Client) noAgent(ctx context.Context, detail string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if account, err := c.js.AccountInfo(ctx); err == nil && account.API.Level == 0 {
+		return errOldServer
+	}
+	return fmt.Errorf("%w %s", ErrNoAgent, detail)
 }
 
 // checkName keeps text that becomes part of a subject from changing its meaning.
@@ -121,8 +142,7 @@ func (c *Client) submit(ctx context.Context, request Request) (uint64, error) {
 	case err == nil:
 		return ack.Sequence, nil
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
-		return 0, fmt.Errorf("%w takes intents on %s: start one, or check the site and the caller's name",
-			ErrNoAgent, c.site.IntentSubject(request.Kind, c.caller))
+		return 0, c.noAgent(ctx, "takes intents on "+c.site.IntentSubject(request.Kind, c.caller)+": start one, or check the site and the caller's name")
 	case errors.As(err, &refusal) && refusal.ErrorCode == codeStoreFailed:
 		return 0, fmt.Errorf("%w (%s): check that an agent is running, then send %s again", ErrFull, refusal.Description, request.ID)
 	}
@@ -138,18 +158,14 @@ func explainOutage(err error) error {
 }
 
 func (c *Client) encode(value any) ([]byte, error) {
-	var data bytes.Buffer
-	encoder := json.NewEncoder(&data)
-	// Escaping <, > and & would spend six bytes of the limit on each.
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	body, err := marshal(value)
+	if err != nil {
 		return nil, err
 	}
 	limit := MaxRequestSize
 	if payload := int(c.nc.MaxPayload()); payload > 0 {
 		limit = min(limit, payload)
 	}
-	body := bytes.TrimSpace(data.Bytes())
 	if len(body) > limit {
 		return nil, &Error{
 			Code: CodeInvalid, Message: fmt.Sprintf("the request is too large: %d bytes, and the limit is %d", len(body), limit),
@@ -218,7 +234,7 @@ func askOnce[T any](ctx context.Context, c *Client, name string, question any) (
 	}
 	reply, err := c.request(ctx, message, patience)
 	if errors.Is(err, nats.ErrNoResponders) {
-		return answer, fmt.Errorf("%w answers on %s: start one, or check the site", ErrNoAgent, c.site.QuerySubject(name))
+		return answer, c.noAgent(ctx, "answers on "+c.site.QuerySubject(name)+": start one, or check the site")
 	}
 	if err != nil {
 		return answer, fmt.Errorf("query %s: %w", name, explainOutage(err))

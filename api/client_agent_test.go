@@ -107,10 +107,7 @@ func (a *standIn) advance(id, what string, state api.State, hostname string) {
 }
 
 func (a *standIn) emit(record, name, what string, data any, cause uint64) {
-	event := struct {
-		api.Event
-		Cause uint64 `json:"cause,omitempty"`
-	}{api.Event{ID: rand.Text(), Type: "maas." + record + "." + what, Subject: name, Data: orPanic(json.Marshal(data))}, cause}
+	event := api.Event{ID: rand.Text(), Type: "maas." + record + "." + what, Subject: name, Cause: cause, Data: orPanic(json.Marshal(data))}
 	for !a.nc.IsClosed() {
 		if _, err := a.bus.Backend().Publish(context.Background(), testSite.EventSubject(record, name, what), event.ID, orPanic(json.Marshal(event))); err == nil {
 			return

@@ -51,14 +51,14 @@ func (c *Client) Watch(ctx context.Context, options WatchOptions, handle func(Ev
 			Hint: "use a part of " + c.site.EventsSubject(),
 		}
 	}
-	after := options.After
-	if options.FromNow {
-		var err error
-		if after, err = c.lastSequence(ctx); err != nil {
-			return err
-		}
+	last, err := c.lastSequence(ctx)
+	if err != nil {
+		return err
 	}
-	return c.watch(ctx, subject, after, handle)
+	if options.FromNow {
+		options.After = last
+	}
+	return c.watch(ctx, subject, options.After, handle)
 }
 
 // watch reads the stream with direct gets, which need no consumer and so no
@@ -168,7 +168,7 @@ func (r *eventReader) read(ctx context.Context) ([]Event, error) {
 	}
 	defer func() { _ = replies.Unsubscribe() }()
 	request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":%d,"max_bytes":%d}`, r.after+1, r.subject, readCount, readBytes)
-	if err := nc.PublishRequest("$JS.API.DIRECT.GET."+r.client.site.EventStream(), replies.Subject, request); err != nil {
+	if err := nc.PublishRequest(r.client.prefix+"DIRECT.GET."+r.client.site.EventStream(), replies.Subject, request); err != nil {
 		return nil, err
 	}
 
@@ -186,8 +186,12 @@ func (r *eventReader) read(ctx context.Context) ([]Event, error) {
 			return nil, fmt.Errorf("read %s: %s %s", r.client.site.EventStream(), status, reply.Header.Get("Description"))
 		}
 		// Each reply names the one before, which shows one lost between servers.
-		if lastValue(reply.Header, jetstream.LastSequenceHeader) != previous {
-			return nil, errors.New("a read of the event stream lost a reply, or the NATS server is older than 2.11")
+		switch lastValue(reply.Header, jetstream.LastSequenceHeader) {
+		case previous:
+		case "":
+			return nil, errOldServer
+		default:
+			return nil, errors.New("a read of the event stream lost a reply")
 		}
 		previous = lastValue(reply.Header, jetstream.SequenceHeader)
 		var event Event
@@ -233,12 +237,15 @@ func (c *Client) bounds(ctx context.Context) (first, last uint64, err error) {
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, nats.ErrNoResponders),
 		errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return 0, 0, fmt.Errorf("%w has made the stream %s: start one, or check the site", ErrNoAgent, c.site.EventStream())
+		return 0, 0, c.noAgent(ctx, "has made the stream "+c.site.EventStream()+": start one, or check the site and the JetStream domain")
 	case err != nil:
 		return 0, 0, fmt.Errorf("look at %s: %w", c.site.EventStream(), err)
 	}
-	state := stream.CachedInfo().State
-	return state.FirstSeq, state.LastSeq, nil
+	info := stream.CachedInfo()
+	if info.Config.Metadata["_nats.level"] == "" {
+		return 0, 0, errOldServer
+	}
+	return info.State.FirstSeq, info.State.LastSeq, nil
 }
 
 // lastSequence waits out an outage. A site with no stream has had no events.

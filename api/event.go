@@ -1,7 +1,10 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
+	"math"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -23,7 +26,8 @@ type Event struct {
 	// DataContentType is always application/json.
 	DataContentType string `json:"datacontenttype"`
 	// Cause is on the event that answers a message: its sequence in the intent stream, as the publish ack gave it.
-	Cause uint64 `json:"cause,omitempty"`
+	// In JSON it is a string from 2147483648 on, since a CloudEvents integer has 32 bits.
+	Cause uint64 `json:"cause,omitempty" jsonschema:"oneof_type=integer;string"`
 	// Data is an Intent, Machine, Allocation or Health, as Type says.
 	Data json.RawMessage `json:"data"`
 
@@ -35,4 +39,42 @@ type Event struct {
 func (e Event) Split() (record, what string) {
 	record, what, _ = strings.Cut(strings.TrimPrefix(e.Type, "maas."), ".")
 	return record, what
+}
+
+// plainEvent is Event without its methods.
+type plainEvent Event
+
+// MarshalJSON writes a Cause that does not fit a CloudEvents integer as a string.
+func (e Event) MarshalJSON() ([]byte, error) {
+	if e.Cause <= math.MaxInt32 {
+		return marshal(plainEvent(e))
+	}
+	return marshal(struct {
+		plainEvent
+		// Cause hides the embedded one.
+		Cause uint64 `json:"cause,string"`
+	}{plainEvent(e), e.Cause})
+}
+
+// UnmarshalJSON reads Cause from a number or a string.
+func (e *Event) UnmarshalJSON(data []byte) error {
+	wire := struct {
+		*plainEvent
+		// Cause hides the embedded one.
+		Cause json.Number `json:"cause"`
+	}{plainEvent: (*plainEvent)(e)}
+	err := json.Unmarshal(data, &wire)
+	if err == nil && wire.Cause != "" {
+		e.Cause, err = strconv.ParseUint(wire.Cause.String(), 10, 64)
+	}
+	return err
+}
+
+// marshal leaves <, > and & alone: escaping would spend six bytes of a message's limit on each.
+func marshal(value any) ([]byte, error) {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSpace(data.Bytes()), err
 }

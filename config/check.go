@@ -113,6 +113,8 @@ func (k *checker) choice(key, value string, choices ...string) {
 func (k *checker) nats(n NATS) {
 	k.require(n.URL == "" || validNATSURLs(n.URL), "nats.url", "must be NATS URLs with commas between them, such as nats://nats.example.com:4222")
 	k.require(validListen(n.Listen), "nats.listen", "must be HOST:PORT, such as 127.0.0.1:4222")
+	k.require(n.Domain == "" || n.URL != "", "nats.domain", "the embedded server has none; set nats.url too")
+	k.require(!strings.ContainsAny(n.Domain, ".*> \t\r\n"), "nats.domain", "must be the name alone, with no dot, space or wildcard")
 	k.require(n.Replicas <= maxReplicas, "nats.replicas", "must be at most %d", maxReplicas)
 	k.require(n.Replicas <= 1 || n.URL != "", "nats.replicas", "must be 1 with the embedded server; set nats.url to use a cluster")
 	k.require(n.Creds == "" || n.NKey == "", "nats.nkey", "cannot be given with nats.creds")

@@ -70,6 +70,8 @@ type NATS struct {
 	TLSCert string `json:"tls_cert"`
 	// TLSKey is a PEM file with the key of TLSCert.
 	TLSKey string `json:"tls_key"`
+	// Domain is the JetStream domain that keeps the streams, if that is across a leaf node from the server at URL.
+	Domain string `json:"domain"`
 	// Replicas is how many copies of each stream and bucket a cluster keeps.
 	Replicas int `json:"replicas"`
 	// Listen is the embedded server's address.

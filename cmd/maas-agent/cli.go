@@ -114,7 +114,7 @@ func connectAs(cfg config.Config, caller string) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := api.NewClient(nc, api.ClientOptions{Site: cfg.Site, Caller: caller})
+	client, err := api.NewClient(nc, api.ClientOptions{Site: cfg.Site, Caller: caller, Domain: cfg.NATS.Domain})
 	if err != nil {
 		nc.Close()
 		return nil, badInput{err}

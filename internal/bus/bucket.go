@@ -74,7 +74,9 @@ func (k bucket) write(ctx context.Context, key string, msg *nats.Msg, revision u
 		return 0, err
 	}
 	defer cancel()
-	msg.Subject = k.subject(key)
+	if msg.Subject = k.subject(key); k.bus.prefix != jetstream.DefaultAPIPrefix {
+		msg.Subject = k.bus.prefix + msg.Subject
+	}
 	for expected, waits := revision, 0; ; {
 		msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(expected, 10))
 		sequence, err := k.bus.publish(ctx, msg)
@@ -132,7 +134,7 @@ func (k bucket) last(ctx context.Context, pattern string) (store.Entry, error) {
 		} `json:"message"`
 	}
 	request := fmt.Appendf(nil, `{"last_by_subj":%q}`, k.subject(pattern))
-	reply, err := k.bus.nc.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+k.stream(), request)
+	reply, err := k.bus.nc.RequestWithContext(ctx, k.bus.prefix+"STREAM.MSG.GET."+k.stream(), request)
 	if err == nil {
 		err = json.Unmarshal(reply.Data, &answer)
 	}

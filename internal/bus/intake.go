@@ -97,7 +97,7 @@ func (b *Bus) ensureConsumer(ctx context.Context) error {
 
 func (b *Bus) createConsumer(ctx context.Context) (jetstream.Consumer, error) {
 	return b.js.CreateConsumer(ctx, b.site.IntentStream(), jetstream.ConsumerConfig{
-		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: inProgressFor, MaxAckPending: 4 * intakeBatch,
+		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: inProgressFor,
 	})
 }
 

@@ -47,7 +47,7 @@ func (r *reader) pull(ctx context.Context, most int) ([]delivery, error) {
 	}
 	defer func() { _ = replies.Unsubscribe() }()
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"no_wait":true}`, most, pullBytes, pullWait)
-	if err := nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name, replies.Subject, request); err != nil {
+	if err := nc.PublishRequest(r.bus.prefix+"CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name, replies.Subject, request); err != nil {
 		return nil, err
 	}
 

@@ -148,7 +148,7 @@ func (k bucket) follow(ctx context.Context, prefix string) (*feed, error) {
 // close does not wait for an answer: NATS removes an idle consumer anyway.
 func (f *feed) close() {
 	if nc := f.bus.nc; nc.IsConnected() {
-		_ = nc.PublishRequest("$JS.API.CONSUMER.DELETE."+f.bucket.stream()+"."+f.consumer.CachedInfo().Name, nc.NewInbox(), nil)
+		_ = nc.PublishRequest(f.bucket.bus.prefix+"CONSUMER.DELETE."+f.bucket.stream()+"."+f.consumer.CachedInfo().Name, nc.NewInbox(), nil)
 	}
 }
 

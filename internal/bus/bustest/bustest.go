@@ -191,3 +191,22 @@ func Eventually(t testing.TB, what string, done func() bool) {
 		}
 	}
 }
+
+// Configured is an adjustment from the text of a config file.
+func Configured(t testing.TB, text string) func(*server.Options) {
+	return func(options *server.Options) {
+		if err := options.ProcessConfigString(text); err != nil {
+			t.Fatalf("configure NATS: %v", err)
+		}
+	}
+}
+
+// StartLeaf starts a hub and a leaf node of it, whose JetStream domains are "hub" and "leaf".
+func StartLeaf(t testing.TB) (hub, leaf *Node) {
+	t.Helper()
+	port := freePorts(t, 1)[0]
+	hub = Start(t, Configured(t, fmt.Sprintf(`server_name: hub, jetstream {domain: hub}, leafnodes {listen: "127.0.0.1:%d"}`, port)))
+	leaf = Start(t, Configured(t, fmt.Sprintf(`server_name: leaf, jetstream {domain: leaf}, leafnodes {remotes: [{url: "nats://127.0.0.1:%d"}]}`, port)))
+	Eventually(t, "the leaf node to join", func() bool { return hub.server.NumLeafNodes() == 1 && leaf.server.NumLeafNodes() == 1 })
+	return hub, leaf
+}
