@@ -94,6 +94,8 @@ func (k *checker) numbers(section key, v reflect.Value) {
 			k.numbers(child, value)
 		case field.Type == reflect.TypeFor[api.Duration]():
 			k.duration(child.path, api.Duration(value.Int()))
+		case child.path == "maas.generation":
+			k.require(value.Int() >= 0, child.path, "cannot be negative")
 		case value.CanInt():
 			k.require(value.Int() > 0, child.path, "must be at least 1")
 		case value.CanFloat():
