@@ -33,7 +33,7 @@ func (c *call) allocate() (any, error) {
 	case len(found) > 0:
 	case id != "":
 		return nil, conflict("No machine with system ID %s available.", id)
-	case c.vmHost:
+	case c.composes:
 		found = append(found, c.addReady(c.vmSpec(Server{})))
 		found[0].server.virtual = true
 	default:

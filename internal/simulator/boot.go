@@ -98,10 +98,17 @@ func (m *MAAS) netboot(s *server) {
 	case statusDeploying:
 		r.logBoot("installation")
 		r.install()
-	case statusDiskErasing:
+	case statusDiskErasing, statusReleasing:
+		if mc.wipeEpoch != mc.epoch {
+			r.shutDown()
+			return
+		}
 		r.logBoot("commissioning")
 		r.erase()
-	case statusDeployed:
+	case statusEnteringRescueMode:
+		r.logBoot("rescue mode")
+		r.enterRescueMode()
+	case statusDeployed, statusRescueMode:
 	default:
 		r.shutDown()
 	}

@@ -66,7 +66,9 @@ func (m *MAAS) webhookFor(mc *machine) webhook {
 
 func (w webhook) call(ctx context.Context, method, action string) ([]byte, error) {
 	request := http.Request{Header: http.Header{"Accept": {"application/json"}}}
-	request.Header.Set("System_Id", w.systemID)
+	if !w.m.v37 { // from 3.5 the rack runs the driver without a system id
+		request.Header.Set("System_Id", w.systemID)
+	}
 	if token := w.parameters["power_token"]; token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	} else if user := w.parameters["power_user"]; user != "" {

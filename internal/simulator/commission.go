@@ -294,7 +294,7 @@ func (c *call) abort() (any, error) {
 	if err := c.findRack(mc); err != nil {
 		return nil, err
 	}
-	c.logRequest(mc, "User aborting "+plan.what)
+	c.logRequest(mc, "User aborting "+strings.Replace(plan.what, "erasing", "erase", 1))
 	c.log(mc, levelInfo, "Aborted "+plan.what, "")
 	if plan.to.in(statusNew, statusReady) {
 		mc.owner = ""

@@ -58,7 +58,8 @@ type comparison struct {
 	differences []string
 }
 
-var typeOnly = strings.Fields("id uuid resource_uri created link_id device_id fabric_id primary_rack last_sync next_sync " +
+// Only some of the recorded servers turned netboot off, as a real one does when it has installed.
+var typeOnly = strings.Fields("netboot id uuid resource_uri created link_id device_id fabric_id primary_rack last_sync next_sync " +
 	"current_commissioning_result_id current_testing_result_id current_installation_result_id " +
 	"serial id_path model vendor product firmware_version certificate key constraints_by_type")
 
@@ -189,7 +190,7 @@ func (c *comparison) text(path, key, got, want string) {
 
 // simulated cuts off what a BMC is supposed to have said.
 func simulated(text string) string {
-	if head, _, _ := strings.Cut(text, " - "); strings.HasSuffix(text, "(simulated)") {
+	if head, _, _ := strings.Cut(text, " - "); strings.HasSuffix(strings.TrimSuffix(text, "."), "(simulated)") {
 		return strings.TrimPrefix(head, text)
 	}
 	return text
@@ -202,7 +203,7 @@ func (c *comparison) translate(recorded string) string {
 // message compares an error's wording, up to any list of choices or constraints, and apart from its numbers.
 func (c *comparison) message(path, got, want string) {
 	plain := func(text string) string {
-		for _, list := range []string{"should be one of", "matches constraints", "any rack controller"} {
+		for _, list := range []string{"should be one of", "matches constraints", "any rack controller", "valid settings are"} {
 			text, _, _ = strings.Cut(text, list)
 		}
 		return number.ReplaceAllString(simulated(text), "N")

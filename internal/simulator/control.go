@@ -16,10 +16,12 @@ const (
 	faultDeploy        = "deploy"
 	faultHang          = "hang"
 	faultErase         = "erase"
+	faultQuickErase    = "quick_erase"
+	faultRescue        = "rescue"
 	faultPower         = "power"
 )
 
-var faultNames = []string{faultCommissioning, faultTesting, faultDeploy, faultHang, faultErase, faultPower}
+var faultNames = []string{faultCommissioning, faultTesting, faultDeploy, faultHang, faultErase, faultQuickErase, faultRescue, faultPower}
 
 // Rack adds a server that MAAS does not know. It enlists when it boots.
 func (m *MAAS) Rack(spec Server) error {
@@ -74,6 +76,7 @@ func (m *MAAS) AddVM(spec Server) string {
 	defer m.unlock()
 	mc := m.addKnown(m.vmSpec(spec))
 	mc.server.virtual = true
+	mc.vmHost = find(m.vmHosts, func(h *vmHost) bool { return h.host.systemID == spec.VMHost })
 	m.addPhysical(mc, "eth0", mc.server.MACs[0])
 	m.log(mc, levelInfo, "Commissioning", "")
 	mc.commissioning = scriptSet{m.nextID("scripts"), resultPending}
@@ -118,8 +121,8 @@ func (m *MAAS) addKnown(spec Server) *machine {
 	return mc
 }
 
-// Fault makes a machine's commissioning, testing, deploy, erase or power fail, or its deployment hang,
-// every time until ClearFault.
+// Fault makes a machine's commissioning, testing, deploy, erase, rescue or power fail, or its deployment hang,
+// every time until ClearFault. With quick_erase, a quick erase leaves the data and MAAS counts it as done.
 func (m *MAAS) Fault(systemID, what string) error {
 	m.lock()
 	defer m.unlock()
@@ -177,15 +180,18 @@ func (m *MAAS) SetBMCsReachable(reachable bool) { m.locked(func() { m.bmcsDown =
 func (m *MAAS) SetBMCDelay(d time.Duration) { m.locked(func() { m.bmcDelay = d }) }
 
 // SetPowerQueryDelay sets how long a BMC takes over the power check that follows commissioning, testing and
-// deployment by 20 seconds. 3.4 can lose a write made in that time. It starts as zero: MAAS then knows the
+// deployment by 20 seconds, and over query_power_state. 3.4 can lose a write made in that time. It starts as zero: MAAS then knows the
 // power state at once, and loses nothing.
 func (m *MAAS) SetPowerQueryDelay(d time.Duration) { m.locked(func() { m.queryDelay = d }) }
 
-// SetSiteErase makes every release zero the disks, which takes four hours.
-func (m *MAAS) SetSiteErase(forced bool) { m.locked(func() { m.siteErase = forced }) }
+// SetSiteErase makes every release erase, by zeroing the disks, which takes four hours. For the other methods
+// use MAAS's own set_config.
+func (m *MAAS) SetSiteErase(forced bool) {
+	m.locked(func() { m.erasing = eraseSettings{forced: forced} })
+}
 
 // SetVMHost makes an allocation that names no system id and matches nothing compose a VM, even in a dry run.
-func (m *MAAS) SetVMHost(present bool) { m.locked(func() { m.vmHost = present }) }
+func (m *MAAS) SetVMHost(present bool) { m.locked(func() { m.composes = present }) }
 
 // AddScript makes a script name valid for commissioning and testing.
 func (m *MAAS) AddScript(name string) { m.locked(func() { m.scripts = append(m.scripts, name) }) }

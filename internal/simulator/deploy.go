@@ -9,35 +9,26 @@ import (
 	"strings"
 )
 
-const defaultSeries = "jammy"
-
-type image struct {
-	series, release string
-	kernels         []string
-}
-
-var images = []*image{
-	{"focal", "20.04", []string{"ga-20.04"}},
-	{"jammy", "22.04", []string{"ga-22.04", "hwe-22.04"}},
-	{"noble", "24.04", []string{"ga-24.04"}},
-}
-
 // deployment is what the last deploy call asked for.
 type deployment struct {
-	series, kernel                  string
+	osystem, series, kernel         string
 	userData                        []byte
 	options                         url.Values
 	ephemeral, hardwareSync, vmHost bool
 	resultID                        int
 }
 
+func (c *call) userData() []byte {
+	if decoded, err := base64.StdEncoding.DecodeString(c.get("user_data")); err == nil {
+		return decoded
+	}
+	return []byte(c.get("user_data"))
+}
+
 func (c *call) parseDeployment() (deployment, error) {
 	d := deployment{
-		options: c.form, userData: []byte(c.get("user_data")), ephemeral: c.flag("ephemeral_deploy"),
+		options: c.form, userData: c.userData(), ephemeral: c.flag("ephemeral_deploy"),
 		hardwareSync: c.flag("enable_hw_sync"), vmHost: c.flag("install_kvm") || c.flag("register_vmhost"),
-	}
-	if decoded, err := base64.StdEncoding.DecodeString(c.get("user_data")); err == nil {
-		d.userData = decoded
 	}
 	if err := c.checkFlags("install_kvm", "install_rackd", "register_vmhost", "ephemeral_deploy", "enable_hw_sync"); err != nil {
 		return d, err
@@ -48,13 +39,20 @@ func (c *call) parseDeployment() (deployment, error) {
 	if d.vmHost && !c.isAdmin() {
 		return d, refuse(http.StatusForbidden, "Only administratros can deploy VM hosts")
 	}
-	series := strings.TrimPrefix(cmp.Or(c.get("distro_series"), defaultSeries), "ubuntu/")
-	img := find(images, func(i *image) bool { return i.series == series || c.v37 && i.release == series })
+	img := c.findImage(cmp.Or(c.get("distro_series"), defaultSeries))
 	if img == nil {
-		choices := append([]string{""}, each(images, func(i *image) string { return "ubuntu/" + i.series })...)
+		choices := append([]string{""}, each(c.images, (*image).fullName)...)
 		return d, invalid("distro_series", "%s", notOneOf("distro_series", c.get("distro_series"), choices))
 	}
-	d.series, d.kernel = img.series, img.kernels[0]
+	switch {
+	case img.osystem == "windows" && d.hardwareSync:
+		return d, invalid("enable_hw_sync", "Hardware sync is only supported for Linux based image deploys.")
+	case img.osystem == "windows" && c.has("license_key") && strings.Count(c.get("license_key"), "-") != 4:
+		return d, invalid("license_key", "Invalid license key.")
+	case img.unsynced:
+		return d, refuse(http.StatusBadRequest, "Deployment operating system %s %s is unavailable.", img.osystem, img.series)
+	}
+	d.osystem, d.series, d.kernel = img.osystem, img.series, img.kernels[0]
 	if kernel := c.get("hwe_kernel"); strings.HasPrefix(kernel, "ga-") || strings.HasPrefix(kernel, "hwe-") {
 		if d.kernel = kernel; !slices.Contains(img.kernels, kernel) {
 			return d, invalid("hwe_kernel", "%s is not available for ubuntu/%s on %s.", kernel, d.series, c.mc.architecture)
@@ -73,7 +71,7 @@ func (c *call) checkDeployable(d deployment) error {
 	case c.rackDown && c.v37:
 		return refuse(http.StatusInternalServerError, "Error determining BMC task queue for machine %s", mc.systemID)
 	case c.rackDown:
-		return refuse(http.StatusBadRequest, "Deployment operating system ubuntu %s is unavailable.", d.series)
+		return refuse(http.StatusBadRequest, "Deployment operating system %s %s is unavailable.", d.osystem, d.series)
 	}
 	return nil
 }
@@ -150,7 +148,10 @@ func (r *run) finishInstall() {
 		r.log(mc, levelError, "Node installation failure", "'curtin' curtin command install")
 		r.fail(mc, "Installation failed (refer to the installation log for more information).")
 	default:
-		r.log(mc, levelInfo, "Image Deployed", "deployed ubuntu/"+mc.deployment.series+"/"+mc.architecture)
+		r.log(mc, levelInfo, "Image Deployed", "deployed "+mc.deployment.osystem+"/"+mc.deployment.series+"/"+mc.architecture)
+		if mc.deployment.vmHost {
+			r.registerVMHost(mc)
+		}
 		r.moveTo(statusDeployed)
 		r.log(mc, levelInfo, "Deployed", "")
 		r.then(cloudInitTime, r.finishCloudInit)

@@ -55,6 +55,7 @@ var textFields = map[string]func(*machine) string{
 	"agent_name":  func(mc *machine) string { return mc.agentName },
 	"status":      func(mc *machine) string { return mc.status.filter() },
 	"power_state": func(mc *machine) string { return mc.powerState },
+	"pod":         (*machine).vmHostName,
 	"arch":        func(mc *machine) string { return mc.architecture },
 }
 

@@ -31,7 +31,9 @@ func TestErasing(t *testing.T) {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
 			simulate(t, Options{Version: tc.version}, func(t *testing.T, m *MAAS) {
 				id := deployed(t, m, "")
-				m.SetSiteErase(tc.site)
+				if tc.site {
+					m.SetSiteErase(true)
+				}
 				operate(t, m, id, "release", tc.form)
 				if tc.takes > 0 {
 					statusAfter(t, m, tc.takes-5*time.Second, id, "disk_erasing")
@@ -65,7 +67,9 @@ func TestErasingIsEasilySkipped(t *testing.T) {
 
 func TestAnnotationOutlivesItsOwner(t *testing.T) {
 	simulate(t, Options{}, func(t *testing.T, m *MAAS) {
-		id := deployed(t, m, "agent_name=ours")
+		id := m.AddReady(Server{})
+		operate(t, m, id, "deploy", "agent_name=ours")
+		statusAfter(t, m, time.Minute, id, "deploying")
 		operate(t, m, id, "set_workload_annotations", "mark=ours")
 		operate(t, m, id, "mark_broken", "")
 		if s := statusAfter(t, m, time.Minute, id, "broken"); s.Owner != "" {
@@ -216,4 +220,32 @@ func TestCallOutsStayOnLoopback(t *testing.T) {
 			t.Errorf("%q: allowed is %v", host, allowed)
 		}
 	}
+}
+
+func TestPowerOnDiscardsUserData(t *testing.T) {
+	for form, next := range map[string]string{"": "deployed", "&ephemeral_deploy=true": "deploying"} {
+		simulate(t, Options{}, func(t *testing.T, m *MAAS) {
+			id := deployed(t, m, "user_data=aGk="+form)
+			operate(t, m, id, "power_off", "")
+			if s := statusAfter(t, m, time.Minute, id, "deployed"); string(s.UserData) != "hi" {
+				t.Errorf("%q: off, it has the user data %q", form, s.UserData)
+			}
+			operate(t, m, id, "power_on", "")
+			statusAfter(t, m, time.Minute, id, next)
+			if s := statusAfter(t, m, time.Hour, id, "deployed"); len(s.UserData) > 0 {
+				t.Errorf("%q: on again, it has the user data %q", form, s.UserData)
+			}
+		})
+	}
+}
+
+func TestALaterWebhookDriverNamesNoMachine(t *testing.T) {
+	var heard string
+	client := clientOf(func(_ http.ResponseWriter, r *http.Request) { heard = r.URL.RawQuery + r.Header.Get("System_Id") })
+	simulate(t, Options{Version: "3.7", Client: client}, func(t *testing.T, m *MAAS) {
+		id := m.AddReady(Server{PowerType: "webhook", PowerParameters: map[string]string{"power_query_uri": "http://agent.test/?a=b"}})
+		if ok(t, m, "GET machines/"+id+"/?op=query_power_state", ""); heard != "a=b" {
+			t.Errorf("the hook heard %q", heard)
+		}
+	})
 }

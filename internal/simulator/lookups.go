@@ -17,7 +17,7 @@ func siteRoutes() routeTable {
 	return routeTable{
 		"version/":           {"GET": {anyone, (*call).version}},
 		"users/":             {"GET whoami": {anyUser, func(c *call) (any, error) { return showUser(c.user), nil }}},
-		"maas/":              {"GET get_config": {anyUser, (*call).getConfig}},
+		"maas/":              {"GET get_config": {anyUser, (*call).getConfig}, "POST set_config": {adminMethod, (*call).setConfig}},
 		"zones/":             {"GET": {anyUser, zones.list}, "POST": {adminMethod, zones.create}},
 		"resourcepools/":     {"GET": {anyUser, pools.list}, "POST": {admin, pools.create}},
 		"domains/":           {"GET": {anyUser, domains.list}, "POST": {adminMethod, domains.create}},
@@ -133,23 +133,6 @@ func (c *call) listSpaces() (any, error) {
 	return []spaceJSON{{undefined, each(byID(c.vlans), showVLAN), each(c.subnets, showSubnet)}}, nil
 }
 
-func (c *call) listBootResources() (any, error) {
-	var out []bootResourceJSON
-	for _, img := range images {
-		for _, arch := range []string{"amd64", "arm64"} {
-			for i, kernel := range img.kernels {
-				id := len(out) + 1
-				out = append(out, bootResourceJSON{
-					ID: id, Type: "Synced", Name: "ubuntu/" + img.series, Architecture: arch + "/" + kernel,
-					Subarches: "generic," + strings.Join(img.kernels[:i+1], ","), Platform: "generic", Platforms: "generic",
-					ResourceURI: uri("boot-resources/%d/", id),
-				})
-			}
-		}
-	}
-	return out, nil
-}
-
 func (c *call) version() (any, error) {
 	release := "3.4.10"
 	if c.v37 {
@@ -173,15 +156,14 @@ func (c *call) getConfig() (any, error) {
 		return "flat", nil
 	case "maas_name":
 		return "simulator", nil
-	case "enable_disk_erasing_on_release":
-		return c.siteErase, nil
-	case "disk_erase_with_secure_erase":
-		return true, nil
-	case "disk_erase_with_quick_erase":
-		return false, nil
+	case "":
+		return nil, refuse(http.StatusBadRequest, "No provided name!")
 	case "node_timeout":
 		return int(silenceLimit.Minutes()), nil
 	default:
-		return nil, refuse(http.StatusBadRequest, "%s is not a valid config setting.", name)
+		if setting := c.erasing.named(name); setting != nil {
+			return *setting, nil
+		}
+		return nil, invalid(name, "%s is not a valid config setting (valid settings are: node_timeout, ...).", name)
 	}
 }

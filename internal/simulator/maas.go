@@ -63,9 +63,12 @@ type MAAS struct {
 	closed  bool
 	pending []func() // work that MAAS starts once the current transaction has committed
 
-	rackDown, bmcsDown, siteErase, vmHost bool
-	bmcDelay, queryDelay                  time.Duration
-	brokenImages                          map[string]bool
+	rackDown, bmcsDown, composes bool
+	erasing                      eraseSettings
+	images                       []*image
+	vmHosts                      []*vmHost
+	bmcDelay, queryDelay         time.Duration
+	brokenImages                 map[string]bool
 
 	interceptor     Interceptor
 	onStatus        func(systemID, status string)
@@ -99,6 +102,8 @@ func New(options Options) (*MAAS, error) {
 		random:       rand.New(rand.NewPCG(options.Seed, 0x6d616173)),
 		lastID:       map[string]int{},
 		bmcDelay:     powerTime,
+		erasing:      eraseSettings{wipe: wipe{secure: true}},
+		images:       ubuntuImages(),
 		brokenImages: map[string]bool{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())

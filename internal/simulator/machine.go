@@ -17,6 +17,7 @@ type machine struct {
 	domain, pool, zone                  *named
 	tags                                []string
 	status                              status
+	previous                            status // the last lasting status, to which rescue mode and mark_fixed return
 	statusSince                         time.Time
 	statusAction                        *string
 	statusMessage, errorDescription     string
@@ -46,7 +47,10 @@ type machine struct {
 	statusBeforeTesting    status
 	commissionOptions      url.Values
 	deployment             deployment
-	eraseTime              time.Duration
+	wipe                   wipe
+	wipeEpoch              int // the epoch in which a network boot runs the wipe
+	releaseResults         []releaseResultJSON
+	vmHost                 *vmHost // on which this VM runs
 	counts                 Counts
 }
 

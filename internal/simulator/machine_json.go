@@ -140,7 +140,7 @@ func (m *MAAS) show(mc *machine) machineJSON {
 	out := machineJSON{
 		machineSummary: mc.summary(), NodeTypeName: "Machine", Description: mc.description, Pool: showPool(mc.pool),
 		Owner: orNull(mc.owner), OwnerData: annotations, Annotations: annotations, Tags: copyOf(mc.tags), Locked: mc.locked,
-		DistroSeries: d.series, Kernel: orNull(d.kernel), MinKernel: mc.minKernel, Netboot: true, Ephemeral: d.ephemeral,
+		OSystem: d.osystem, DistroSeries: d.series, Kernel: orNull(d.kernel), MinKernel: mc.minKernel, Netboot: true, Ephemeral: d.ephemeral,
 		HardwareSync: d.hardwareSync, CPUCount: mc.cpus, Memory: mc.memory, HardwareInfo: map[string]string{},
 		NUMANodes:   []numaJSON{{Memory: mc.memory, Cores: make([]int, mc.cpus), Hugepages: []int{}}},
 		IPAddresses: mc.addresses(), DefaultGateways: mc.showGateways(), Interfaces: each(mc.nics, mc.showNIC),
@@ -164,8 +164,8 @@ func (m *MAAS) show(mc *machine) machineJSON {
 	if mc.server != nil && mc.server.virtual {
 		out.Pod, out.VirtualMachine = &podJSON{1, "vm-host", uri("pods/1/")}, new(mc.rowID)
 	}
-	if d.series != "" {
-		out.OSystem = "ubuntu"
+	if h := mc.vmHost; h != nil {
+		out.Pod = &podJSON{h.id, h.name, uri("pods/%d/", h.id)}
 	}
 	if d.hardwareSync {
 		const interval, layout = 15 * time.Minute, "2006-01-02T15:04:05.000"
@@ -175,7 +175,7 @@ func (m *MAAS) show(mc *machine) machineJSON {
 		}
 	}
 	if m.v37 {
-		out.addedIn37 = &addedIn37{ErrorDescription: mc.errorDescription}
+		out.addedIn37 = &addedIn37{ErrorDescription: mc.errorDescription, IsDPU: mc.isDPU()}
 	}
 	return out
 }

@@ -24,7 +24,7 @@ func noRack() error {
 func (mc *machine) automatic() bool { return mc.bmc.powerType != "manual" && mc.bmc.powerType != "" }
 
 func (mc *machine) observePower(state string) {
-	if mc.automatic() {
+	if stuck := mc.status == statusExitingRescueMode && mc.previous == statusAllocated; mc.automatic() && !stuck { // MAAS fails to save an Allocated machine with no owner
 		mc.powerState = state
 	}
 }
@@ -87,13 +87,14 @@ func (c *call) revert(mc *machine, to status) {
 type powerChange struct {
 	on     bool
 	reboot bool // restart a running server whatever its driver would do
+	cycle  bool // ask the rack for a cycle even if MAAS believes the server off
 	// done gets the outcome, unless the machine has changed status meanwhile.
 	done func(error)
 }
 
 // action is the rack's name for the change.
 func (change powerChange) action(mc *machine) string {
-	if change.reboot && mc.powerState == "on" {
+	if change.cycle || change.reboot && mc.powerState == "on" {
 		return "cycle"
 	}
 	return onOff(change.on)
@@ -151,7 +152,10 @@ func (m *MAAS) changePower(mc *machine, change powerChange) <-chan error {
 			for _, tell := range action.waiting {
 				tell(err)
 			}
-			m.logPowerResult(mc, change.on, err)
+			if err == nil && !change.on && mc.status.in(statusBroken, statusFailedDiskErasing) {
+				mc.releaseAutoAddresses()
+			}
+			m.logPowerResult(mc, change, err)
 		}
 		m.after(powerTime/10, func() { m.logPowerStart(mc, change) })
 		m.after(max(m.bmcDelay, powerTime/10), func() {
@@ -206,17 +210,22 @@ func (m *MAAS) logPowerStart(mc *machine, change powerChange) {
 	}
 }
 
-func (m *MAAS) logPowerResult(mc *machine, on bool, err error) {
+func (m *MAAS) logPowerResult(mc *machine, change powerChange, err error) {
 	switch {
 	case m.v37 || !mc.automatic():
+	case err != nil && change.cycle:
+		m.logFromRack(mc, levelError, "Failed to power cycle node", "Power cycle for the node failed: "+err.Error())
 	case err != nil:
-		m.logFromRack(mc, levelError, "Failed to power "+onOff(on)+" node", err.Error())
+		m.logFromRack(mc, levelError, "Failed to power "+onOff(change.on)+" node", err.Error())
 	default:
-		m.logFromRack(mc, levelDebug, "Node powered "+onOff(on), "")
+		m.logFromRack(mc, levelDebug, "Node powered "+onOff(change.on), "")
 	}
 }
 
-var restart = powerChange{on: true, reboot: true}
+var (
+	restart = powerChange{on: true, reboot: true}
+	cycle   = powerChange{on: true, reboot: true, cycle: true}
+)
 
 // bootInto restarts mc from the network for the operation that it has just begun.
 func (m *MAAS) bootInto(mc *machine) <-chan error {
@@ -242,7 +251,8 @@ func (c *call) answerAfter(mc *machine, outcome <-chan error) (any, error) {
 	return answer, nil
 }
 
-// powerOn deploys a machine that is only Allocated, as MAAS does.
+// powerOn replaces the user data, even with none. It deploys a machine that is only Allocated, and one that
+// is deployed in memory again.
 func (c *call) powerOn() (any, error) {
 	mc := c.mc
 	switch {
@@ -257,6 +267,12 @@ func (c *call) powerOn() (any, error) {
 		return nil, err
 	}
 	c.logRequest(mc, "User powering up node")
+	if mc.deployment.userData = c.userData(); mc.status == statusDeployed && mc.deployment.ephemeral {
+		mc.counts.Deployments++
+		c.setStatus(mc, statusDeploying)
+		c.log(mc, levelInfo, "Deploying", "")
+		c.watch(mc)
+	}
 	c.changePower(mc, powerChange{on: true})
 	return c.show(mc), nil
 }
@@ -288,6 +304,18 @@ func (c *call) queryPowerState() (any, error) {
 	s, err := c.logIn(mc)
 	if err != nil {
 		return nil, c.unreachable(mc)
+	}
+	if row := *mc; mc.bmc.powerType != "webhook" && c.queryDelay > 0 {
+		answered := make(chan string, 1)
+		c.after(c.queryDelay, func() {
+			c.savePowerState(mc, &row, onOff(s.on))
+			answered <- onOff(s.on)
+		})
+		c.finish = func(ctx context.Context) (any, error) {
+			state, err := receive(ctx, c.ctx, answered)
+			return powerStateJSON{state}, err
+		}
+		return nil, nil
 	}
 	if mc.bmc.powerType != "webhook" {
 		mc.powerState = onOff(s.on)

@@ -45,7 +45,7 @@ func (m *MAAS) savePowerState(mc, row *machine, state string) {
 		m.restoreRow(mc, row)
 	}
 	mc.powerState = state
-	if mc.status == statusReleasing && state == "off" {
+	if mc.status == statusReleasing && state == "off" && mc.wipeEpoch != mc.epoch {
 		m.finishReleasing(mc)
 	}
 }

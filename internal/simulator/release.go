@@ -1,14 +1,14 @@
 package simulator
 
-import (
-	"net/http"
-	"time"
-)
+import "net/http"
 
 func (c *call) release() (any, error) {
 	mc := c.mc
 	if err := c.checkFlags("erase", "secure_erase", "quick_erase"); err != nil {
 		return nil, err
+	}
+	if c.v37 && mc.isDPU() && c.asksToErase() {
+		return nil, invalid(wholeForm, "Erasing disk is disabled for DPUs. For more information, refer to the documentation.")
 	}
 	if mc.status.in(statusReady, statusReleasing) { // and any erasing that was asked for is skipped
 		return c.show(mc), nil
@@ -24,51 +24,29 @@ func (c *call) release() (any, error) {
 }
 
 func (c *call) releaseOrErase(mc *machine) (<-chan error, error) {
-	eraseTime := c.eraseTime()
-	if mc.powerState != "off" || eraseTime > 0 {
+	if err := c.clearVMHosts(mc); err != nil {
+		return nil, err
+	}
+	erases := c.erasing.forced || c.asksToErase()
+	if mc.powerState != "off" || erases {
 		if err := c.findRack(mc); err != nil {
 			return nil, err
 		}
 	}
-	if eraseTime == 0 {
-		c.logRequest(mc, "User releasing node")
-		if err := mc.checkIdle(powerChange{}); err != nil && mc.powerState != "off" {
-			before := mc.status
-			c.beginReleasing(mc)
-			c.setStatus(mc, before) // but not the agent name
-			return nil, err
-		}
-		return c.startReleasing(mc), nil
+	if erases {
+		return c.startErasing(mc)
 	}
-	c.logRequest(mc, "User erasing disk")
-	mc.eraseTime = eraseTime
-	before := mc.status
-	c.setStatus(mc, statusDiskErasing)
-	if err := mc.checkIdle(restart); err != nil {
-		c.setStatus(mc, statusFailedDiskErasing)
-		if !before.in(statusBroken, statusFailedDiskErasing) { // MAAS trips over its own attempt to go back
-			err = conflict("Invalid transition: Disk erasing -> %s.", before)
-		}
+	c.logRequest(mc, "User releasing node")
+	if err := mc.checkIdle(powerChange{}); err != nil && mc.powerState != "off" {
+		before := mc.status
+		c.beginReleasing(mc)
+		c.setStatus(mc, before) // but not the agent name
 		return nil, err
 	}
-	return c.bootInto(mc), nil
+	return c.startReleasing(mc), nil
 }
 
-// eraseTime is how long this release erases for: 0 if it does not.
-func (c *call) eraseTime() time.Duration {
-	quick, secure := c.flag("quick_erase"), c.flag("secure_erase")
-	switch {
-	case c.siteErase:
-		return fullEraseTime
-	case !c.flag("erase") && (!c.v37 || !quick && !secure):
-		return 0
-	case quick:
-		return quickEraseTime
-	case secure || !c.v37:
-		return secureEraseTime
-	}
-	return fullEraseTime
-}
+func (mc *machine) isDPU() bool { return mc.server != nil && mc.server.DPU }
 
 func (m *MAAS) beginReleasing(mc *machine) {
 	m.setStatus(mc, statusReleasing)
@@ -85,7 +63,7 @@ func (m *MAAS) beginReleasing(mc *machine) {
 func (m *MAAS) startReleasing(mc *machine) <-chan error {
 	before := mc.status
 	m.beginReleasing(mc)
-	if mc.powerState == "off" || !mc.automatic() {
+	if mc.powerState == "off" || !mc.automatic() || m.v37 && mc.isDPU() {
 		m.finishReleasing(mc)
 		return nil
 	}
@@ -111,20 +89,6 @@ func (m *MAAS) finishReleasing(mc *machine) {
 		m.setStatus(mc, statusNew)
 	}
 	m.log(mc, levelInfo, "Released", "")
-}
-
-func (r *run) erase() {
-	r.then(r.mc.eraseTime, func() {
-		if r.mc.faults[faultErase] {
-			r.fail(r.mc, "Failed to erase disks.")
-			return
-		}
-		r.s.holdsData = false
-		r.mc.counts.Erases++
-		r.log(r.mc, levelInfo, "Disks erased", "")
-		r.log(r.mc, levelDebug, "User releasing node", "")
-		r.startReleasing(r.mc)
-	})
 }
 
 func (c *call) releaseMany() (any, error) {
@@ -172,6 +136,10 @@ func (c *call) markFixed() (any, error) {
 	}
 	c.logRequest(c.mc, "User marking node fixed")
 	c.mc.errorDescription, c.mc.deployment = "", deployment{}
-	c.setStatus(c.mc, statusReady)
+	if c.mc.previous == statusDeployed { // though it is off, with no owner and no OS
+		c.setStatus(c.mc, statusDeployed)
+	} else {
+		c.setStatus(c.mc, statusReady)
+	}
 	return c.show(c.mc), nil
 }

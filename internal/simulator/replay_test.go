@@ -41,8 +41,16 @@ type line struct {
 
 // leftOut gives the reason for each exchange that is sent but not compared.
 var leftOut = map[string]string{
-	"09-storage: layout vmfs7": "VMFS layouts are for ESXi, which the agent does not deploy",
+	"09-storage: layout vmfs7":                                                "VMFS layouts are for ESXi, which the agent does not deploy",
+	"23-erase: erased, and still Releasing":                                   "MAAS hides the filesystems of a machine that is Releasing, and the simulator does not",
+	"23-erase: results: nothing records the erasing":                          "only the results of release scripts are simulated",
+	"24-more-settings-images: list them":                                      "the simulator has arm64 images too",
+	"24-more-settings-images: last_deployed":                                  "the simulator has arm64 images too",
+	"24-more-settings-images: only its own record says that it is incomplete": "uploads are not simulated",
 }
+
+// replayedNext are the recordings beside those, of calls that the agent is starting to use, that the simulator knows.
+var replayedNext = []string{"22-repair-rescue", "23-erase", "23-erase-forced", "24-more-settings-images"}
 
 func TestReplay(t *testing.T) {
 	files, _ := filepath.Glob(*recordings + "/*/*.jsonl")
@@ -51,6 +59,9 @@ func TestReplay(t *testing.T) {
 			t.Fatalf("no recordings in %s, and CI must replay them", *recordings)
 		}
 		t.Skipf("no recordings of a real MAAS in %s", *recordings)
+	}
+	for _, name := range replayedNext {
+		files = append(files, *recordings+"-next/3.4.10/"+name+".jsonl")
 	}
 	var matched, total int
 	var skipped []string
@@ -63,6 +74,10 @@ func TestReplay(t *testing.T) {
 				for i, l := range lines {
 					if l.Hardware != "" {
 						r.act(l)
+						continue
+					}
+					if l.Request.Method == http.MethodPost && strings.HasSuffix(l.Request.Path, "/boot-resources/") {
+						r.upload(l)
 						continue
 					}
 					total++
@@ -216,18 +231,26 @@ func (r *replay) act(l line) {
 		r.m.SetBMCDelay(powerTime)
 	case "power change finished":
 		time.Sleep(4 * time.Second)
+	case "power checked":
+		time.Sleep(pollTime)
+	case "images synced":
+		r.m.locked(func() {
+			for _, img := range r.m.images {
+				img.unsynced = img.series == "half" // whose upload never ended
+			}
+		})
 	case "rack down":
 		r.m.SetRackConnected(false)
 	case "release finished":
 		r.waitWhile(l.SystemID, time.Minute, "releasing")
 	case "enlistment posted", "enlistment finished":
 		r.enlist(l)
-	case "commissioning failed", "testing failed", "deployment failed", "disk erasing failed":
-		fault := strings.NewReplacer(" failed", "", "deployment", "deploy", "disk erasing", "erase").Replace(l.Hardware)
+	case "commissioning failed", "testing failed", "deployment failed", "disk erasing failed", "entering rescue mode failed":
+		fault := strings.NewReplacer(" failed", "", "deployment", "deploy", "disk erasing", "erase", "entering rescue mode", "rescue").Replace(l.Hardware)
 		must(r.t, r.m.Fault(id, fault))
 		r.finish(l)
 		r.m.ClearFault(id)
-	case "commissioning finished", "deployment finished", "disk erasing finished":
+	case "commissioning finished", "deployment finished", "disk erasing finished", "rescue mode entered":
 		r.finish(l)
 	default:
 		r.t.Fatalf("unknown hardware line %q", l.Hardware)
@@ -249,7 +272,13 @@ func (r *replay) finish(l line) {
 			r.m.newRun(mc, mc.server).commission()
 		}
 	})
-	r.waitWhile(l.SystemID, limit, "commissioning", "testing", "deploying", "disk_erasing", "releasing")
+	r.waitWhile(l.SystemID, limit, "commissioning", "testing", "deploying", "disk_erasing", "releasing", "entering_rescue_mode")
+	if _, options, wiped := strings.Cut(l.Note, "`maas-wipe"); wiped {
+		want := wipe{strings.Contains(options, "--secure-erase"), strings.Contains(options, "--quick-erase")}
+		if snapshot, _ := r.m.Machine(id); snapshot.EraseMethod != want.String() {
+			r.t.Errorf("the erase was %q, want %q", snapshot.EraseMethod, want)
+		}
+	}
 	if snapshot, _ := r.m.Machine(id); l.Hardware == "deployment finished" && l.UserData != nil && string(snapshot.UserData) != *l.UserData {
 		r.t.Errorf("the machine got the user data %q, want %q", snapshot.UserData, *l.UserData)
 	}
@@ -279,5 +308,12 @@ func (r *replay) enlist(l line) {
 	})
 	if l.Hardware == "enlistment finished" {
 		time.Sleep(5 * time.Minute)
+	}
+}
+
+// upload stands in for a call that the simulator does not have.
+func (r *replay) upload(l line) {
+	if l.Response.Status == http.StatusCreated {
+		r.m.locked(func() { r.m.addImage(l.Request.Form.Get("name")).unsynced = true })
 	}
 }

@@ -29,7 +29,7 @@ type routeTable map[string]map[string]route
 
 func newRouteTable() routeTable {
 	t := routeTable{}
-	for _, part := range []routeTable{machineRoutes(), siteRoutes(), interfaceRoutes(), storageRoutes()} {
+	for _, part := range []routeTable{machineRoutes(), siteRoutes(), interfaceRoutes(), storageRoutes(), vmHostRoutes()} {
 		for pattern, routes := range part {
 			t[pattern] = routes
 		}
@@ -39,7 +39,8 @@ func newRouteTable() routeTable {
 
 func machineRoutes() routeTable {
 	return routeTable{
-		"events/": {"GET query": {anyUser, (*call).queryEvents}},
+		"events/":          {"GET query": {anyUser, (*call).queryEvents}},
+		"nodes/*/results/": {"GET": {anyUser, (*call).listResults}},
 		"machines/": {
 			"GET":                  {anyUser, (*call).listMachines},
 			"GET list_allocated":   {anyUser, (*call).listAllocated},
@@ -64,6 +65,8 @@ func machineRoutes() routeTable {
 			"POST abort":                            {editor, (*call).abort},
 			"POST deploy":                           {editor, (*call).deploy},
 			"POST release":                          {editor, (*call).release},
+			"POST rescue_mode":                      {admin, (*call).rescueMode},
+			"POST exit_rescue_mode":                 {admin, (*call).exitRescueMode},
 			"POST lock":                             {anyUser, (*call).lockMachine},
 			"POST unlock":                           {anyUser, (*call).unlockMachine},
 			"POST mark_broken":                      {editor, (*call).markBroken},

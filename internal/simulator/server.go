@@ -24,6 +24,9 @@ type Server struct {
 	Dead                     bool   // its BMC does not answer
 	FixedCredentials         bool   // commissioning cannot add MAAS's own user to its BMC
 
+	DPU    bool   // which 3.7 refuses to erase
+	VMHost string // for AddVM: the system id of a machine that is deployed as a VM host
+
 	CPUs, MemoryMiB int
 	Disks           []Disk
 	NICSpeeds       []int // in Mbit/s; if set, the server has this many NICs

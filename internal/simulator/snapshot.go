@@ -32,6 +32,7 @@ type Snapshot struct {
 	Series                           string
 	UserData                         []byte
 	CommissionOptions, DeployOptions url.Values // the forms of the latest such calls
+	EraseMethod                      string     // of the latest erase: zero, secure, quick or "secure quick"
 	Unerased                         bool       // its disks hold a deployment
 
 	// Network and Storage are the configuration as text without ids: equal text is an equal configuration.
@@ -97,6 +98,9 @@ func (m *MAAS) snapshot(mc *machine) Snapshot {
 		Network: mc.describeNetwork(), Storage: mc.describeStorage(), Counts: mc.counts,
 	}
 	out.PowerCycles, out.FailedLogins = s.powerCycles, s.failedLogins
+	if mc.wipeEpoch > 0 {
+		out.EraseMethod = mc.wipe.String()
+	}
 	if len(mc.annotations) > 0 {
 		out.Annotations = maps.Clone(mc.annotations)
 	}

@@ -22,8 +22,13 @@ const (
 	statusFailedReleasing
 	statusDiskErasing
 	statusFailedDiskErasing
-	statusTesting       status = 21
-	statusFailedTesting status = 22
+	statusRescueMode
+	statusEnteringRescueMode
+	statusFailedEnteringRescueMode
+	statusExitingRescueMode
+	statusFailedExitingRescueMode
+	statusTesting
+	statusFailedTesting
 )
 
 // statusNames has every status of MAAS, since a filter may name those that the simulator never enters.
@@ -40,11 +45,12 @@ var statusNames = [...]struct{ filter, label string }{
 
 // failureOf maps each status that ends by itself to the status of its failure.
 var failureOf = map[status]status{
-	statusCommissioning: statusFailedCommissioning,
-	statusTesting:       statusFailedTesting,
-	statusDeploying:     statusFailedDeployment,
-	statusReleasing:     statusFailedReleasing,
-	statusDiskErasing:   statusFailedDiskErasing,
+	statusCommissioning:      statusFailedCommissioning,
+	statusTesting:            statusFailedTesting,
+	statusDeploying:          statusFailedDeployment,
+	statusReleasing:          statusFailedReleasing,
+	statusDiskErasing:        statusFailedDiskErasing,
+	statusEnteringRescueMode: statusFailedEnteringRescueMode,
 }
 
 func (s status) String() string           { return statusNames[s].label }
@@ -67,6 +73,9 @@ func (m *MAAS) setStatus(mc *machine, to status) {
 	m.log(mc, levelDebug, "Node changed status", description)
 	if m.checksPower(mc.status, to) {
 		m.checkPowerSoon(mc)
+	}
+	if _, passing := failureOf[mc.status]; !passing && !mc.status.inRescue() && mc.status != statusFailedTesting {
+		mc.previous = mc.status
 	}
 	m.enter(mc, to)
 }
