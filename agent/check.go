@@ -61,6 +61,8 @@ func checkMAAS(ctx context.Context, cfg config.Config) (string, error) {
 	switch {
 	case errors.Is(err, maas.ErrBadKey):
 		return "", fmt.Errorf("%w\ngive an admin's key as maas.api_key or maas.api_key_file in the config file, or the variable MAAS_API_KEY", err)
+	case errors.Is(err, maas.ErrCertificate):
+		return "", err
 	case err != nil:
 		return "", fmt.Errorf("%w\nif %s is not MAAS's address, give that as maas.url in the config file, the variable MAAS_API_URL or the flag --maas-url", err, cfg.MAAS.URL)
 	}

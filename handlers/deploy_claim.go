@@ -21,6 +21,11 @@ func (h *handlers) claimDeploy(ctx context.Context, c *engine.Claim) engine.Resu
 	if refusal := checkKernel(r.HWEKernel); refusal != nil {
 		return engine.Fail(refusal)
 	}
+	if r.DistroSeries != "" {
+		if _, err := h.MAAS.FindImage(ctx, r.DistroSeries); err != nil {
+			return hold.Outcome(err)
+		}
+	}
 	if err := h.checkPhoneHome(ctx, c.Intent); err != nil {
 		return hold.Outcome(err)
 	}

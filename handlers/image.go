@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -21,7 +22,7 @@ const (
 )
 
 func imageOf(intent *model.Intent) string {
-	return intent.Request.DistroSeries + " " + intent.Request.HWEKernel
+	return strings.ToLower(intent.Request.DistroSeries) + " " + intent.Request.HWEKernel
 }
 
 // strikes counts the machines that have failed an intent's deployment, unless it has worked on one.

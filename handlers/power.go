@@ -71,7 +71,7 @@ func switchable(record *model.MachineRecord, state api.Power) *api.Error {
 		return hold.Locked(record)
 	case state != api.PowerOff && (record.Status == model.StatusAllocated || record.Status == model.StatusReady || record.Owner == ""):
 		return model.Hinted(api.CodeWrongState, "send a deploy intent", "%s is %s, and MAAS starts such a machine only by deploying it", record.Hostname, record.Status)
-	case record.Status == model.StatusDiskErasing:
+	case hold.Erasing(record):
 		return model.Hinted(api.CodeWrongState, "wait for it to end", "%s is erasing its disks", record.Hostname)
 	}
 	return nil

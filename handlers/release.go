@@ -60,6 +60,9 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 				return result
 			}
 		}
+		if err := h.CheckRelease(ctx, record, erasingOf(r)); err != nil && c.Intent.Trigger == "" {
+			return hold.Outcome(err)
+		}
 		if c.Plan != nil {
 			h.previewRelease(r, d)
 		}

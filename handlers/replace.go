@@ -107,7 +107,7 @@ func (h *handlers) retire(ctx context.Context, t *engine.Task) engine.Result {
 	why := "it is erasing its disks"
 	if failure := result.Failure(); failure != nil && failure.Code == api.CodeMAASFailed {
 		why = failure.Message
-	} else if failure != nil || record.Status != model.StatusDiskErasing || hasFixedAddress(record) {
+	} else if failure != nil || !hold.Erasing(record) || hasFixedAddress(record) {
 		return result
 	}
 	return hold.Outcome(h.SetAside(ctx, t, why))

@@ -14,6 +14,23 @@ import (
 // maxReleases is how often one step has MAAS accept a release. More than one is needed when an erase was skipped.
 const maxReleases = 3
 
+// CheckRelease refuses, before anything is written, a release that MAAS would refuse or would not erase as asked.
+func (k *Keeper) CheckRelease(ctx context.Context, record *model.MachineRecord, erasing api.Erasing) error {
+	applied, err := k.appliedErase(ctx, record, Owe(record.EraseOwed, erasing))
+	switch {
+	case err != nil:
+		return err
+	case erasing.Erase && !applied.Erase:
+		return cannotEraseDPU(record, "release it without erase flags")
+	case record.Status == model.StatusDeployed && (record.Hold.Nameless || !record.Held()):
+		_, err = k.emptyVMHosts(ctx, record) // It may have been deployed as one.
+		if now := k.Store.Machines.Get(record.SystemID); now == nil || now.Status != model.StatusDeployed {
+			return nil // That read has shown it to be gone already.
+		}
+	}
+	return err
+}
+
 // Release gives a held machine back, and waits until it is Ready with any erase that is owed done.
 func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasing, comment string) engine.Result {
 	record, err := k.Fleet.Known(ctx, t.SystemID)
@@ -72,7 +89,7 @@ func (k *Keeper) follow(ctx context.Context, t *engine.Task, record *model.Machi
 	switch {
 	case leaving(record):
 		t.FreeSlot()
-		if record.Status == model.StatusDiskErasing {
+		if Erasing(record) {
 			k.allowErasing(t)
 		}
 		// Once it is Ready anyone may take it, so what can go back now does.
@@ -107,6 +124,11 @@ func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.Machi
 			return Outcome(err)
 		}
 	}
+	if applied, err := k.appliedErase(ctx, record, record.EraseOwed); err != nil {
+		return Outcome(err)
+	} else if !applied.Erase {
+		return k.leaveDPU(ctx, t, record)
+	}
 	// Only an allocated machine can be erased.
 	record, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold = r.Hold.Reservation() })
 	if err == nil {
@@ -132,14 +154,22 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 		return engine.Fail(model.Hinted(api.CodeMAASFailed, "see its events in MAAS; any erase is still owed",
 			"MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
 	}
+	applied, err := k.appliedErase(ctx, record, record.EraseOwed)
+	if err != nil {
+		return Outcome(err)
+	}
 	if record.Held() {
 		// MAAS drops the agent_name as soon as it tries, even if it then fails.
 		if _, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.Releasing, r.Hold.Nameless = true, true }); err != nil {
 			return Outcome(err)
 		}
 	}
-	err := k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return k.MAAS.Release(ctx, t.SystemID, record.EraseOwed, comment) })
+	err = k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
+		return k.MAAS.Release(ctx, t.SystemID, askable(record, record.EraseOwed), comment)
+	})
 	switch {
+	case maas.IsVMHost(err):
+		return k.releaseRefused(ctx, t, record, err)
 	case maas.IsConflict(err):
 		return engine.Retry(Outcome(err).Failure(), conflictTries) // It may have begun to release a moment ago.
 	case t.Undoing && maas.IsPassing(err) && !maas.IsBMCFailure(err) && time.Now().Before(t.Deadline()):
@@ -148,6 +178,7 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 		return LastTry(t, err)
 	}
 	t.Try.Before++
+	noteMethod(t, applied)
 	return engine.Wait("MAAS is releasing it").Until(time.Now())
 }
 
@@ -157,6 +188,9 @@ func (k *Keeper) handedOn(ctx context.Context, t *engine.Task, record *model.Mac
 		erased, err := k.acquitFor(ctx, t, record)
 		if err != nil {
 			return Outcome(err)
+		}
+		if !erased && record.DPU && Idle(record) {
+			return k.leaveDPU(ctx, t, record)
 		}
 		if !erased {
 			if err := k.drop(ctx, t); err != nil {

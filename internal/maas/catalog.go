@@ -30,13 +30,16 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 	if !user.Admin {
 		return Identity{}, fmt.Errorf("%w: its user %q is not a MAAS administrator, and only an admin may rename, tag and configure machines", ErrBadKey, user.Name)
 	}
+	version, err := c.version(ctx)
+	return Identity{User: user.Name, Version: version}, err
+}
+
+func (c *Client) version(ctx context.Context) (string, error) {
 	var server struct {
 		Version string `json:"version"`
 	}
-	if err := c.call(ctx, http.MethodGet, "version/", "", nil, &server); err != nil {
-		return Identity{}, err
-	}
-	return Identity{User: user.Name, Version: server.Version}, nil
+	err := c.call(ctx, http.MethodGet, "version/", "", nil, &server)
+	return server.Version, err
 }
 
 // Zones lists the zones' names, sorted.

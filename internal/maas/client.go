@@ -56,6 +56,9 @@ type Client struct {
 	network *http.Transport
 	budget  *budget
 	breaker *breaker
+
+	images        cache[[]Image]
+	eraseSettings cache[EraseSettings]
 }
 
 // New checks the options and makes a client. It sends nothing.
@@ -196,7 +199,19 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	if changed {
 		c.breaker.announce()
 	}
-	return result.err
+	return c.explainForbidden(ctx, r, result.err)
+}
+
+// explainForbidden asks whether a lock is behind an empty 403, which MAAS also gives when RBAC refuses.
+func (c *Client) explainForbidden(ctx context.Context, r request, err error) error {
+	e, parts := errorIn(err), strings.Split(r.path, "/")
+	if e.fault != faultForbidden || !r.writes() || len(parts) < 3 || parts[0] != "machines" && parts[0] != "nodes" {
+		return err
+	}
+	if machine, _ := c.Machine(ctx, parts[1]); machine != nil && machine.Locked {
+		e.fault, e.Message, e.hint = faultLocked, "the machine is locked", "unlock it in MAAS; the agent never lifts a lock"
+	}
+	return err
 }
 
 func (c *Client) mayLeave(ctx context.Context, r request) error {

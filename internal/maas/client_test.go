@@ -108,7 +108,7 @@ func TestPrivateCAAndKeptConnections(t *testing.T) {
 		t.Errorf("five requests took %d connections", n)
 	}
 	_, err := clientWith(t, Options{URL: server.URL}).Abort(t.Context(), "abc")
-	if !IsUnreachable(err) || IsUncertain(err) || !strings.Contains(err.Error(), "certificate") {
+	if !IsUnreachable(err) || IsUncertain(err) || !strings.Contains(err.Error(), "maas.ca_cert") || !errors.Is(err, ErrCertificate) {
 		t.Errorf("without the CA: %v", err)
 	}
 }

@@ -14,6 +14,9 @@ import (
 // ErrBadKey is in the chain of every error about the API key.
 var ErrBadKey = errors.New("the MAAS API key cannot be used")
 
+// ErrCertificate is in the chain of the error when MAAS's TLS certificate is not trusted.
+var ErrCertificate = errors.New("MAAS's certificate is not trusted")
+
 // Error is a request that did not succeed. It holds no secret.
 type Error struct {
 	// Op names the request without its ids, such as "POST machines/ID deploy".
@@ -40,6 +43,8 @@ const (
 	faultPassing
 	faultFinal
 	faultLocked
+	faultForbidden
+	faultVMHost
 	faultUnsupported
 	faultBMC
 	faultBMCLogin
@@ -94,6 +99,9 @@ func hasStatus(err error, status int) bool {
 // IsLocked reports a write to a locked machine.
 func IsLocked(err error) bool { return errorIn(err).fault == faultLocked }
 
+// IsVMHost reports a release that MAAS refuses because the machine is a VM host.
+func IsVMHost(err error) bool { return errorIn(err).fault == faultVMHost }
+
 // IsUnsupported reports an option that this version of MAAS does not have.
 func IsUnsupported(err error) bool { return errorIn(err).fault == faultUnsupported }
 
@@ -119,7 +127,7 @@ func AsAPIError(err error) *api.Error {
 	e := errorIn(err)
 	worded := &api.Error{Code: api.CodeMAASFailed, Message: err.Error(), Hint: e.hint}
 	switch {
-	case e.fault == faultLocked:
+	case e.fault == faultLocked, e.fault == faultVMHost:
 		worded.Code = api.CodeWrongState
 	case e.fault == faultUnsupported:
 		worded.Code = api.CodeUnsupported
@@ -145,6 +153,7 @@ var wordings = []struct {
 		"this version of MAAS does not have the option; leave it out"},
 	{4, regexp.MustCompile(`is not a valid distro_series`), faultByStatus,
 		"choose a series that MAAS has, or import the image"},
+	{4, regexp.MustCompile(`VM hosts must be removed first`), faultVMHost, "delete the VM host in MAAS, and release the machine again"},
 	{4, regexp.MustCompile(`^Unknown API endpoint`), faultFinal, "check the MAAS URL and version"},
 	{4, regexp.MustCompile(`(?i)^IP address .*already in use|^The IP address .* in use`), faultFinal, "choose a free address"},
 	// Whatever kept an erase from booting, MAAS reports only its own failure to go back.
@@ -194,8 +203,9 @@ func refusal(r request, response *http.Response, body string, secrets []string) 
 		e.fault, e.Message = faultUnreachable, "404 from something that is not MAAS's API; check the MAAS URL"
 	case status == http.StatusConflict && response.Header.Get("Retry-After") != "":
 		e.fault = faultPassing
-	case status == http.StatusForbidden && body == "" && r.writes():
-		e.fault, e.Message, e.hint = faultLocked, "the machine is locked", "unlock it in MAAS; the agent never lifts a lock"
+	case status == http.StatusForbidden && body == "":
+		e.fault, e.Message = faultForbidden, "the agent's user may not do this"
+		e.hint = "check the user's rights in MAAS; with RBAC it needs to administer the machine's pool"
 	default:
 		for _, wording := range wordings {
 			if wording.class == status/100 && wording.pattern.MatchString(body) {

@@ -39,7 +39,7 @@ func TestErrors(t *testing.T) {
 		{401, "Invalid access token: token-key-1", "passing unreachable", "API key", api.CodeMAASFailed},
 		{401, "Expired timestamp", "passing unreachable", "clock", api.CodeMAASFailed},
 		{401, "Nonce already used", "passing", "twice", api.CodeMAASRefused},
-		{403, "", "locked", "locked", api.CodeWrongState},
+		{403, "", "", "may not", api.CodeMAASRefused},
 		{403, "Admins only.", "", "Admins only.", api.CodeMAASRefused},
 		{404, "No Machine matches.", "missing", "No Machine", api.CodeMAASRefused},
 		{404, "IP address is already in use.", "", "in use", api.CodeMAASRefused},

@@ -78,6 +78,8 @@ func (c *Client) Abort(ctx context.Context, id string) (*model.Machine, error) {
 // Deployment holds MAAS's deploy options. Those left unset get MAAS's defaults.
 type Deployment struct {
 	DistroSeries, HWEKernel, Comment string
+	// AgentName counts only for a machine that is Ready, which MAAS then allocates in the same call.
+	AgentName string
 	// UserData is the bytes that the machine is to get.
 	UserData                                                          []byte
 	InstallKVM, InstallRackd, RegisterVMHost, Ephemeral, EnableHWSync bool
@@ -86,7 +88,14 @@ type Deployment struct {
 // Deploy starts a deployment. The addresses in the reply are stale.
 func (c *Client) Deploy(ctx context.Context, id string, deployment Deployment) (*model.Machine, error) {
 	form := url.Values{}
-	setText(form, "distro_series", deployment.DistroSeries)
+	if name := deployment.DistroSeries; name != "" {
+		image, err := c.FindImage(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		form.Set("distro_series", image.distroSeries(name))
+	}
+	setText(form, "agent_name", deployment.AgentName)
 	setText(form, "hwe_kernel", deployment.HWEKernel)
 	setText(form, "comment", deployment.Comment)
 	setText(form, "user_data", base64.StdEncoding.EncodeToString(deployment.UserData))
@@ -96,15 +105,4 @@ func (c *Client) Deploy(ctx context.Context, id string, deployment Deployment) (
 	setFlag(form, "ephemeral_deploy", deployment.Ephemeral)
 	setFlag(form, "enable_hw_sync", deployment.EnableHWSync)
 	return c.callMachine(ctx, http.MethodPost, machinePath(id), "deploy", form)
-}
-
-// Release gives a machine back.
-func (c *Client) Release(ctx context.Context, id string, erasing api.Erasing, comment string) (*model.Machine, error) {
-	form := url.Values{}
-	// Before 3.5, the other two flags erase nothing without this one.
-	setFlag(form, "erase", erasing != api.Erasing{})
-	setFlag(form, "secure_erase", erasing.SecureErase)
-	setFlag(form, "quick_erase", erasing.QuickErase)
-	setText(form, "comment", comment)
-	return c.callMachine(ctx, http.MethodPost, machinePath(id), "release", form)
 }

@@ -94,7 +94,7 @@ func TestLifeOfAMachine(t *testing.T) {
 		_, err = c.Deploy(ctx, id, Deployment{InstallRackd: true})
 		expect("install_rackd", traits(err), "unsupported")
 		_, err = c.Deploy(ctx, id, Deployment{DistroSeries: "absent"})
-		expect("a series that MAAS lacks", []any{traits(err), AsAPIError(err).Code}, []any{"", api.CodeMAASRefused})
+		expect("a series that MAAS lacks", []any{traits(err), AsAPIError(err).Code}, []any{"", api.CodeInvalid})
 		sim.SetRackConnected(false)
 		_, err = c.Deploy(ctx, id, Deployment{})
 		expect("no rack", traits(err), "passing")
@@ -215,4 +215,23 @@ func TestPowerStateErrorTellsItsCause(t *testing.T) {
 			t.Errorf("%q: %v", traits(err), err)
 		}
 	}
+}
+
+func TestDeployNamesOnlyAMachineThatItAllocates(t *testing.T) {
+	onBothVersions(t, 2, func(t *testing.T, sim *simulator.MAAS, c *Client) {
+		ready, allocated := sim.Machines()[0].SystemID, sim.Machines()[1].SystemID
+		if _, err := c.Allocate(t.Context(), allocated, "first"); err != nil {
+			t.Fatal(err)
+		}
+		for id, want := range map[string]string{ready: "second", allocated: "first"} {
+			m, err := c.Deploy(t.Context(), id, Deployment{AgentName: "second", DistroSeries: "jammy", HWEKernel: "hwe-22.04", Ephemeral: true})
+			if err != nil {
+				t.Fatal(err)
+			}
+			after, _ := sim.Machine(id)
+			if diff := cmp.Diff([]any{want, "ubuntu", "hwe-22.04", true}, []any{after.AgentName, m.OSystem, m.HWEKernel, m.Ephemeral}); diff != "" {
+				t.Error(diff)
+			}
+		}
+	})
 }

@@ -24,7 +24,9 @@ type Filter struct {
 	Status, NotStatus           []model.Status
 	AgentName, Zone, Pool, Arch string
 	Tags, NotTags               []string
-	MinCPUCount                 int
+	// VMHost is the name of the host that a VM runs on.
+	VMHost      string
+	MinCPUCount int
 	// MinMemory is in MiB.
 	MinMemory int64
 }
@@ -66,6 +68,7 @@ func namesUnknown(err error) bool {
 func (f Filter) queries() []url.Values {
 	shared := f.hardware()
 	setText(shared, "agent_name", strings.TrimSpace(f.AgentName))
+	setText(shared, "pod", f.VMHost)
 	text := func(status model.Status) string { return string(status) }
 	setList(shared, "status", convert(f.Status, text))
 	setList(shared, "not_status", convert(f.NotStatus, text))

@@ -24,6 +24,10 @@ type machineJSON struct {
 	Locked          bool              `json:"locked"`
 	Description     string            `json:"description"`
 	DistroSeries    string            `json:"distro_series"`
+	OSystem         string            `json:"osystem"`
+	HWEKernel       string            `json:"hwe_kernel"`
+	Ephemeral       bool              `json:"ephemeral_deploy"`
+	DPU             bool              `json:"is_dpu"`
 	CommissioningID number            `json:"current_commissioning_result_id"`
 	PowerState      string            `json:"power_state"`
 	PowerType       string            `json:"power_type"`
@@ -73,6 +77,10 @@ func (j *machineJSON) machine() *model.Machine {
 		Locked:          j.Locked,
 		Description:     j.Description,
 		DistroSeries:    intern(j.DistroSeries),
+		OSystem:         intern(j.OSystem),
+		HWEKernel:       intern(j.HWEKernel),
+		Ephemeral:       j.Ephemeral && j.DistroSeries != "", // later versions leave it set after a release
+		DPU:             j.DPU,
 		CommissioningID: int(j.CommissioningID),
 		PowerState:      intern(j.PowerState),
 		PowerType:       intern(j.PowerType),

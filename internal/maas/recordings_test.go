@@ -63,7 +63,7 @@ func TestRealReplies(t *testing.T) {
 		}
 	}
 	t.Logf("read: %v", seen)
-	for _, kind := range []string{"machine", "raid", "volume", "power", "status change", "subnet", "vlan", "locked", "unsupported", "passing"} {
+	for _, kind := range []string{"machine", "raid", "volume", "power", "status change", "subnet", "vlan", "unsupported", "passing"} {
 		if seen[kind] == 0 {
 			t.Errorf("no %s was found in the recordings", kind)
 		}

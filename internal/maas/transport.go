@@ -103,6 +103,9 @@ func (c *Client) send(ctx context.Context, r request, timeout time.Duration, int
 			// Not the context's error, which callers would take for their own deadline.
 			lost.cause = fmt.Errorf("no answer within %s", timeout)
 		}
+		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+			lost.cause = fmt.Errorf("%w: %w; give the certificate, or that of its CA, as maas.ca_cert", ErrCertificate, err)
+		}
 		lost.Message = lost.cause.Error()
 		result.err, result.status = lost, 0
 	}

@@ -45,6 +45,12 @@ type Machine struct {
 	Locked        bool   `json:"locked,omitempty"`
 	Description   string `json:"description,omitempty"`
 	DistroSeries  string `json:"distro_series,omitempty"`
+	OSystem       string `json:"osystem,omitempty"`
+	HWEKernel     string `json:"hwe_kernel,omitempty"`
+	// Ephemeral says that the deployment runs in memory.
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	// DPU says that it is a data processing unit, which MAAS refuses to erase.
+	DPU bool `json:"dpu,omitempty"`
 	// CommissioningID changes each time commissioning is started.
 	CommissioningID int `json:"commissioning_id,omitempty"`
 

@@ -82,7 +82,8 @@ func checkName(field, name string) *api.Error {
 }
 
 func normalise(r *api.Request) *api.Error {
-	lower(&r.Architecture, &r.DistroSeries, &r.HWEKernel)
+	lower(&r.Architecture, &r.HWEKernel)
+	r.DistroSeries = strings.TrimSpace(r.DistroSeries)
 	r.Erase = r.Erase || r.SecureErase || r.QuickErase
 	if e := r.OnRelease; e != nil {
 		e.Erase = e.Erase || e.SecureErase || e.QuickErase

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -16,8 +17,8 @@ import (
 // Digest identifies who asks for what in a checked intent, apart from its id.
 // Digests are stored for good, so the result for an intent must never change.
 func Digest(caller string, r api.Request) string {
-	r.ID = ""
-	data, _ := json.Marshal(r) // no value of a Request fails to marshal
+	r.ID, r.DistroSeries = "", strings.ToLower(r.DistroSeries) // as in the digests that are stored
+	data, _ := json.Marshal(r)                                 // no value of a Request fails to marshal
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	var content any

@@ -12,7 +12,7 @@ type predicate func(*machine) bool
 var (
 	commonFilters = strings.Fields("system_id arch not_arch tags not_tags zone not_in_zone pool not_in_pool owner not_owner " +
 		"fabrics not_fabrics subnets not_subnets vlans not_vlans power_state not_power_state cpu_count mem link_speed " +
-		"storage interfaces")
+		"storage interfaces pod")
 	listFilters = append(strings.Fields("id not_id hostname not_hostname mac_address domain not_domain agent_name "+
 		"not_agent_name status not_status"), commonFilters...)
 	allocateFilters = append([]string{"name"}, commonFilters...)

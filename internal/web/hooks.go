@@ -108,11 +108,10 @@ func (s *Server) power(action string) handler {
 		if _, err := readBody(w, r, maxHookSize); err != nil {
 			return err
 		}
-		// Proxies often drop a header with an underscore, so the URI may name the machine instead.
+		// Only before 3.5 does MAAS send the header.
 		systemID := cmp.Or(r.Header.Get("System_Id"), r.URL.Query().Get("system_id"))
 		if !subjectToken.MatchString(systemID) {
-			return invalid("System_Id", "the System_Id header is missing, or is not a system id",
-				"if a proxy drops the header, add ?system_id=ID to the URI")
+			return invalid("system_id", "system_id is missing, or is not a system id", "add ?system_id=ID to the machine's three power URIs in MAAS")
 		}
 		state, err := s.backend.Power(r.Context(), systemID, action)
 		switch {

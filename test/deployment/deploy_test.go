@@ -69,10 +69,9 @@ func TestWhatMAASRefusesIsAskedOnceAndLeavesNothingHeld(t *testing.T) {
 			code   api.Code
 			word   string
 		}{
-			{`distro_series: warty`, api.CodeMAASRefused, "warty"},
-			{`distro_series: warty, on_failure: replace`, api.CodeMAASRefused, "warty"},
-			{`distro_series: warty, on_failure: keep`, api.CodeMAASRefused, "warty"},
-			{`distro_series: warty, on_release: {erase: true}`, api.CodeMAASRefused, "warty"},
+			{`hwe_kernel: hwe-99.04, on_failure: replace`, api.CodeMAASRefused, "hwe-99.04"},
+			{`hwe_kernel: hwe-99.04, on_failure: keep`, api.CodeMAASRefused, "hwe-99.04"},
+			{`hwe_kernel: hwe-99.04, on_release: {erase: true}`, api.CodeMAASRefused, "hwe-99.04"},
 			{`hwe_kernel: hwe-99.04`, api.CodeMAASRefused, "hwe-99.04"},
 			{`install_rackd: true`, api.CodeUnsupported, "rackd"},
 		} {

@@ -193,7 +193,9 @@ func TestAMachineThatWasBrokenIsUsedAgainOnceFixed(t *testing.T) {
 		w.admin(id, "mark_broken")
 		w.untouched(func() { w.Must(`{kind: release, allocation: web}`) })
 		w.inStatus("broken", 1)
-		w.admin(id, "mark_fixed")
+		w.Outsider(simulator.AdminKey, "DELETE", "vm-hosts/2/")
+		w.admin(id, "mark_fixed") // which makes it Deployed, with no owner
+		w.admin(id, "release")
 		w.Must(`{id: next, kind: deploy, match: {}, wait: 1h}`)
 		w.Must(`{kind: release, allocation: next}`)
 		w.expect(len(w.Known(id).Attention) == 0, "nothing to look at", w.Known(id))

@@ -30,11 +30,11 @@ func (w world) withheld() {
 func TestEachEraseFlagErases(t *testing.T) {
 	run(t, 1, func(w world) {
 		w.Config.Poll.Events = api.Duration(time.Minute)
-		yes := []string{"true"}
+		yes, no := []string{"true"}, []string{"false"}
 		for flags, want := range map[string]url.Values{
 			`erase: true`:                           {"erase": yes},
-			`quick_erase: true`:                     {"erase": yes, "quick_erase": yes},
-			`secure_erase: true`:                    {"erase": yes, "secure_erase": yes},
+			`quick_erase: true`:                     {"erase": yes, "secure_erase": no, "quick_erase": yes},
+			`secure_erase: true`:                    {"erase": yes, "secure_erase": yes, "quick_erase": no},
 			`secure_erase: true, quick_erase: true`: {"erase": yes, "secure_erase": yes, "quick_erase": yes},
 		} {
 			w.Must(`{kind: deploy, allocation: web, match: {}}`)

@@ -62,7 +62,7 @@ func TestTheLimitHoldsWithinAnIntentAndEveryEndFreesAPlace(t *testing.T) {
 		w.Submit(`{id: hangs, kind: deploy, match: {}, timeout: 20m}`)
 		w.Pass(time.Second)
 		w.Submit(`{id: fails, kind: deploy, match: {}, on_failure: keep}`)
-		w.Submit(`{id: refused, kind: deploy, match: {}, distro_series: warty}`)
+		w.Submit(`{id: refused, kind: deploy, match: {}, hwe_kernel: hwe-99.04}`)
 		w.Submit(`{id: dropped, kind: deploy, match: {}}`)
 		w.Submit(`{id: pair, kind: deploy, count: 2, timeout: 12m}`)
 		w.Pass(time.Minute)

@@ -1,0 +1,119 @@
+package maas
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// Release gives a machine back. It never passes force, with which MAAS would delete the VMs on it.
+func (c *Client) Release(ctx context.Context, id string, erasing api.Erasing, comment string) (*model.Machine, error) {
+	form := url.Values{}
+	// Before 3.5, the other two flags erase nothing without this one.
+	setFlag(form, "erase", erasing != api.Erasing{})
+	if erasing.SecureErase || erasing.QuickErase {
+		// Before 3.5, one that is left out takes the site's value.
+		form.Set("secure_erase", strconv.FormatBool(erasing.SecureErase))
+		form.Set("quick_erase", strconv.FormatBool(erasing.QuickErase))
+	}
+	setText(form, "comment", comment)
+	return c.callMachine(ctx, http.MethodPost, machinePath(id), "release", form)
+}
+
+// EraseSettings are the site's. Erase says that every release erases.
+type EraseSettings struct {
+	api.Erasing
+	// before35 says that the site's method is a default, and not an override.
+	before35 bool
+}
+
+// Applied is the erase that MAAS runs when Release asks for this one.
+func (s EraseSettings) Applied(asked api.Erasing) api.Erasing {
+	namesMethod := asked.SecureErase || asked.QuickErase
+	if s.before35 && !namesMethod && (asked.Erase || s.Erase) || !s.before35 && s.Erase {
+		return api.Erasing{Erase: true, SecureErase: s.SecureErase, QuickErase: s.QuickErase}
+	}
+	return asked
+}
+
+// EraseSettings reads how the site erases.
+func (c *Client) EraseSettings(ctx context.Context) (EraseSettings, error) {
+	return c.eraseSettings.get(ctx, func(ctx context.Context) (EraseSettings, error) {
+		version, err := c.version(ctx)
+		s := EraseSettings{before35: slices.Compare(majorMinor(version), []int{3, 5}) < 0}
+		read := func(name string, into *bool) {
+			if err == nil {
+				err = c.call(ctx, http.MethodGet, "maas/", "get_config", url.Values{"name": {name}}, into)
+			}
+		}
+		if read("enable_disk_erasing_on_release", &s.Erase); s.Erase || s.before35 {
+			read("disk_erase_with_secure_erase", &s.SecureErase)
+			read("disk_erase_with_quick_erase", &s.QuickErase)
+		}
+		return s, err
+	})
+}
+
+func majorMinor(version string) []int {
+	major, rest, _ := strings.Cut(version, ".")
+	minor, _, _ := strings.Cut(rest, ".")
+	return convert([]string{major, minor}, func(text string) int { n, _ := strconv.Atoi(text); return n })
+}
+
+// EraseResult is what MAAS has to show for an erase.
+type EraseResult int
+
+// The results. MAAS itself counts EraseIncomplete, a quick erase that failed on some disk, as a success.
+const (
+	EraseMissing EraseResult = iota
+	EraseIncomplete
+	EraseDone
+)
+
+// EraseShownBy tells whether an event is the end of an erase, and of what kind.
+func (c *Client) EraseShownBy(ctx context.Context, event Event) (EraseResult, error) {
+	switch event.Type {
+	case "Disks erased":
+		return EraseDone, nil // and MAAS keeps no output to say more
+	case "Release scripts executed successfully.":
+		return c.wipeResult(ctx, event.SystemID)
+	}
+	return EraseMissing, nil
+}
+
+type scriptSetJSON struct {
+	ID      int `json:"id"`
+	Results []struct {
+		Name   string `json:"name"`
+		Status string `json:"status_name"`
+		Output []byte `json:"output"`
+	} `json:"results"`
+}
+
+// wipeResult reads the latest release scripts, as one of which MAAS erases from 3.5.
+func (c *Client) wipeResult(ctx context.Context, id string) (EraseResult, error) {
+	const script = "wipe-disks"
+	var sets []scriptSetJSON
+	query := url.Values{"type": {"release"}, "filters": {script}, "include_output": {"true"}}
+	if err := c.call(ctx, http.MethodGet, "nodes/"+url.PathEscape(id)+"/results/", "", query, &sets); err != nil || len(sets) == 0 {
+		return EraseMissing, err
+	}
+	for _, result := range slices.MaxFunc(sets, func(a, b scriptSetJSON) int { return cmp.Compare(a.ID, b.ID) }).Results {
+		switch {
+		case result.Name != script || result.Status != "Passed":
+		case bytes.Contains(result.Output, []byte("failed to be quickly wiped")):
+			return EraseIncomplete, nil
+		default:
+			return EraseDone, nil
+		}
+	}
+	return EraseMissing, nil
+}

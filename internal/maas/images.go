@@ -1,0 +1,106 @@
+package maas
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+)
+
+// Image is an operating system that MAAS can deploy, named as a deployed machine shows it.
+type Image struct {
+	OSystem, Series string
+	// version is Ubuntu's number for the series.
+	version string
+}
+
+func (i Image) String() string { return i.OSystem + "/" + i.Series }
+
+func (i Image) isNamed(name string, equal func(a, b string) bool) bool {
+	osystem, series, qualified := strings.Cut(name, "/")
+	if !qualified {
+		osystem, series = i.OSystem, name
+	}
+	return equal(osystem, i.OSystem) && (equal(series, i.Series) || i.version != "" && series == i.version)
+}
+
+// FindImage returns the one image with this whole name. MAAS itself would take golden to mean golden-v2.
+// Case counts only where it tells images apart.
+func (c *Client) FindImage(ctx context.Context, name string) (Image, error) {
+	if latest := c.images.latest.Load(); latest != nil && len(imagesNamed(latest.value, name)) != 1 {
+		c.images.forget() // It may just have been uploaded.
+	}
+	images, err := c.images.get(ctx, c.readImages)
+	if err != nil {
+		return Image{}, err
+	}
+	refusal := &api.Error{Code: api.CodeInvalid, Field: "distro_series"}
+	switch found := imagesNamed(images, name); len(found) {
+	case 1:
+		return found[0], nil
+	case 0:
+		refusal.Message, refusal.Hint = "MAAS has no image", "import it, or choose one of "+imageNames(images)
+	default:
+		refusal.Message, refusal.Hint = "MAAS has several images", "choose one of "+imageNames(found)
+	}
+	refusal.Message = fmt.Sprintf("distro_series: %s named %.80q", refusal.Message, name)
+	return Image{}, refusal
+}
+
+func imagesNamed(images []Image, name string) (found []Image) {
+	for _, equal := range []func(a, b string) bool{func(a, b string) bool { return a == b }, strings.EqualFold} {
+		if found = slices.DeleteFunc(slices.Clone(images), func(i Image) bool { return !i.isNamed(name, equal) }); len(found) > 0 {
+			break
+		}
+	}
+	return found
+}
+
+func imageNames(images []Image) string {
+	return oneLine(strings.Join(sorted(convert(images, Image.String)), ", "))
+}
+
+// distroSeries is how to ask MAAS for an image that was given by this name.
+func (i Image) distroSeries(name string) string {
+	// Before 3.6, MAAS refuses the full name of a Windows image.
+	if strings.Contains(name, "/") && i.OSystem != "windows" {
+		return i.String()
+	}
+	return i.Series
+}
+
+// bootLoaders are listed among the images.
+var bootLoaders = []string{"grub-efi", "grub-efi-signed", "grub-ieee1275", "pxelinux"}
+
+func (c *Client) readImages(ctx context.Context) ([]Image, error) {
+	var resources []struct {
+		Name         string `json:"name"`
+		Architecture string `json:"architecture"`
+	}
+	if err := c.call(ctx, http.MethodGet, "boot-resources/", "", nil, &resources); err != nil {
+		return nil, err
+	}
+	var images []Image
+	at := map[string]int{}
+	for _, resource := range resources {
+		osystem, series, qualified := strings.Cut(resource.Name, "/")
+		if !qualified {
+			osystem, series = "custom", resource.Name
+		}
+		if slices.Contains(bootLoaders, osystem) {
+			continue
+		}
+		image := Image{OSystem: osystem, Series: series}
+		if _, seen := at[image.String()]; !seen {
+			at[image.String()], images = len(images), append(images, image)
+		}
+		// An image is listed once for each kernel, and the first, such as amd64/ga-24.04, has its number.
+		if _, kernel, ok := strings.Cut(resource.Architecture, "/ga-"); ok && osystem == "ubuntu" {
+			images[at[image.String()]].version, _, _ = strings.Cut(kernel, "-")
+		}
+	}
+	return images, nil
+}
