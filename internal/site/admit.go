@@ -112,8 +112,8 @@ func (s *Site) Plan(ctx context.Context, caller string, body []byte) (api.Plan, 
 	case <-ctx.Done():
 		return api.Plan{}, ctx.Err()
 	}
-	intent := &model.Intent{Caller: caller}
-	intent.Request, _ = request.Split(r)
+	// It is never stored, so it keeps its secrets for the claim to judge.
+	intent := &model.Intent{Caller: caller, Request: r}
 	intent.Request.ID = cmp.Or(r.ID, "plan")
 	s.begin(intent, time.Now())
 	intent.Arrival = math.MaxUint64 // It would come after every intent there is.

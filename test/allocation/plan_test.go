@@ -1,7 +1,9 @@
 package allocation
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -77,5 +79,27 @@ func TestPlanFailsAsTheIntentWould(t *testing.T) {
 		contains(w, plan.Message, "queued", "held by an allocation: 1")
 		equal(w, "error", plan.Error, nil)
 		w.Must(`{kind: allocate}`) // That plan has kept no machine.
+	})
+}
+
+func TestPlanJudgesAnIntentWithItsSecrets(t *testing.T) {
+	both(t, 2, func(w *world) {
+		w.Config.HTTP.PublicURL = "http://agent.example.test"
+		const data = `user_data: "#cloud-config\nphone_home: {url: 'http://example.test/hunter2'}"`
+		for _, where := range []string{`match: {}, ` + data, `members: [{}, {` + data + `}]`} {
+			const intent = `{kind: deploy, wait_for: cloud-init, %s}`
+			planned, got := w.Plan(intent, where).Error, w.Do(intent, where).Error
+			contains(w, got.Message, "its own phone_home")
+			equal(w, where, planned, got)
+		}
+		for _, intent := range []string{
+			`{kind: deploy, match: {}, wait_for: cloud-init, user_data: "#!/bin/sh\necho hunter2"}`,
+			`{kind: commission, bmc: {type: webhook, address: "http://192.0.2.9/query", user: root, password: hunter2, parameters: {
+				power_on_uri: "http://192.0.2.9/on?token=hunter2", power_off_uri: "http://192.0.2.9/off?token=hunter2"}}}`,
+		} {
+			plan := w.Plan("%s", intent)
+			equal(w, intent, plan.Error, nil)
+			equal(w, "the plan shows a secret", strings.Contains(fmt.Sprintf("%+v", plan), "hunter2"), false)
+		}
 	})
 }
