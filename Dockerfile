@@ -13,6 +13,7 @@ RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH \
     go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /out/usr/local/bin/maas-agent ./cmd/maas-agent
 RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt \
  && install -D -m 644 deploy/container/agent.yaml /out/etc/maas-agent/agent.yaml \
+ && install -D -m 644 deploy/container/policies.yaml /out/etc/maas-agent/policies/policies.yaml \
  && install -d -m 1777 /out/tmp \
  && install -d /out/var/lib /state
 

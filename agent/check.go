@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +43,7 @@ func Check(ctx context.Context, cfg config.Config) []Finding {
 }
 
 func checkPolicies(_ context.Context, cfg config.Config) (string, error) {
-	list, err := policies.Load(cfg.File, cfg.PolicyFiles)
+	list, err := policies.Check(cfg.File, cfg.PolicyFiles, slices.Sorted(maps.Keys(cfg.Callers)))
 	if err != nil {
 		return "", err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/document"
 	"github.com/maas-agent/maas-agent/internal/render"
 	"github.com/maas-agent/maas-agent/internal/rule"
 )
@@ -35,7 +36,7 @@ type Decision struct {
 	Problems []string
 }
 
-func (l *List) add(policy Policy) *api.Error {
+func (l *List) add(policy Policy, source *document.Document) *api.Error {
 	if len(l.policies) == maxPolicies {
 		return invalid("", "there are more policies than the limit of %d", maxPolicies)
 	}
@@ -44,6 +45,7 @@ func (l *List) add(policy Policy) *api.Error {
 	}
 	p, err := check(policy)
 	if err == nil {
+		p.source = source
 		l.policies = append(l.policies, p)
 	}
 	return err

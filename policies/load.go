@@ -31,7 +31,7 @@ func parse(files []file) (*List, error) {
 			if err != nil {
 				return nil, err
 			}
-			if err := list.add(policy); err != nil {
+			if err := list.add(policy, item); err != nil {
 				if first, found := places[policy.Name]; found {
 					err.Message += ", at " + first
 				}

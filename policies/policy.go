@@ -56,6 +56,8 @@ type Policy struct {
 type checked struct {
 	Policy
 	when *rule.Rule
+	// source is where it is written.
+	source *document.Document
 }
 
 func (p *checked) matches(facts rule.Facts) (bool, error) {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,7 +27,7 @@ func loadExample(t *testing.T, dir, name string) any {
 		cfg, err := config.Load(config.Source{File: filepath.Join(dir, "agent.yaml")})
 		must(t, err)
 		must(t, cfg.CheckMAAS())
-		list, err := policies.Load(cfg.File, cfg.PolicyFiles)
+		list, err := policies.Check(cfg.File, cfg.PolicyFiles, slices.Collect(maps.Keys(cfg.Callers)))
 		must(t, err)
 		if list.Len() == 0 {
 			t.Error("no policy was loaded")

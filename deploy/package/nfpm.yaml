@@ -22,6 +22,7 @@ contents:
   - {dst: /etc/maas-intent-agent, type: dir, file_info: {mode: 0o750}}
   - {dst: /etc/maas-intent-agent/policies, type: dir}
   - {src: deploy/package/agent.yaml, dst: /etc/maas-intent-agent/agent.yaml, type: config|noreplace}
+  - {src: deploy/package/policies.yaml, dst: /etc/maas-intent-agent/policies/packaged.yaml, type: config|noreplace}
   - {src: dist/stage/deb/completion.bash, dst: /usr/share/bash-completion/completions/maas-intent-agent}
   - {src: deploy/package/short-name.bash, dst: /usr/share/bash-completion/completions/maas-agent.bash}
   - {src: dist/stage/deb/completion.zsh, dst: /usr/share/zsh/vendor-completions/_maas-intent-agent}

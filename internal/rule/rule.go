@@ -37,6 +37,7 @@ type Facts struct {
 // Rule is a checked condition. It is safe for concurrent use.
 type Rule struct {
 	program cel.Program
+	callers []string
 }
 
 // Compile checks a condition's syntax and types.
@@ -64,6 +65,7 @@ func Compile(expr string) (*Rule, error) {
 	if !tree.OutputType().IsExactType(cel.BoolType) {
 		return nil, fmt.Errorf("the rule gives %s, and must give true or false", tree.OutputType())
 	}
+	callers := namedCallers(tree)
 	optimizer, err := cel.NewStaticOptimizer(rewriter{})
 	if err != nil {
 		return nil, err
@@ -75,7 +77,7 @@ func Compile(expr string) (*Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Rule{program: program}, nil
+	return &Rule{program: program, callers: callers}, nil
 }
 
 // firstIssue gives one line, since later issues mostly follow from the first.

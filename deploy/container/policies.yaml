@@ -1,0 +1,2 @@
+# See docs/policies.md.
+policies: []
