@@ -57,7 +57,7 @@ type Request struct {
 	// Count is all or nothing, and defaults to 1.
 	Count int `json:"count,omitempty"`
 	// Members gives each machine its own values, in place of Count.
-	Members []Member `json:"members,omitempty"`
+	Members []Member `json:"members,omitzero"`
 	// Grow adds to an allocation that exists.
 	Grow bool `json:"grow,omitempty"`
 	// Spread is "zone" to balance the machines over zones.
@@ -177,9 +177,9 @@ type Match struct {
 	// Arch is an architecture, such as amd64 or arm64/generic.
 	Arch string `json:"arch,omitempty"`
 	// Tags must all be on the machine.
-	Tags []string `json:"tags,omitempty"`
+	Tags []string `json:"tags,omitzero"`
 	// NotTags must all be absent from the machine.
-	NotTags []string `json:"not_tags,omitempty"`
+	NotTags []string `json:"not_tags,omitzero"`
 	// Zone is the availability zone that the machine must be in.
 	Zone string `json:"zone,omitempty"`
 	// Pool is the resource pool that the machine must be in.

@@ -97,8 +97,15 @@ func normalise(r *api.Request) *api.Error {
 }
 
 func normaliseMatch(m *api.Match) {
-	if m != nil {
-		lower(&m.Arch)
+	if m == nil {
+		return
+	}
+	lower(&m.Arch)
+	// An empty list is sent as written, but has the digest of an absent one.
+	for _, tags := range []*[]string{&m.Tags, &m.NotTags} {
+		if len(*tags) == 0 {
+			*tags = nil
+		}
 	}
 }
 

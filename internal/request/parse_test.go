@@ -150,7 +150,7 @@ func TestCheckNormalisesACopy(t *testing.T) {
 func TestEveryFieldBelongsToAKind(t *testing.T) {
 	var declared, listed []string
 	for field := range reflect.TypeFor[api.Request]().Fields() {
-		declared = append(declared, strings.TrimSuffix(field.Tag.Get("json"), ",omitempty"))
+		declared = append(declared, strings.Split(field.Tag.Get("json"), ",")[0])
 	}
 	for _, kind := range request.Kinds() {
 		listed = append(listed, request.Fields(kind)...)
