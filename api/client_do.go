@@ -21,6 +21,8 @@ type Outcome struct {
 	Err error
 	// Duplicate says that the same request had been sent before, and Intent is its record.
 	Duplicate bool
+	// Old says that the duplicate had already ended, so Intent tells how things stood at its EndedAt.
+	Old bool
 }
 
 // Do submits the request and waits as Wait does; the agent may be down meanwhile. A
@@ -177,6 +179,7 @@ func (t *thread) answer(news Intent, what string, cause uint64) (answered bool) 
 	}
 	job := t.jobs[at]
 	job.answered, job.Duplicate = true, what == "duplicate"
+	job.Old = job.Duplicate && news.State.Ended()
 	if what == "conflict" {
 		job.Err, job.done = fmt.Errorf("intent %s: %w; choose another id", news.ID, ErrConflict), true
 		return false

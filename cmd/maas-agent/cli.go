@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -61,6 +62,10 @@ func (c *cli) start(cmd *cobra.Command, _ []string) (err error) {
 	}
 	c.settings = map[string]string{}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		// A script's unset variable must not make its caller the operator, or lift a filter.
+		if isEmpty(flag.Value) {
+			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
+		}
 		if key := flag.Annotations[configKey]; key != nil {
 			c.settings[key[0]] = flag.Value.String()
 			if strings.HasSuffix(key[0], ".url") && strings.Contains(flag.Value.String(), "@") {
@@ -70,6 +75,14 @@ func (c *cli) start(cmd *cobra.Command, _ []string) (err error) {
 	})
 	c.started = err == nil
 	return err
+}
+
+func isEmpty(value pflag.Value) bool {
+	items := []string{value.String()}
+	if list, ok := value.(pflag.SliceValue); ok {
+		items = list.GetSlice()
+	}
+	return len(items) == 0 || slices.ContainsFunc(items, func(item string) bool { return strings.TrimSpace(item) == "" })
 }
 
 func (c *cli) json() bool { return c.output == "json" }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,6 +89,9 @@ func (c *cli) printOutcomes(requests []api.Request, outcomes []api.Outcome, cut 
 		if o.Intent.State != api.StateSucceeded {
 			err = errReported
 		}
+		if o.Old {
+			c.narrator().line("%s: old result, from %s. Nothing was done now, and the machines may have changed or gone since.", id, when(o.Intent.EndedAt))
+		}
 		switch {
 		case o.Err != nil && cut != nil:
 		case o.Err != nil:
@@ -100,7 +104,8 @@ func (c *cli) printOutcomes(requests []api.Request, outcomes []api.Outcome, cut 
 		default:
 			c.out.result(o.Intent)
 			if o.Duplicate {
-				c.out.line("  It had been sent before, so this did no new work.%s", only(retriable(o.Intent.State), " To try again, use --retry."))
+				c.out.line("  It had been sent before, so this did no new work. %s",
+					cmp.Or(only(retriable(o.Intent.State), "To try again, use --retry."), "To do it again, give it a new id."))
 			}
 		}
 	}

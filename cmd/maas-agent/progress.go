@@ -55,9 +55,13 @@ type plainProgress struct {
 
 func (p *plainProgress) show(intent api.Intent) {
 	lines, shown := activity(intent), p.shown[intent.ID]
+	stamp := time.Now().Format(time.TimeOnly)
+	if shown == nil {
+		stamp = cmp.Or(when(intent.EndedAt), stamp) // It may have ended long ago.
+	}
 	for i, line := range lines {
 		if i >= len(shown) || shown[i] != line {
-			p.log.line("%s %s", time.Now().Format(time.TimeOnly), line)
+			p.log.line("%s %s", stamp, line)
 		}
 	}
 	p.shown[intent.ID] = lines

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vbauerster/mpb/v8/decor"
 
@@ -142,4 +143,57 @@ func TestPlan(t *testing.T) {
 	f.run(allocate("a", 1), "plan", "-").expect(t, exitOK, "hostname: old → web-01", "7 min_cpu_count")
 	f.expectStarted("")
 	startFakeAgent(t, byCount).run(allocate("a", 1), "plan", "-").expect(t, exitFailed, "would fail", "no_capacity")
+}
+
+func TestAnOldResultSaysSoAndFromWhen(t *testing.T) {
+	ended := time.Date(2024, time.March, 5, 12, 0, 0, 0, time.Local)
+	f := startFakeAgent(t, func(r api.Request) api.Intent {
+		intent := byCount(r)
+		intent.EndedAt = ended
+		return intent
+	})
+	for count, status := range map[int]int{1: exitOK, 9: exitFailed} {
+		id := fmt.Sprint("n", count)
+		if got := f.run(allocate(id, count), "submit", "-"); strings.Contains(got.stdout+got.stderr, "old result") {
+			t.Errorf("a new result is called old: %+v", got)
+		}
+		want := id + ": old result, from 2024-03-05 12:00:00"
+		if got := f.run(allocate(id, count), "submit", "-").expect(t, status); !strings.HasPrefix(got.stdout, want) {
+			t.Errorf("the result does not start with %q:\n%s", want, got.stdout)
+		}
+		got := f.run(allocate(id, count), "submit", "-", "-o", "json").expect(t, status, want, "2024-03-05 12:00:00 "+id)
+		if !decode[api.Intent](t, got.stdout).EndedAt.Equal(ended) {
+			t.Errorf("printed %s", got.stdout)
+		}
+	}
+}
+
+func TestAnEmptyFlagIsNotTakenForAnAbsentOne(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	for _, line := range []string{
+		"submit - --caller=", "submit - --site=", "submit - --config=", "import - --apply --sheet=", "import - --credentials=",
+		"get machines --allocation=", "get machines --tag=", "get machines --tag=a,", "get intents --by=",
+	} {
+		f.run(allocate("a", 1), strings.Fields(line)...).expect(t, exitBadInput, "is empty")
+	}
+	f.run("", "watch", "intents", "").expect(t, exitBadInput, "is empty")
+	f.expectStarted("")
+}
+
+// The command line encodes what it has read again, which loses a null or an empty value.
+func TestSubmitRefusesWhatTheAgentWouldAsWritten(t *testing.T) {
+	f := startFakeAgent(t, byCount)
+	for i, fields := range []string{
+		`"release", "allocation": "db", "machine": null`, `"release", "allocation": "db", "machine": ""`,
+		`"release", "allocation": "db", "machine": {}`, `"release", "allocation": "db", "machine": {"hostname": ""}`,
+		`"release", "allocation": "", "machine": {"hostname": "db"}`, `"deploy", "allocation": "db", "match": null`,
+		`"deploy", "allocation": "db", "members": []`, `"deploy", "allocation": "db", "members": null`, `"deploy", "match": {}`,
+		`"allocate", "match": {"hostname": null}`, `"allocate", "match": {"pool": ""}`, `"allocate", "match": {"tags": []}`,
+	} {
+		body, want := fmt.Sprintf(`{"id": "n%d", "kind": %s}`, i, fields), exitOK
+		if _, refusal := request.Parse("", []byte(body)); refusal != nil {
+			want = exitBadInput
+		}
+		f.run(body, "submit", "-").expect(t, want)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +24,9 @@ func (c *cli) watchCommand() *cobra.Command {
 		Long:  "Follow the site's events, or those of one kind of record, or of one intent id, system id or allocation name.",
 		Args:  cobra.MaximumNArgs(2), ValidArgs: []string{"intents", "machines", "allocations", "agent"},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if slices.Contains(args, "") {
+				return badInput{errors.New("an argument is empty; give it a value, or leave it out")}
+			}
 			args = append(args, "", "")
 			record, name := strings.TrimSuffix(args[0], "s"), args[1]
 			switch {
