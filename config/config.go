@@ -102,7 +102,7 @@ type Poll struct {
 	Events api.Duration `json:"events"`
 	// Waiting checks the machines that intents are waiting for.
 	Waiting string `json:"waiting"`
-	// Census looks for added and deleted machines.
+	// Census looks for added machines.
 	Census string `json:"census"`
 	// Resync reads every machine again, in small chunks.
 	Resync string `json:"resync"`

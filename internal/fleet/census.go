@@ -1,8 +1,11 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
@@ -13,18 +16,20 @@ import (
 const (
 	// censusShare keeps the scheduled census to one part in this many of MAAS's time.
 	censusShare = 40
-	// neededCensusShare does the same for intents, which on a large fleet make do with an older census.
+	// neededCensusShare does the same for what an intent needs of the whole fleet, which on a large one may be older.
 	neededCensusShare = 20
 	// censusGathering lets a burst of intents share one census.
 	censusGathering = 250 * time.Millisecond
 	// busyCensus is the least time between scheduled censuses while machines are under way.
 	busyCensus = 4 * time.Minute
-	// censusRow is what MAAS 3.4 spends on each machine. It stands in until a census has been timed.
-	censusRow = 4 * time.Millisecond
+	// fewUnread machines are read for an intent that waits.
+	fewUnread = 2 * chunkSize
+	// censusCost is what MAAS 3.4 spends on a list with no hit. It stands in until a census has been timed.
+	censusCost = 700 * time.Millisecond
 )
 
-// A census lists every machine's power control. It is the only cheap way to
-// learn which machines exist, since adding and deleting one logs nothing.
+// A census finds the machines that have been added, which logs nothing. It asks for all but those that are known.
+// Where that cannot work it lists every machine's power control, which is MAAS's only cheap list of ids.
 
 func (f *Fleet) censuses() (tried, done listing) {
 	f.mu.Lock()
@@ -32,7 +37,7 @@ func (f *Fleet) censuses() (tried, done listing) {
 	return f.triedCensus, f.lastCensus
 }
 
-// Census looks for added and deleted machines, unless the last look was too recent for what it cost.
+// Census looks for added machines, unless the last look was too recent for what it cost.
 func (f *Fleet) Census(ctx context.Context) {
 	if last, _ := f.censuses(); time.Since(last.start) >= busyCensus || len(f.having(underWayToken)) == 0 {
 		f.censusIfDue(ctx)
@@ -41,7 +46,7 @@ func (f *Fleet) Census(ctx context.Context) {
 
 func (f *Fleet) censusIfDue(ctx context.Context) {
 	last, _ := f.censuses()
-	if status := f.Status(); status.Trouble != nil || !status.Complete || last.serves(time.Now(), censusShare) {
+	if f.Status().Trouble != nil || !f.nearlyAllRead() || last.serves(time.Now(), censusShare) {
 		return
 	}
 	f.activity.giveWay(ctx, last.took, censusShare)
@@ -54,10 +59,14 @@ func (f *Fleet) censusFor(ctx context.Context, since time.Time) error {
 	if !rest(ctx, time.Until(since.Add(censusGathering))) {
 		return ctx.Err()
 	}
-	if err := f.censusSince(ctx, since, neededCensusShare); err != nil {
+	share := 0.0
+	if !f.nearlyAllRead() {
+		share = neededCensusShare
+	}
+	if err := f.censusSince(ctx, since, share); err != nil {
 		return err
 	}
-	if unread := f.unreadIDs(); len(unread) <= 2*chunkSize {
+	if unread := f.unreadIDs(); len(unread) <= fewUnread {
 		// A machine that MAAS cannot show stays unread, and holds up only the intents that it may be meant by.
 		if err := f.Read(ctx, unread...); !isServerError(err) {
 			return err
@@ -80,14 +89,10 @@ func (f *Fleet) censusSince(ctx context.Context, since time.Time, share float64)
 		return nil
 	}
 
-	start, known := time.Now(), f.store.Machines.All()
+	start := time.Now()
 	metered, spent := maas.Meter(maas.Patient(ctx))
-	powers, err := f.maas.AllPowers(metered)
+	missing, err := f.takeCensus(metered)
 	this := listing{start, spent()}
-	var missing []string
-	if err == nil {
-		missing, err = f.compare(ctx, known, powers)
-	}
 	f.mu.Lock()
 	if f.triedCensus = this; err == nil {
 		f.lastCensus = this
@@ -101,23 +106,51 @@ func (f *Fleet) censusSince(ctx context.Context, since time.Time, share float64)
 	return f.read(ctx, missing)
 }
 
-// compare takes in a census, and returns those of the machines known before it that it lacks.
-func (f *Fleet) compare(ctx context.Context, known []*model.MachineRecord, powers map[string]model.Power) (missing []string, err error) {
-	if err := f.believe(ctx, false); err != nil {
-		return nil, err
+func (f *Fleet) nearlyAllRead() bool { return f.Status().Complete && len(f.unreadIDs()) <= fewUnread }
+
+// takeCensus returns the known machines that it has found to be missing.
+func (f *Fleet) takeCensus(ctx context.Context) (missing []string, err error) {
+	if f.nearlyAllRead() && f.store.Machines.Len() > 0 {
+		_, err := f.search(ctx, f.unknownMachines())
+		// MAAS may be unable to show one of them, or to show so many in time. Then their ids are needed.
+		refusal, fromMAAS := errors.AsType[*maas.Error](err)
+		if !fromMAAS || refusal.Status != http.StatusInternalServerError && refusal.Status != http.StatusGatewayTimeout {
+			return nil, err
+		}
 	}
-	for _, before := range known {
-		power, listed := powers[before.SystemID]
-		if !listed {
-			missing = append(missing, before.SystemID)
-			continue
+	return f.listAll(ctx)
+}
+
+// unknownMachines fits the machines that have no record. A large fleet has too many ids for a request, so its commonest
+// statuses are left out. That hides nothing, since a machine starts as New and the log tells of each change of status.
+func (f *Fleet) unknownMachines() maas.Filter {
+	known := map[model.Status][]string{}
+	for _, record := range f.store.Machines.All() {
+		known[record.Status] = append(known[record.Status], record.SystemID)
+	}
+	filter := maas.Filter{NotIDs: append(f.unreadIDs(), known[model.StatusNew]...)}
+	filter.NotIDs = filter.NotIDs[:min(len(filter.NotIDs), maas.MaxNotIDs)]
+	delete(known, model.StatusNew)
+	rarer := func(a, b model.Status) int { return cmp.Or(len(known[a])-len(known[b]), cmp.Compare(a, b)) }
+	for _, status := range slices.SortedFunc(maps.Keys(known), rarer) {
+		if len(filter.NotIDs)+len(known[status]) <= maas.MaxNotIDs {
+			filter.NotIDs = append(filter.NotIDs, known[status]...)
+		} else {
+			filter.NotStatus = append(filter.NotStatus, status)
 		}
-		// Power control that has been read since the census began may be the newer.
-		if record := f.store.Machines.Get(before.SystemID); record != nil && record.Power == before.Power {
-			if err := f.storePower(ctx, before.SystemID, power); err != nil {
-				return nil, err
-			}
-		}
+	}
+	return filter
+}
+
+// listAll notes every machine that has no record as unread, and returns the known ones that MAAS lacks.
+func (f *Fleet) listAll(ctx context.Context) (missing []string, err error) {
+	start, known := time.Now(), f.store.Machines.All()
+	powers, err := f.maas.AllPowers(ctx)
+	if err == nil {
+		missing, err = f.storePowers(ctx, start, known, powers)
+	}
+	if err != nil {
+		return nil, err
 	}
 	for id, power := range powers {
 		if f.store.Machines.Get(id) == nil {
@@ -127,6 +160,9 @@ func (f *Fleet) compare(ctx context.Context, known []*model.MachineRecord, power
 			f.mu.Unlock()
 		}
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lastPowers = listing{start, time.Since(start)}
 	return missing, nil
 }
 

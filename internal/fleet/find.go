@@ -30,10 +30,15 @@ func (f *Fleet) Find(ctx context.Context, keys Keys, since time.Time) (*model.Ma
 func (f *Fleet) LookFor(ctx context.Context, keys Keys, since time.Time) error {
 	ref := keys.ref
 	// Addresses, BMC MACs and serials are no filters in MAAS.
-	unfiltered := slices.ContainsFunc(keys.Signals(), func(token string) bool { return strings.HasPrefix(token, "bmc") }) ||
-		ref.Serial != "" && len(f.having(serialToken(ref.Serial))) == 0
+	namesBMC := slices.ContainsFunc(keys.Signals(), func(token string) bool { return strings.HasPrefix(token, "bmc") })
+	unfiltered := namesBMC || ref.Serial != "" && len(f.having(serialToken(ref.Serial))) == 0
 	if unfiltered {
 		if err := f.censusFor(ctx, since); err != nil {
+			return err
+		}
+	}
+	if namesBMC {
+		if err := f.checkBMCs(ctx, keys, since); err != nil {
 			return err
 		}
 	}

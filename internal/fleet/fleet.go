@@ -65,10 +65,11 @@ type Fleet struct {
 	hints    hints
 	catalog  catalog
 	activity activity
-	// censusTurn lets one census run at a time.
-	censusTurn chan struct{}
-	learnWake  chan struct{}
-	statusTurn sync.Mutex
+	started  time.Time
+	// censusTurn lets one census run at a time, and powersTurn one read of all power control.
+	censusTurn, powersTurn chan struct{}
+	learnWake              chan struct{}
+	statusTurn             sync.Mutex
 
 	mu     sync.Mutex
 	status Status
@@ -81,6 +82,8 @@ type Fleet struct {
 	unread map[string]model.Power
 	// lastCensus is the last that worked, and triedCensus the last that MAAS spent time on.
 	lastCensus, triedCensus listing
+	// lastPowers is the last read of every machine's power control.
+	lastPowers listing
 	// chunkCost and chunkEnded are of the last chunk of machines that was read in the background.
 	chunkCost  time.Duration
 	chunkEnded time.Time
@@ -91,20 +94,20 @@ type Fleet struct {
 // New returns the fleet of a loaded store.
 func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 	f := &Fleet{
-		store: records, maas: client, options: options,
+		store: records, maas: client, options: options, started: time.Now(),
 		index:      index{ids: map[string][]string{}},
 		names:      names{resolver: options.Resolver, known: map[string]resolved{}},
 		batches:    batches{next: map[string]*batch{}, running: map[string]*batch{}},
 		hints:      hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
 		catalog:    catalog{turn: make(chan struct{}, 1), vlans: map[int]*cached[model.VLAN]{}},
-		censusTurn: make(chan struct{}, 1), learnWake: make(chan struct{}, 1),
+		censusTurn: make(chan struct{}, 1), powersTurn: make(chan struct{}, 1), learnWake: make(chan struct{}, 1),
 		status:    Status{Trouble: ErrStarting},
 		sightings: map[string]*sighting{}, unread: map[string]model.Power{},
 	}
 	if survey := records.Survey(); survey != nil {
 		f.status.Complete, f.last = survey.Complete, survey.LastEvent
 		// The last term's census may have been a moment ago, and restarts must not add up to a load.
-		f.triedCensus = listing{time.Now(), censusRow * time.Duration(records.Machines.Len())}
+		f.triedCensus = listing{time.Now(), censusCost}
 	}
 	for _, record := range records.Machines.All() {
 		f.index.update(nil, record)

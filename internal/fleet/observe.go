@@ -20,6 +20,8 @@ type sighting struct {
 	at time.Time
 	// logged is when the event log last named the machine.
 	logged time.Time
+	// power is the start of the last read of its power control.
+	power time.Time
 	// unlogged are the statuses that our own writes have reached and whose events are yet to come.
 	unlogged []model.Status
 	// absent says that MAAS has no such machine: it was deleted, or is a controller or device.
@@ -175,16 +177,18 @@ func (f *Fleet) powersFor(ctx context.Context, machines []*model.Machine) (map[s
 		case record == nil && counted && machine.Status != model.StatusCommissioning && machine.Status != model.StatusNew:
 			powers[id] = &power
 		case record == nil, record.Power == nil, record.PowerType != machine.PowerType,
-			record.Power.Host == "" && record.Status == model.StatusCommissioning && machine.Status != record.Status:
+			record.Status == model.StatusCommissioning && machine.Status != record.Status:
 			wanted = append(wanted, id)
 		}
 	}
 	if len(wanted) == 0 {
 		return powers, nil
 	}
+	start := time.Now()
 	read, err := f.maas.Powers(ctx, wanted)
 	for id, power := range read {
 		powers[id] = f.storable(ctx, power)
+		f.sighted(id, func(seen *sighting) { seen.power = start })
 	}
 	return powers, err
 }
@@ -236,6 +240,7 @@ func (f *Fleet) Create(ctx context.Context, power model.Power, create func() (*m
 	if err != nil {
 		return "", err
 	}
+	f.sighted(machine.SystemID, func(seen *sighting) { seen.power = start.at })
 	_, err = f.observe(ctx, start, start, machine, f.storable(ctx, power))
 	return machine.SystemID, err
 }

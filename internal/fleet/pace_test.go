@@ -66,7 +66,7 @@ func TestRefreshingWaitsForIntents(t *testing.T) {
 		w.Pass(time.Minute)
 		refreshes := func(requests []simulator.Request) (count int) {
 			for _, r := range requests {
-				if r.Op == "power_parameters" || len(r.Query["id"]) == 25 {
+				if r.Query.Has("not_id") || len(r.Query["id"]) == 25 {
 					count++
 				}
 			}

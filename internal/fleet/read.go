@@ -135,22 +135,3 @@ func isServerError(err error) bool {
 	refusal, fromMAAS := errors.AsType[*maas.Error](err)
 	return fromMAAS && refusal.Status == http.StatusInternalServerError
 }
-
-// ReadPower reads a machine's power control now. It alone shows the digest of the login.
-func (f *Fleet) ReadPower(ctx context.Context, id string) (model.Power, error) {
-	powers, err := f.maas.Powers(ctx, []string{id})
-	power, found := powers[id]
-	if err != nil || !found {
-		return power, err
-	}
-	return power, f.storePower(ctx, id, power)
-}
-
-func (f *Fleet) storePower(ctx context.Context, id string, power model.Power) error {
-	storable := f.storable(ctx, power)
-	_, err := f.store.UpdateMachine(ctx, id, func(record *model.MachineRecord) string {
-		record.Power = storable
-		return ""
-	})
-	return err
-}

@@ -83,6 +83,7 @@ func (f *Fleet) readGently(ctx context.Context, ids []string, share float64) (fa
 
 		metered, spent := maas.Meter(maas.Background(ctx))
 		failed, err := f.readAround(metered, chunk)
+		f.warn(ctx, "refreshing BMC addresses", f.refreshPowers(metered, chunk))
 		f.mu.Lock()
 		f.chunkCost, f.chunkEnded = spent(), time.Now()
 		f.mu.Unlock()

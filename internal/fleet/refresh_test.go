@@ -30,7 +30,7 @@ func TestTheScheduleFindsUnloggedChanges(t *testing.T) {
 		"renamed":      {edit("hostname", "renamed"), 5 * time.Minute, "changed", `"hostname":"renamed"`},
 		"another pool": {edit("pool", "pool-b"), 5 * time.Minute, "changed", `"pool":"pool-b"`},
 		"another BMC": {
-			edit("power_type", "ipmi", "power_parameters_power_address", "192.0.2.99"), 30 * time.Second, "changed", `"power_address":"192.0.2.99"`,
+			edit("power_type", "ipmi", "power_parameters_power_address", "192.0.2.99"), 25 * time.Hour, "changed", `"power_address":"192.0.2.99"`,
 		},
 		"tagged": {func(w *sitetest.World, id string) {
 			w.Outsider(simulator.AdminKey, http.MethodPost, "tags/", "name", "gpu")
@@ -42,11 +42,13 @@ func TestTheScheduleFindsUnloggedChanges(t *testing.T) {
 		"deleted": {
 			func(w *sitetest.World, id string) {
 				w.Outsider(simulator.AdminKey, http.MethodDelete, "machines/"+id+"/")
-			}, 30 * time.Second, "removed", `"ready"`,
+			}, 5 * time.Minute, "removed", `"ready"`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, simulator.Options{Machines: 3}, defaults, func(w *sitetest.World, ids []string) {
+			poll := defaults
+			poll.Events = api.Duration(time.Minute)
+			run(t, simulator.Options{Machines: 3}, poll, func(w *sitetest.World, ids []string) {
 				before := len(w.Events("", ""))
 				test.change(w, ids[0])
 				w.Pass(test.within)
@@ -89,15 +91,25 @@ func TestNoMachineIsRemovedForAFailedPoll(t *testing.T) {
 	all := func(*http.Request) bool { return true }
 	lists := func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/machines/") }
 	for name, fail := range map[string]func(*sitetest.World){
-		"500":          func(w *sitetest.World) { answer(w, lists, http.StatusInternalServerError, "oops") },
-		"502":          func(w *sitetest.World) { answer(w, all, http.StatusBadGateway, "<html>") },
-		"404":          func(w *sitetest.World) { answer(w, lists, http.StatusNotFound, "Not Found") },
-		"403":          func(w *sitetest.World) { answer(w, lists, http.StatusForbidden, "") },
-		"a web page":   func(w *sitetest.World) { answer(w, all, http.StatusOK, "<html>Sign in</html>") },
-		"no body":      func(w *sitetest.World) { answer(w, lists, http.StatusOK, "") },
-		"null":         func(w *sitetest.World) { answer(w, lists, http.StatusOK, "null") },
-		"cut short":    func(w *sitetest.World) { answer(w, lists, http.StatusOK, "[") },
-		"empty census": func(w *sitetest.World) { answer(w, isCensus, http.StatusOK, "{}") },
+		"500":        func(w *sitetest.World) { answer(w, lists, http.StatusInternalServerError, "oops") },
+		"502":        func(w *sitetest.World) { answer(w, all, http.StatusBadGateway, "<html>") },
+		"404":        func(w *sitetest.World) { answer(w, lists, http.StatusNotFound, "Not Found") },
+		"403":        func(w *sitetest.World) { answer(w, lists, http.StatusForbidden, "") },
+		"a web page": func(w *sitetest.World) { answer(w, all, http.StatusOK, "<html>Sign in</html>") },
+		"no body":    func(w *sitetest.World) { answer(w, lists, http.StatusOK, "") },
+		"null":       func(w *sitetest.World) { answer(w, lists, http.StatusOK, "null") },
+		"cut short":  func(w *sitetest.World) { answer(w, lists, http.StatusOK, "[") },
+		"empty census": func(w *sitetest.World) {
+			w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+				switch {
+				case r.URL.Query().Has("not_id"):
+					return reply(http.StatusInternalServerError, "oops"), nil
+				case isCensus(r):
+					return reply(http.StatusOK, "{}"), nil
+				}
+				return next(), nil
+			})
+		},
 		"no connection": func(w *sitetest.World) {
 			w.MAAS.Intercept(func(*http.Request, func() *http.Response) (*http.Response, error) { return nil, errors.New("reset") })
 		},

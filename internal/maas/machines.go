@@ -17,10 +17,14 @@ import (
 // batchSize keeps a query well within nginx's request line, and a reply within seconds of MAAS's time.
 const batchSize = 100
 
+// MaxNotIDs fill about two thirds of nginx's request line. Unlike IDs, they cannot be sent in batches.
+const MaxNotIDs = 400
+
 // Filter picks the machines that fit every field that is set. Of IDs,
 // Hostnames, MACs and Status any one value must fit; of Tags, all.
 type Filter struct {
 	IDs, Hostnames, MACs        []string
+	NotIDs                      []string
 	Status, NotStatus           []model.Status
 	AgentName, Zone, Pool, Arch string
 	Tags, NotTags               []string
@@ -68,6 +72,7 @@ func namesUnknown(err error) bool {
 func (f Filter) queries() []url.Values {
 	shared := f.hardware()
 	setText(shared, "agent_name", strings.TrimSpace(f.AgentName))
+	setList(shared, "not_id", f.NotIDs)
 	setText(shared, "pod", f.VMHost)
 	text := func(status model.Status) string { return string(status) }
 	setList(shared, "status", convert(f.Status, text))

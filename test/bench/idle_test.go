@@ -29,7 +29,7 @@ func idleRows(t *testing.T) (rows []row) {
 				}
 			})
 			censuses := longestGap(w.MAAS.Requests(), 1, func(r simulator.Request) []string {
-				if r.Op != "power_parameters" || r.Query.Has("id") {
+				if !r.Query.Has("not_id") && !r.Query.Has("not_status") {
 					return nil
 				}
 				return []string{"all"}
@@ -43,7 +43,7 @@ func idleRows(t *testing.T) (rows []row) {
 				},
 				row{
 					Measure: fmt.Sprintf("Longest unseen unlogged change, %s machines", thousands(fleet)),
-					Agent:   fmt.Sprintf("added or deleted: %s; edited: %s", minutes(censuses), minutes(rounds)),
+					Agent:   fmt.Sprintf("added: %s; edited or deleted: %s", minutes(censuses), minutes(rounds)),
 				})
 		})
 	}
