@@ -92,7 +92,6 @@ func (c *call) deploy() (any, error) {
 		c.acquire(mc)
 	}
 	if d.vmHost {
-		mc.agentName = "maas-kvm-pod"
 		c.bridgeBootNIC(mc)
 	}
 	if d.resultID = mc.deployment.resultID; !d.ephemeral {
@@ -133,6 +132,7 @@ func (r *run) install() {
 	r.then(installTime*2/9, func() { stage("Installing OS", "extract") })
 	r.then(installTime*5/9, func() { stage("Configuring OS", "curthooks") })
 	if r.mc.deployment.vmHost {
+		r.then(installTime, func() { r.mc.agentName = "maas-kvm-pod" }) // when the installer turns network boot off
 		r.then(installTime+vmHostTime, r.finishInstall)
 		return
 	}
