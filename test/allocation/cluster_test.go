@@ -36,6 +36,7 @@ func clusterOf(w *world, addresses map[string]int) {
 }
 
 func TestClusterExample(t *testing.T) {
+	const quickErase = "method: quick erase; a quick erase leaves most data readable, and MAAS may not report a disk on which it fails"
 	both(t, 0, func(w *world) {
 		for range 4 {
 			add(w, server{}, server{Zone: "zone-a"}, server{Zone: "zone-b"})
@@ -65,7 +66,7 @@ func TestClusterExample(t *testing.T) {
 		clusterOf(w, addresses)
 		balanced()
 
-		equal(w, "notes", notesOf(runExample(w, "cluster/shrink.yaml")), "MAAS has erased the disks of "+grown.Machines[1].SystemID)
+		equal(w, "notes", notesOf(runExample(w, "cluster/shrink.yaml")), quickErase+"\nMAAS has erased the disks of "+grown.Machines[1].SystemID)
 		delete(addresses, "worker-07")
 		clusterOf(w, addresses)
 		equal(w, "erases", w.Machine(grown.Machines[1].SystemID).Erases, 1)
@@ -74,7 +75,7 @@ func TestClusterExample(t *testing.T) {
 		}
 
 		for _, machine := range runExample(w, "cluster/release.yaml").Machines {
-			equal(w, "notes", machine.Notes, []string{"MAAS has erased the disks of " + machine.SystemID})
+			equal(w, "notes", machine.Notes, []string{quickErase, "MAAS has erased the disks of " + machine.SystemID})
 		}
 		asBefore(w, before...)
 		for _, machine := range w.MAAS.Machines() {
