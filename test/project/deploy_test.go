@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 func readYAML(t *testing.T, name string, into any) {
