@@ -67,7 +67,7 @@ func (f file) items() ([]*document.Document, error) {
 			items = append(items, doc.Field("policies").Items()...)
 		case doc.Field("policies") != nil:
 			var onlyPolicies struct {
-				Policies *document.Document `json:"policies"`
+				Policies any `json:"policies"`
 			}
 			if err := doc.Decode(&onlyPolicies); err != nil {
 				return nil, err

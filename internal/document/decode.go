@@ -1,172 +1,143 @@
 package document
 
 import (
+	"cmp"
 	"encoding"
-	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/go-viper/mapstructure/v2"
+	"go.yaml.in/yaml/v4"
 )
 
 // Decode stores the value in what into points to, matching keys to json tags
 // exactly. The wanted type says how to read a scalar, so text keeps its
 // spelling: on, 0012345 and 24.10 stay as they are. A single scalar may stand
-// for a list of one. What is null or absent is left alone. A field of type
-// *Document takes its value unread. Errors are of type *Error.
+// for a list of one. What is null or absent is left alone. A field of type any
+// takes its value unread. Errors are of type *Error.
 func (d *Document) Decode(into any) error {
-	if d == nil {
-		return nil
-	}
-	if err := d.decode(reflect.ValueOf(into).Elem()); err != nil {
-		return err
-	}
-	return nil
-}
-
-func (d *Document) fail(format string, args ...any) *Error {
-	return &Error{File: d.file, Line: d.node.line, Field: d.path, Cause: fmt.Sprintf(format, args...)}
-}
-
-func (d *Document) decode(target reflect.Value) *Error {
-	switch {
-	case d.node.kind == nullKind:
-		return nil
-	case target.Type() == reflect.TypeFor[*Document]():
-		target.Set(reflect.ValueOf(d))
-		return nil
-	case target.Kind() == reflect.Pointer:
-		if target.IsNil() {
-			target.Set(reflect.New(target.Type().Elem()))
-		}
-		return d.decode(target.Elem())
-	}
-	if reader, ok := reflect.TypeAssert[encoding.TextUnmarshaler](target.Addr()); ok {
-		if !d.node.scalar() {
-			return d.fail("must be text, not %s", d.node.describe())
-		}
-		if err := reader.UnmarshalText([]byte(d.node.text)); err != nil {
-			return d.fail("%v", err)
-		}
-		return nil
-	}
-	switch target.Kind() {
-	case reflect.Struct, reflect.Map:
-		return d.decodeObject(target)
-	case reflect.Slice:
-		return d.decodeList(target)
-	default:
-		return d.decodeScalar(target)
-	}
-}
-
-func (d *Document) decodeObject(target reflect.Value) *Error {
-	if d.node.kind != objectKind {
-		return d.fail("must be an object of keys and values, not %s", d.node.describe())
-	}
-	if target.Kind() == reflect.Map && target.IsNil() {
-		target.Set(reflect.MakeMap(target.Type()))
-	}
-	for i, key := range d.node.keys {
-		child := Document{file: d.file, path: JoinPath(d.path, key), node: d.node.items[i]}
-		if target.Kind() == reflect.Map {
-			value := reflect.New(target.Type().Elem()).Elem()
-			if err := child.decode(value); err != nil {
-				return err
+	// The library's own errors quote values, so every mistake is caught before it can see one.
+	var mistake error
+	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{
+		Result: into, TagName: "json", Squash: true, IgnoreUntaggedFields: true,
+		MatchName: func(key, name string) bool { return key == name },
+		DecodeHook: func(from, to reflect.Value) (value any, _ error) {
+			if source, ours := reflect.TypeAssert[*Document](from); !ours {
+				value = from.Interface()
+			} else if mistake == nil && !source.Null() {
+				value, mistake = source.as(to.Type())
 			}
-			target.SetMapIndex(reflect.ValueOf(key).Convert(target.Type().Key()), value)
-			continue
-		}
-		fields := fieldsOf(target.Type())
-		at := slices.Index(fields.names, key)
-		if at < 0 {
-			return child.fail("unknown field; %s", Suggest(key, fields.names))
-		}
-		if err := child.decode(target.FieldByIndex(fields.indexes[at])); err != nil {
-			return err
-		}
+			return value, nil
+		},
+	})
+	if err == nil {
+		err = decoder.Decode(d)
 	}
-	return nil
+	return cmp.Or(mistake, err)
 }
 
-func (d *Document) decodeList(target reflect.Value) *Error {
-	if d.node.kind != listKind && (!d.node.scalar() || target.Type().Elem().Kind() != reflect.String) {
-		return d.fail("must be a list, not %s", d.node.describe())
+// as gives the value in the shape that the decoder wants for type t.
+func (d *Document) as(t reflect.Type) (any, error) {
+	if reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
+		return d.asScalar(t)
 	}
-	items := d.Items()
-	// Growing item by item keeps a long list of nonsense from costing memory.
-	target.Set(reflect.MakeSlice(target.Type(), 0, 0))
-	for i, item := range items {
-		if item.Null() {
-			return item.fail("is empty")
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		return d, nil
+	case reflect.Struct, reflect.Map:
+		if !d.is(yaml.MappingNode) {
+			return nil, d.mustBe("an object of keys and values")
 		}
-		target.Grow(1)
-		target.SetLen(i + 1)
-		if err := item.decode(target.Index(i)); err != nil {
-			return err
+		values := map[string]*Document{}
+		for _, key := range d.Keys() {
+			if values[key] = d.Field(key); t.Kind() == reflect.Struct && Fields(t)[key].Type == nil {
+				return nil, values[key].fail("unknown field; %s", Suggest(key, FieldNames(t)))
+			}
 		}
+		return values, nil
+	case reflect.Slice:
+		if !d.is(yaml.SequenceNode) && (!d.is(yaml.ScalarNode) || t.Elem().Kind() != reflect.String) {
+			return nil, d.mustBe("a list")
+		}
+		items := append([]*Document{}, d.Items()...)
+		if i := slices.IndexFunc(items, (*Document).Null); i >= 0 {
+			return nil, items[i].fail("is empty")
+		}
+		return items, nil
 	}
-	return nil
+	return d.asScalar(t)
 }
 
-func (d *Document) decodeScalar(target reflect.Value) *Error {
-	text := strings.TrimSpace(d.node.text)
-	want, ok := "", false
+func (d *Document) asScalar(t reflect.Type) (any, error) {
+	target, text := reflect.New(t).Elem(), strings.TrimSpace(d.node.Value)
+	reader, readsText := reflect.TypeAssert[encoding.TextUnmarshaler](target.Addr())
+	plain := d.is(yaml.ScalarNode) && d.node.Style == 0
+	// YAML 1.1's words count too, as people know them from other tools.
+	word := slices.Index([]string{"true", "yes", "on", "false", "no", "off"}, strings.ToLower(text))
+	// A float holds every integer that we need, reads 2.0 and 1e3 too, and never reads 010 as octal.
+	number, err := strconv.ParseFloat(text, 64)
+	isNumber := plain && err == nil && !math.IsNaN(number) && !math.IsInf(number, 0)
 	switch {
-	case target.Kind() == reflect.String:
-		want, ok = "text", true
-		target.SetString(d.node.text)
-	case target.Kind() == reflect.Bool:
-		// YAML 1.1's words count too, as people know them from other tools.
-		at := slices.Index([]string{"true", "yes", "on", "false", "no", "off"}, strings.ToLower(text))
-		want, ok = "true or false", at >= 0
-		target.SetBool(ok && at < 3)
-	case target.CanInt():
-		// A float holds every integer that we need, and reads 2.0 and 1e3 too.
-		number, err := strconv.ParseFloat(text, 64)
-		want, ok = "a whole number", err == nil && number == math.Trunc(number)
-		if ok && (math.Abs(number) >= 1<<53 || target.OverflowInt(int64(number))) {
-			return d.fail("is too large")
+	case (readsText || t.Kind() == reflect.String) && !d.is(yaml.ScalarNode):
+		return nil, d.mustBe("text")
+	case readsText:
+		if err := reader.UnmarshalText([]byte(d.node.Value)); err != nil {
+			return nil, d.fail("%v", err)
 		}
-		target.SetInt(int64(number))
-	case target.CanFloat():
-		number, err := strconv.ParseFloat(text, 64)
-		want, ok = "a number", err == nil && !math.IsNaN(number) && !math.IsInf(number, 0)
-		target.SetFloat(number)
-	default:
-		return d.fail("cannot be read as %s", target.Type())
+		return target.Interface(), nil
+	case t.Kind() == reflect.String:
+		return d.node.Value, nil
+	case t.Kind() == reflect.Bool && plain && word >= 0:
+		return word < 3, nil
+	case t.Kind() == reflect.Bool:
+		return nil, d.mustBe("true or false")
+	case target.CanInt() && (!isNumber || number != math.Trunc(number)):
+		return nil, d.mustBe("a whole number")
+	case target.CanInt() && (math.Abs(number) >= 1<<53 || target.OverflowInt(int64(number))):
+		return nil, d.fail("is too large")
+	case !isNumber:
+		return nil, d.mustBe("a number")
 	}
+	return number, nil
+}
+
+// mustBe says what sort of value was wanted and what sort was given, without quoting it.
+func (d *Document) mustBe(want string) error {
 	switch {
-	case !d.node.scalar(), d.node.kind == quotedKind && target.Kind() != reflect.String:
-		return d.fail("must be %s, not %s", want, d.node.describe())
-	case !ok:
-		return d.fail("must be %s", want)
+	case d.is(yaml.MappingNode):
+		want += ", not an object"
+	case d.is(yaml.SequenceNode):
+		want += ", not a list"
+	case d.node.Style != 0:
+		want += ", not text in quotes"
 	}
-	return nil
+	return d.fail("must be %s", want)
 }
 
-// structFields are a struct's JSON names, with those of the structs that it embeds.
-type structFields struct {
-	names   []string
-	indexes [][]int
-}
+var fieldsByType sync.Map
 
-// fieldCache remembers what fieldsOf has worked out for each type.
-var fieldCache sync.Map
-
-func fieldsOf(t reflect.Type) *structFields {
-	if cached, ok := fieldCache.Load(t); ok {
-		return cached.(*structFields)
+// Fields gives a struct's fields by JSON name, with those of the structs that it embeds. Do not change the map.
+func Fields(t reflect.Type) map[string]reflect.StructField {
+	if known, found := fieldsByType.Load(t); found {
+		return known.(map[string]reflect.StructField)
 	}
-	fields := new(structFields)
+	fields := map[string]reflect.StructField{}
 	for _, field := range reflect.VisibleFields(t) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name != "" && name != "-" && field.IsExported() {
-			fields.names, fields.indexes = append(fields.names, name), append(fields.indexes, field.Index)
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			fields[name] = field
 		}
 	}
-	fieldCache.Store(t, fields)
+	fieldsByType.Store(t, fields)
 	return fields
+}
+
+// FieldNames lists the keys of Fields in the order of the struct.
+func FieldNames(t reflect.Type) []string {
+	fields := Fields(t)
+	return slices.SortedFunc(maps.Keys(fields), func(a, b string) int { return slices.Compare(fields[a].Index, fields[b].Index) })
 }

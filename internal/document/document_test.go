@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +15,6 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"pgregory.net/rapid"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -93,19 +93,66 @@ func TestEveryLayoutOfSeveralDocuments(t *testing.T) {
 
 func TestEveryWayToSaveAFile(t *testing.T) {
 	const clean = "id: a\nuser_data: |\n  café €\n  two\n"
+	late := strings.Repeat("# a comment\n", 500) + clean
 	want := api.Request{ID: "a", UserData: "café €\ntwo\n"}
 	for _, saved := range []encoding.Encoding{
 		unicode.UTF8, unicode.UTF8BOM, charmap.Windows1252,
 		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
-		unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
-		utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
 	} {
-		for _, text := range []string{clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), strings.TrimSpace(clean), clean + "\x1a"} {
+		for _, text := range []string{clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), strings.TrimSpace(clean), clean + "\x1a", late} {
 			data, err := saved.NewEncoder().String(text)
 			if err != nil {
 				t.Fatal(err)
 			}
 			wantDecoded(t, data, want)
+		}
+	}
+}
+
+func TestTextIsNotMisread(t *testing.T) {
+	for _, want := range []string{"passé", "é", "É and ’", "é <meta charset=koi8-r>", strings.Repeat("é ", 2000) + "€"} {
+		for _, saved := range []encoding.Encoding{unicode.UTF8, charmap.Windows1252} {
+			data, _ := saved.NewEncoder().Bytes([]byte(want))
+			if got, err := document.Text(data); got != want || err != nil {
+				t.Errorf("%.40q in %v: got %.40q, %v", want, saved, got, err)
+			}
+		}
+	}
+}
+
+func TestAbsentNullAndEmptyDiffer(t *testing.T) {
+	for _, text := range []string{`{"n": null, "s": "", "l": [], "o": {}, "q": "null"}`, "n:\ns: ''\nl: []\no: {}\nq: 'null'"} {
+		documents, err := document.Read("f", []byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		d := documents[0]
+		if d.Field("absent") != nil || d.Field("n") == nil || !d.Field("n").Null() || d.Field("o").Keys() == nil || len(d.Field("l").Items()) > 0 {
+			t.Errorf("%q is misread", text)
+		}
+		for _, key := range []string{"s", "l", "o", "q"} {
+			if d.Field(key).Null() {
+				t.Errorf("%q: %s is null", text, key)
+			}
+		}
+	}
+}
+
+func TestTooManyValuesAreRefusedInLittleMemory(t *testing.T) {
+	fill := func(start, unit string) string {
+		return start + strings.Repeat(unit, (document.MaxSize-len(start))/len(unit))
+	}
+	aliases := "a0: &a0 {k: x}\n"
+	for i := 1; i < 30; i++ {
+		aliases += fmt.Sprintf("a%d: &a%d {a: *a%d, b: *a%[3]d}\n", i, i, i-1)
+	}
+	for _, text := range []string{fill("a: [", "a,"), fill("", "- a\n"), fill("", "a:\n"), fill("", "?\n"), fill("", "---\n"), fill("[", "{},"), fill("", "["), aliases} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := document.Read("f", []byte(text))
+		runtime.ReadMemStats(&after)
+		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), "has too many values") || used > 256 {
+			t.Errorf("%.20q: got %v, with %d MiB", text, err, used)
 		}
 	}
 }
@@ -151,7 +198,14 @@ func TestMistakesAreLocatedAndQuoteNoValue(t *testing.T) {
 		{"// mine\n{\n\"id\": \"a\"}", "f:1: is not valid YAML: a comment starts with #"},
 		{"id:\u00a0a\nkind: b", "f:1: is not valid YAML: it has a no-break space"},
 		{"PK\x03\x04\x00\x00x", "f: is not text"},
-		{"\xff\xfei\x00d", "f: is cut short"},
+		{"\xff\xfei\x00d", "f: is not text"},
+		{"i\x00d\x00:\x00", "UTF-16 with a byte order mark"},
+		{"\xff\xfe\x00\x00i\x00\x00\x00", "save it as UTF-8"},
+		{"\ufeffbmc: {password: hunter2\xe9}", "save it as UTF-8"},
+		{"match: {min_cpu_count: NaN}", "match.min_cpu_count: must be a whole number"},
+		{"match: {min_cpu_count: .nan}", "match.min_cpu_count: must be a whole number"},
+		{"a: &a {<<: *a}", "nested more than 32 deep"},
+		{"<<: hunter2", "f:1: <<: can merge only objects"},
 		{strings.Repeat("[", 100_000), "nested more than 32 deep"},
 		{"a: " + strings.Repeat("[", 100_000), "nested more than 32 deep"},
 		{"a: &a [*a]", "nested more than 32 deep"},

@@ -1,6 +1,7 @@
 package document
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,11 +19,6 @@ type Error struct {
 	// Field is a path such as set.interfaces[0].vid.
 	Field string
 	Cause string
-
-	// syntax marks input that is not JSON, and may yet be YAML.
-	syntax bool
-	// unplaced marks a mistake that no field's path would help to find.
-	unplaced bool
 }
 
 // Error reads FILE:LINE: FIELD: CAUSE.
@@ -43,16 +39,8 @@ func (e *Error) Error() string {
 	return strings.Join(parts, ": ")
 }
 
-// under puts the error's field below a parent's path.
-func (e *Error) under(parent string) *Error {
-	switch {
-	case e.unplaced, parent == "":
-	case e.Field == "", e.Field[0] == '[':
-		e.Field = parent + e.Field
-	default:
-		e.Field = parent + "." + e.Field
-	}
-	return e
+func (d *Document) fail(format string, args ...any) error {
+	return &Error{File: d.file, Line: d.line, Field: d.path, Cause: fmt.Sprintf(format, args...)}
 }
 
 // Locate returns err as an *Error at the line of err.Field, which is relative
@@ -65,34 +53,27 @@ func (d *Document) Locate(err *api.Error) error {
 	if err.Hint != "" {
 		located.Cause += " (" + err.Hint + ")"
 	}
-	if d == nil {
-		return located
+	if d != nil {
+		located.Field = strings.Trim(d.path+"."+err.Field, ".")
+		located.File, located.Line = d.file, d.find(located.Field).line
 	}
-	located.File, located.Line = d.file, d.node.find(err.Field).line
-	return located.under(d.path)
+	return located
 }
 
-// find follows path as far as it leads.
-func (n *node) find(path string) *node {
-	path = strings.TrimPrefix(path, ".")
-	if number, rest, closed := strings.Cut(strings.TrimPrefix(path, "["), "]"); closed && path[0] == '[' {
-		if i, err := strconv.Atoi(number); err == nil && i >= 0 && i < len(n.asList()) {
-			return n.asList()[i].find(rest)
-		}
-		path = strings.Trim(number, `"`) + rest
-	}
+// find returns the deepest value on the way to path.
+func (d *Document) find(path string) *Document {
+	found := d
 	// A key may have dots of its own, so the longest that fits is the one meant.
-	found, left := n, path
-	for i, key := range n.keys {
-		rest, fits := strings.CutPrefix(path, JoinPath("", key))
-		if fits && len(rest) < len(left) && (rest == "" || rest[0] == '.' || rest[0] == '[') {
-			found, left = n.items[i], rest
+	for _, child := range d.children() {
+		rest, fits := strings.CutPrefix(path, child.path)
+		if fits && len(child.path) > len(found.path) && (rest == "" || rest[0] == '.' || rest[0] == '[') {
+			found = child
 		}
 	}
-	if found == n {
-		return n
+	if found == d {
+		return d
 	}
-	return found.find(left)
+	return found.find(path)
 }
 
 // JoinPath adds a key to a field's path, in a form that is safe to print. The
@@ -113,8 +94,6 @@ func JoinPath(path, key string) string {
 	}
 	return path + "." + key
 }
-
-func indexPath(path string, i int) string { return path + "[" + strconv.Itoa(i) + "]" }
 
 // Nearest returns the known name that is most like name, or "" if none is like it.
 func Nearest(name string, known []string) string {
