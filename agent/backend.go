@@ -72,7 +72,7 @@ func (b backend) Hint(_ context.Context, machine api.MachineRef) error {
 }
 
 func (b backend) PhoneHome(ctx context.Context, token string) error {
-	if !request.ValidName(token) {
+	if !api.ValidName(token) {
 		return model.Errorf(api.CodeNotFound, "no deployment has this token")
 	}
 	return b.agent.askLeader(ctx, phoneHomeCall, phoneHomeTimeout, nil, []byte(token), new(struct{}))

@@ -17,7 +17,6 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/document"
-	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 const (
@@ -64,13 +63,13 @@ func (k *checker) require(ok bool, key, format string, args ...any) {
 
 func check(c Config, given func(key string) bool) []problem {
 	k := checker{given: given}
-	k.require(request.ValidName(string(c.Site)), "site", request.NameRule)
+	k.require(api.ValidName(string(c.Site)), "site", api.NameRule)
 	k.require(c.StateDir != "", "state_dir", "is empty")
 	k.require(c.MAAS.URL == "" || validWebURL(c.MAAS.URL), "maas.url", "must be %s", urlForm)
 	k.require(c.MAAS.APIKey == "" || validAPIKey(c.MAAS.APIKey), "maas.api_key", "must be %s", keyForm)
 	k.require(c.Secrets.Key == "" || len(c.Secrets.Key) >= minSecretLength, "secrets.key",
 		"must have at least %d characters; `openssl rand -base64 32` makes a good one", minSecretLength)
-	k.numbers(root(), reflect.ValueOf(c))
+	k.numbers("", reflect.ValueOf(c))
 	k.nats(c.NATS)
 	k.http(c.HTTP)
 	k.schedule("poll.waiting", c.Poll.Waiting)
@@ -85,27 +84,27 @@ func check(c Config, given func(key string) bool) []problem {
 }
 
 // numbers checks every count, rate and duration in the fixed sections.
-func (k *checker) numbers(section key, v reflect.Value) {
+func (k *checker) numbers(section string, v reflect.Value) {
 	for field, value := range v.Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		child := key{path: document.JoinPath(section.path, name), typ: field.Type}
+		key := document.JoinPath(section, name)
 		switch {
 		case value.Kind() == reflect.Struct:
-			k.numbers(child, value)
+			k.numbers(key, value)
 		case field.Type == reflect.TypeFor[api.Duration]():
-			k.duration(child.path, api.Duration(value.Int()))
-		case child.path == "maas.generation":
-			k.require(value.Int() >= 0, child.path, "cannot be negative")
+			k.duration(key, api.Duration(value.Int()))
+		case key == "maas.generation":
+			k.require(value.Int() >= 0, key, "cannot be negative")
 		case value.CanInt():
-			k.require(value.Int() > 0, child.path, "must be at least 1")
+			k.require(value.Int() > 0, key, "must be at least 1")
 		case value.CanFloat():
-			k.require(value.Float() > 0, child.path, "must be more than zero")
+			k.require(value.Float() > 0, key, "must be more than zero")
 		}
 	}
 }
 
 func (k *checker) duration(key string, d api.Duration) {
-	k.require(d > 0 && d <= request.MaxDuration, key, "must be more than zero and at most %s", request.MaxDuration)
+	k.require(d > 0 && d <= api.MaxDuration, key, "must be more than zero and at most %s", api.MaxDuration)
 }
 
 func (k *checker) choice(key, value string, choices ...string) {
@@ -165,11 +164,15 @@ func (k *checker) credentials(credentials map[string]Credential) {
 }
 
 func (k *checker) callers(callers map[string]Caller) {
+	var kinds []string
+	for _, kind := range api.Kinds() {
+		kinds = append(kinds, string(kind))
+	}
 	for _, name := range slices.Sorted(maps.Keys(callers)) {
 		caller, key := callers[name], "callers."+name
 		k.require(len(caller.Kinds) > 0 || !k.given(key+".kinds"), key+".kinds", "is empty; list at least one kind, or leave it out for the default")
 		for _, kind := range caller.Kinds {
-			k.choice(key+".kinds", string(kind), request.Choices("kind")...)
+			k.choice(key+".kinds", string(kind), kinds...)
 		}
 		k.require(caller.MaxMachines == nil || *caller.MaxMachines >= 0, key+".max_machines", "must not be negative")
 		if k.given(key + ".max_ttl") {

@@ -21,8 +21,8 @@ func readManual(t *testing.T) string {
 
 func TestManualListsEveryKeyWithItsDefault(t *testing.T) {
 	manual := readManual(t)
-	for _, dotted := range root().settingKeys("NAME") {
-		if strings.HasSuffix(dotted, fileSuffix) {
+	for dotted, typ := range keyTypes("NAME") {
+		if isSection(typ) || strings.HasSuffix(dotted, fileSuffix) {
 			continue
 		}
 		row := regexp.MustCompile("(?m)^\\|[^|]*`" + regexp.QuoteMeta(dotted) + "`[^|]*\\|([^|]*)\\|").FindStringSubmatch(manual)

@@ -1,8 +1,8 @@
 package config
 
 import (
-	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,14 +15,14 @@ const (
 	configVariable = variablePrefix + "CONFIG"
 )
 
-// plainVariables are those that other MAAS and NATS tools read, and the secret one's file, by key.
-var plainVariables = map[string]string{
-	"maas.url":          "MAAS_API_URL",
-	"maas.api_key_file": "MAAS_API_KEY_FILE",
-	"maas.api_key":      "MAAS_API_KEY",
-	"maas.ca_cert":      "MAAS_API_CACERT",
-	"nats.url":          "NATS_URL",
-	"nats.creds":        "NATS_CREDS",
+// sharedVariables gives the keys of the variables that other MAAS and NATS tools read too.
+var sharedVariables = map[string]string{
+	"MAAS_API_URL":      "maas.url",
+	"MAAS_API_KEY":      "maas.api_key",
+	"MAAS_API_KEY_FILE": "maas.api_key_file",
+	"MAAS_API_CACERT":   "maas.ca_cert",
+	"NATS_URL":          "nats.url",
+	"NATS_CREDS":        "nats.creds",
 }
 
 // serviceVariable matches NAME=VALUE as Kubernetes sets it in every pod for a
@@ -30,69 +30,60 @@ var plainVariables = map[string]string{
 var serviceVariable = regexp.MustCompile(
 	`^MAAS_AGENT_(PORT=|([A-Z0-9]+_)*(SERVICE_HOST=|SERVICE_PORT[_=]|PORT_\d+_(TCP|UDP|SCTP)[_=]|PORT=(tcp|udp|sctp)://))`)
 
+// environment holds variables by name.
+type environment map[string]string
+
 // readEnviron leaves out empty variables, which is how Compose passes one that is not set.
-func readEnviron(environ []string) map[string]string {
-	environment := map[string]string{}
+func readEnviron(environ []string) environment {
+	variables := environment{}
 	for _, entry := range environ {
 		if name, value, _ := strings.Cut(entry, "="); value == "" || serviceVariable.MatchString(entry) {
-			delete(environment, name)
+			delete(variables, name)
 		} else {
-			environment[name] = value
+			variables[name] = value
 		}
 	}
-	return environment
+	return variables
 }
 
-func variableFor(dotted string) string {
-	return variablePrefix + strings.ToUpper(strings.ReplaceAll(dotted, ".", "__"))
-}
-
-func (l *loader) readPlainVariables(into *layer) error {
-	for _, dotted := range slices.Sorted(maps.Keys(plainVariables)) {
-		variable := plainVariables[dotted]
-		if value, given := l.environment[variable]; given {
-			if err := l.readVariable(into, variable, strings.Split(dotted, "."), value); err != nil {
-				return err
-			}
-		}
+func (e environment) entries() (entries []string) {
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		entries = append(entries, name+"="+e[name])
 	}
-	return nil
+	return entries
 }
 
-func (l *loader) readVariables(into *layer) error {
-	for _, variable := range slices.Sorted(maps.Keys(l.environment)) {
-		rest, ours := strings.CutPrefix(variable, variablePrefix)
-		if !ours || variable == configVariable {
-			continue
-		}
-		if err := l.readVariable(into, variable, strings.Split(strings.ToLower(rest), "__"), l.environment[variable]); err != nil {
-			return err
-		}
+func variableFor(key string) string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(key, ".", "__"))
+}
+
+func (l *loader) sharedVariable(variable, text string) (string, any) {
+	if key, shared := sharedVariables[variable]; shared {
+		return l.fromText(strings.Split(key, "."), variable, text)
 	}
-	return nil
+	return "", nil
 }
 
-func (l *loader) readVariable(into *layer, variable string, names []string, value string) error {
-	chosen := "name"
-	if len(names) == 3 {
-		chosen = names[1]
-		same := slices.DeleteFunc(l.merged.MapKeys(names[0]), func(name string) bool { return fold(name) != fold(chosen) })
+func (l *loader) ownVariable(variable, text string) (string, any) {
+	if variable == configVariable {
+		return "", nil
+	}
+	parts := strings.Split(strings.ToLower(strings.TrimPrefix(variable, variablePrefix)), "__")
+	if len(parts) == 3 {
+		same := slices.DeleteFunc(l.settings.MapKeys(parts[0]), func(name string) bool { return fold(name) != fold(parts[1]) })
 		if len(same) > 1 {
-			return &document.Error{File: variable, Cause: fmt.Sprintf("could mean %s or %s; give it in the file", same[0], same[1])}
+			return l.refuse(document.Scalar(variable, text), "could mean %s or %s; give it in the file", same[0], same[1])
 		} else if len(same) == 1 {
-			names[1] = same[0]
+			parts[1] = same[0]
 		}
 	}
-	k, err := lookup(names)
-	if err == nil {
-		return into.putText(k, variable, value)
+	if types, key := keyTypes(nameIn(parts)), strings.Join(parts, "."); types[key] == nil && key != policiesKey {
+		maps.DeleteFunc(types, func(_ string, t reflect.Type) bool { return isSection(t) })
+		if nearest := document.Nearest(key, append(slices.Sorted(maps.Keys(types)), "config")); nearest != "" {
+			return l.refuse(document.Scalar(variable, text), "unknown variable; did you mean %s?", variableFor(nearest))
+		}
 	}
-	cause := err.Error()
-	known := append(root().settingKeys(chosen), "config")
-	if nearest := document.Nearest(strings.Join(names, "."), known); nearest != "" && strings.HasPrefix(cause, "unknown") {
-		cause = "unknown variable; did you mean " + variableFor(nearest) + "?"
-	}
-	return &document.Error{File: variable, Cause: cause}
+	return l.fromText(parts, variable, text)
 }
 
 // fold spells a name as a variable can.

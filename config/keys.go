@@ -3,12 +3,13 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/document"
-	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 const (
@@ -17,96 +18,53 @@ const (
 	fileSuffix  = "_file"
 )
 
-// key is a place in Config: a section or a single setting.
-type key struct {
-	path string
-	typ  reflect.Type
-	// inFile says that the key was written KEY_file.
-	inFile bool
-}
+// pathKeys are the last parts of the keys whose values are paths.
+var pathKeys = []string{"state_dir", "ca_cert", "creds", "nkey", "tls_cert", "tls_key"}
 
-func root() key { return key{typ: reflect.TypeFor[Config]()} }
-
-func (k key) isSection() bool { return k.typ.Kind() == reflect.Struct || k.isNamed() }
-
-// isNamed reports whether the section's keys are names that the operator chooses.
-func (k key) isNamed() bool { return k.typ.Kind() == reflect.Map }
-
-func (k key) isPath() bool {
-	name := k.path[strings.LastIndex(k.path, ".")+1:]
-	return slices.Contains([]string{"state_dir", "ca_cert", "creds", "nkey", "tls_cert", "tls_key"}, name)
-}
-
-// children returns the keys of a section that is a struct, with their names.
-func (k key) children() (names []string, keys []key) {
-	for field := range k.typ.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "-" {
-			continue
-		}
-		child := key{path: document.JoinPath(k.path, name), typ: field.Type}
-		names, keys = append(names, name), append(keys, child)
-		if field.Type == reflect.TypeFor[Secret]() {
-			child.inFile = true
-			names, keys = append(names, name+fileSuffix), append(keys, child)
+// keyTypes gives the type of every section and setting by its dotted key, with name for a caller's or a credential's.
+func keyTypes(name string) map[string]reflect.Type {
+	types := map[string]reflect.Type{}
+	var add func(key string, t reflect.Type)
+	add = func(key string, t reflect.Type) {
+		switch types[key] = t; {
+		case t == reflect.TypeFor[Secret]():
+			types[key+fileSuffix] = reflect.TypeFor[secretFile]()
+		case t.Kind() == reflect.Map:
+			add(key+"."+name, t.Elem())
+		case t.Kind() == reflect.Struct:
+			for part, field := range document.Fields(t) {
+				add(strings.TrimPrefix(key+"."+part, "."), field.Type)
+			}
 		}
 	}
-	return names, keys
+	add("", reflect.TypeFor[Config]())
+	return types
 }
 
-func (k key) child(name string) (key, error) {
-	switch {
-	case k.isNamed() && request.ValidName(name):
-		return key{path: k.path + "." + name, typ: k.typ.Elem()}, nil
-	case k.isNamed():
-		return key{}, errors.New("a name " + request.NameRule)
-	case !k.isSection():
-		return key{}, fmt.Errorf("unknown key; %s has no keys of its own", k.path)
-	case k.path == "" && name == policiesKey:
-		return key{}, errors.New("policies can be given only in a file; see policy_files")
-	}
-	names, keys := k.children()
-	if i := slices.Index(names, name); i >= 0 {
-		return keys[i], nil
-	}
-	if k.path == "" {
-		names = append(names, policiesKey)
-	}
-	if section, _, dotted := strings.Cut(name, "."); dotted && slices.Contains(names, section) {
-		return key{}, fmt.Errorf("unknown key; write the rest on a line of its own, indented under %q", section+":")
-	}
-	return key{}, errors.New("unknown key; " + document.Suggest(name, names))
-}
+func isSection(t reflect.Type) bool { return t.Kind() == reflect.Struct || t.Kind() == reflect.Map }
 
-// lookup finds the single setting that a variable or flag names.
-func lookup(names []string) (key, error) {
-	k := root()
-	for _, name := range names {
-		var err error
-		if k, err = k.child(name); err != nil {
-			return key{}, err
+// nameIn returns the part of a key that would be a caller's or a credential's name.
+func nameIn(parts []string) string { return parts[min(1, len(parts)-1)] }
+
+// lookup finds the type of a key, or says what is wrong with the key.
+func lookup(parts []string) (reflect.Type, error) {
+	types, key, last := keyTypes(nameIn(parts)), strings.Join(parts, "."), parts[len(parts)-1]
+	section, _, dotted := strings.Cut(last, ".")
+	switch top := types[parts[0]]; {
+	case len(parts) > 1 && top != nil && top.Kind() == reflect.Map && !api.ValidName(parts[1]):
+		return nil, errors.New("a name " + api.NameRule)
+	case parts[0] == policiesKey:
+		return nil, errors.New("policies can be given only in a file; see policy_files")
+	case dotted:
+		return nil, fmt.Errorf("unknown key; write the rest on a line of its own, indented under %q", document.JoinPath("", section)+":")
+	case types[key] != nil && key != "":
+		return types[key], nil
+	}
+	var siblings []string
+	for _, other := range append(slices.Sorted(maps.Keys(types)), policiesKey) {
+		if rest, found := strings.CutPrefix(other, strings.TrimSuffix(key, last)); found && rest != "" && !strings.Contains(rest, ".") {
+			siblings = append(siblings, rest)
 		}
 	}
-	if k.isSection() {
-		return key{}, fmt.Errorf("%s is a section; give one of its keys", k.path)
-	}
-	return k, nil
-}
-
-// settingKeys lists the dotted key of every setting below k, with name for the operator's own.
-func (k key) settingKeys(name string) []string {
-	switch {
-	case k.isNamed():
-		return key{path: k.path + "." + name, typ: k.typ.Elem()}.settingKeys(name)
-	case k.inFile:
-		return []string{k.path + fileSuffix}
-	case !k.isSection():
-		return []string{k.path}
-	}
-	var all []string
-	_, children := k.children()
-	for _, child := range children {
-		all = append(all, child.settingKeys(name)...)
-	}
-	return all
+	return nil, errors.New("unknown key; " + document.Suggest(last, siblings))
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"reflect"
 	"strings"
 
 	"github.com/maas-agent/maas-agent/internal/document"
@@ -32,6 +33,17 @@ func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 type secretFile string
 
 const maxSecretSize = 64 << 10
+
+// readSecret runs as the settings are decoded, so a file that a later source overrides need not exist.
+func readSecret(_, _ reflect.Type, value any) (_ any, err error) {
+	if path, inFile := value.(secretFile); inFile {
+		value, err = path.read()
+	}
+	if secret, isSecret := value.(Secret); isSecret {
+		value = Secret(strings.TrimRight(string(secret), "\r\n"))
+	}
+	return value, err
+}
 
 func (path secretFile) read() (Secret, error) {
 	file, err := os.Open(string(path))

@@ -48,7 +48,7 @@ func TestSubmit(t *testing.T) {
 	f.expectStarted("a b")
 
 	got := f.run("{kind: allocate, match: {}}", "submit", "-", "--output", "json").expect(t, exitOK)
-	if record := decode[api.Intent](t, got.stdout); !request.ValidName(record.ID) || !strings.Contains(got.stderr, "sent as "+record.ID) {
+	if record := decode[api.Intent](t, got.stdout); !api.ValidName(record.ID) || !strings.Contains(got.stderr, "sent as "+record.ID) {
 		t.Errorf("an intent with no id: %+v", got)
 	}
 	f.run(allocate("slow", 8), "submit", "-", "--no-wait").expect(t, exitOK, "slow: stored")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 var intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucceeded, api.StateFailed, api.StateCancelled, api.StateRejected}
@@ -17,7 +16,7 @@ var intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucce
 func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error) {
 	err := cmp.Or(
 		check(query, "intents", "id", "name", "kind", "state", "caller", "labels", "allocation", "system_id"),
-		oneOf("state", api.State(query.State), intentStates), oneOf("kind", query.Kind, request.Kinds()),
+		oneOf("state", api.State(query.State), intentStates), oneOf("kind", query.Kind, api.Kinds()),
 	)
 	if err != nil {
 		return api.Page[api.Intent]{}, err
@@ -26,7 +25,7 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 	if id := cmp.Or(query.ID, query.Name); id != "" {
 		records = func() []*model.Intent {
 			var intent *model.Intent
-			if request.ValidName(id) && is(query.Name, id) {
+			if api.ValidName(id) && is(query.Name, id) {
 				intent, err = v.Store.FindIntent(ctx, id)
 			}
 			return model.Without([]*model.Intent{intent}, nil)

@@ -3,6 +3,8 @@ package request
 import (
 	"strings"
 	"testing"
+
+	"github.com/maas-agent/maas-agent/api"
 )
 
 func TestEveryLaterAttemptIsARetryOfItsOwnIntentOnly(t *testing.T) {
@@ -16,7 +18,7 @@ func TestEveryLaterAttemptIsARetryOfItsOwnIntentOnly(t *testing.T) {
 			for i, n := range attempts {
 				for _, k := range attempts[:i] {
 					id, earlier := AttemptID(first, n), AttemptID(other, k)
-					if got := IsRetry(id, earlier); got != (first == other) || !ValidName(id) {
+					if got := IsRetry(id, earlier); got != (first == other) || !api.ValidName(id) {
 						t.Errorf("IsRetry(%s, %s) = %t", id, earlier, got)
 					}
 				}

@@ -75,10 +75,10 @@ func checkValues(r *api.Request) *api.Error {
 
 // checkName lets the empty name pass.
 func checkName(field, name string) *api.Error {
-	if name == "" || ValidName(name) {
+	if name == "" || api.ValidName(name) {
 		return nil
 	}
-	return invalid(field, NameRule)
+	return invalid(field, api.NameRule)
 }
 
 func normalise(r *api.Request) *api.Error {

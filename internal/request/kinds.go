@@ -3,7 +3,6 @@ package request
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,27 +10,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/document"
 )
 
-// NamePattern is what ids and names must match.
-const NamePattern = `^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`
-
-// NameRule says NamePattern in words.
-const NameRule = "must be 1 to 64 letters, digits, - and _, and start with a letter or digit"
-
-var namePattern = regexp.MustCompile(NamePattern)
-
-// ValidName reports whether name may be an id, or the name of an allocation, member, caller or site.
-func ValidName(name string) bool { return namePattern.MatchString(name) }
-
 // Reserved reports whether id is one that only the agent gives.
 func Reserved(id string) bool { return strings.HasPrefix(id, "auto-") }
-
-// Kinds lists the kinds of intent.
-func Kinds() []api.Kind {
-	return []api.Kind{
-		api.KindCommission, api.KindAllocate, api.KindConfigure, api.KindDeploy,
-		api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel,
-	}
-}
 
 var (
 	commonFields   = []string{"id", "kind", "labels", "timeout"}
@@ -59,7 +39,7 @@ func Fields(kind api.Kind) []string { return slices.Concat(commonFields, kindFie
 func Choices(field string) []string {
 	switch field {
 	case "kind":
-		return texts(Kinds()...)
+		return texts(api.Kinds()...)
 	case "boot":
 		return texts(api.BootIfOff, api.BootAlways, api.BootNever)
 	case "spread":
@@ -103,7 +83,7 @@ func checkBelongs(kind api.Kind, field string) *api.Error {
 	if slices.Contains(commonFields, field) || slices.Contains(kindFields[kind], field) {
 		return nil
 	}
-	owners := slices.DeleteFunc(Kinds(), func(other api.Kind) bool { return !slices.Contains(kindFields[other], field) })
+	owners := slices.DeleteFunc(api.Kinds(), func(other api.Kind) bool { return !slices.Contains(kindFields[other], field) })
 	if len(owners) == 0 {
 		return invalid(document.JoinPath("", field), "unknown field; %s", document.Suggest(field, Fields(kind)))
 	}

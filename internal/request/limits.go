@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -40,7 +39,7 @@ const (
 	// MaxParameterLength has room for a certificate.
 	MaxParameterLength = 16 << 10
 	// MaxDuration is the longest timeout, wait or ttl.
-	MaxDuration = api.Duration(3650 * 24 * time.Hour)
+	MaxDuration = api.MaxDuration
 )
 
 func tooLarge(size int) *api.Error {

@@ -52,7 +52,7 @@ func salvage(kind api.Kind, data []byte) api.Request {
 		_ = json.Unmarshal(fields["kind"], &bodyKind)
 	}
 	var r api.Request
-	if ValidName(string(id)) {
+	if api.ValidName(string(id)) {
 		r.ID = string(id)
 	}
 	if kind = cmp.Or(kind, api.Kind(bodyKind)); checkKind(kind) == nil {

@@ -152,7 +152,7 @@ func TestEveryFieldBelongsToAKind(t *testing.T) {
 	for field := range reflect.TypeFor[api.Request]().Fields() {
 		declared = append(declared, strings.Split(field.Tag.Get("json"), ",")[0])
 	}
-	for _, kind := range request.Kinds() {
+	for _, kind := range api.Kinds() {
 		listed = append(listed, request.Fields(kind)...)
 	}
 	slices.Sort(declared)
@@ -209,7 +209,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		first, err := request.Parse("", data)
 		if err != nil {
-			if err.Message == "" || first.ID != "" && !request.ValidName(first.ID) {
+			if err.Message == "" || first.ID != "" && !api.ValidName(first.ID) {
 				t.Fatalf("id %q, error %#v", first.ID, err)
 			}
 			return

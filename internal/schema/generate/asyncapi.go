@@ -11,7 +11,6 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 //go:embed asyncapi.yaml.tmpl
@@ -52,7 +51,7 @@ func (g generator) asyncAPI() (any, error) {
 	// Erasing is in both, and keeps the form that lets a record grow.
 	inputs := g.input(api.Request{}, api.Query{})
 	maps.Copy(inputs, definitions)
-	for _, kind := range request.Kinds() {
+	for _, kind := range api.Kinds() {
 		narrowed := ofKind(kind)
 		narrowed.Required = []string{"id"}
 		inputs["Request_"+string(kind)] = &jsonschema.Schema{AllOf: []*jsonschema.Schema{ref("Request"), narrowed}}
@@ -73,7 +72,7 @@ func (g generator) asyncAPI() (any, error) {
 		Events  []event
 		Queries []query
 		Schemas string
-	}{"{site}", request.Kinds(), events, queries, string(bytes.ReplaceAll(schemas, []byte("#/$defs/"), []byte("#/components/schemas/")))}); err != nil {
+	}{"{site}", api.Kinds(), events, queries, string(bytes.ReplaceAll(schemas, []byte("#/$defs/"), []byte("#/components/schemas/")))}); err != nil {
 		return nil, err
 	}
 	var document any

@@ -57,7 +57,7 @@ func (g generator) intent() *jsonschema.Schema {
 	definitions := g.input(api.Request{})
 	one := ref("Request")
 	one.Required = []string{"kind"}
-	for _, kind := range request.Kinds() {
+	for _, kind := range api.Kinds() {
 		one.AllOf = append(one.AllOf, &jsonschema.Schema{
 			If:   &jsonschema.Schema{Required: []string{"kind"}, Properties: ofKind(kind).Properties},
 			Then: &jsonschema.Schema{PropertyNames: ofKind(kind).PropertyNames},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/invopop/jsonschema"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/policies"
@@ -67,7 +68,7 @@ func ref(definition string) *jsonschema.Schema {
 	return &jsonschema.Schema{Ref: "#/$defs/" + definition}
 }
 
-func name() *jsonschema.Schema { return &jsonschema.Schema{Pattern: request.NamePattern} }
+func name() *jsonschema.Schema { return &jsonschema.Schema{Pattern: api.NamePattern} }
 
 func between(least, most int) *jsonschema.Schema {
 	return &jsonschema.Schema{Minimum: json.Number(strconv.Itoa(least)), Maximum: json.Number(strconv.Itoa(most))}
