@@ -55,7 +55,9 @@ type Agent struct {
 	// leading is set during a term. records is the leader's store, a standby's mirror, or nil while either loads.
 	leading atomic.Pointer[term]
 	records atomic.Pointer[store.Store]
-	faults  faults
+	// awaitsMigration says that this is a standby of a leader that runs an older release.
+	awaitsMigration atomic.Bool
+	faults          faults
 	// serving is closed when the agent first answers queries.
 	serving chan struct{}
 

@@ -30,6 +30,9 @@ func (a *Agent) trouble() string {
 			return err.Error()
 		}
 	}
+	if a.awaitsMigration.Load() {
+		return "" // It can take over, and a rolling upgrade stops the old leader only once it is ready.
+	}
 	select {
 	case <-a.serving:
 		if a.records.Load() != nil {

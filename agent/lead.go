@@ -38,6 +38,7 @@ func (a *Agent) campaign(process context.Context) error {
 	options := bus.LeadOptions{Agent: a.name, Alone: a.server != nil, Logger: a.log, Trouble: a.leaseTrouble}
 	err := a.bus.Lead(ctx, options, func(leased context.Context, held func() error) error {
 		stopMirror()
+		a.awaitsMigration.Store(false)
 		err := a.lead(leased, process, held)
 		if errors.Is(err, store.ErrNewerStore) {
 			abort(err)
@@ -126,11 +127,16 @@ func (a *Agent) standBy(ctx context.Context, abort func(error)) (stop func()) {
 	running.Go(func() {
 		for ctx.Err() == nil {
 			err := a.mirror(ctx)
-			if errors.Is(err, store.ErrNewerStore) {
+			switch {
+			case ctx.Err() != nil:
+			case errors.Is(err, store.ErrNewerStore):
 				abort(err)
-			}
+			case errors.Is(err, store.ErrNotMigrated):
+				if a.records.Store(nil); !a.awaitsMigration.Swap(true) {
+					a.log.Info("standing by, and answering no queries", "reason", err)
+				}
 			// At a site's first start the streams are not there yet, which is no fault.
-			if ctx.Err() == nil && a.records.Swap(nil) != nil {
+			case a.records.Swap(nil) != nil, errors.As(err, new(*store.DamageError)):
 				a.faults.loading.set(err)
 			}
 			pause(ctx, mirrorPause)
@@ -149,6 +155,7 @@ func (a *Agent) mirror(ctx context.Context) error {
 	group.Go(func() error {
 		return records.Mirror(ctx, func() {
 			a.records.Store(records)
+			a.awaitsMigration.Store(false)
 			a.faults.loading.set(nil)
 		})
 	})

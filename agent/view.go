@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/internal/query"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 // loadPatience is how long a query waits for records that are being loaded, or are behind.
@@ -32,6 +33,9 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 		// With a fault the records will not come soon, and each query that waits holds up the next.
 		if fault := a.faults.first(); fault != "" {
 			return query.View{}, unavailable("the agent %s", fault)
+		}
+		if a.awaitsMigration.Load() {
+			return query.View{}, unavailable("%v", store.ErrNotMigrated)
 		}
 		delay := 50 * time.Millisecond
 		if asked {

@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 )
 
-// formatVersion rises when an older release could misread a record.
-const formatVersion = 1
+const (
+	// formatVersion rises when an older release could misread a record.
+	formatVersion = 2
+	// formatKey holds the format of the whole bucket. Format 1 had no such key, and its releases refuse it.
+	formatKey = recordPrefix + ".format"
+)
 
 // envelope is the stored form of a record. One compare-and-swap saves the record and its events.
 type envelope[T any] struct {
@@ -20,14 +25,20 @@ type envelope[T any] struct {
 	Events []*event `json:"events,omitempty"`
 }
 
-func decode[T any](data []byte) (envelope[T], error) {
+func decode[T any](entry Entry) (envelope[T], error) {
 	var stored envelope[T]
 	// A field of the wrong type does not stop the decoding, so the version is known either way.
-	err := json.Unmarshal(data, &stored)
-	if stored.Version > formatVersion {
-		return stored, fmt.Errorf("%w (format %d; this release reads up to %d)", ErrNewerStore, stored.Version, formatVersion)
+	switch err := json.Unmarshal(entry.Value, &stored); {
+	case stored.Version > formatVersion:
+		return stored, fmt.Errorf("record %s: %w (format %d; this release reads up to %d)", entry.Key, ErrNewerStore, stored.Version, formatVersion)
+	case err != nil:
+		return stored, damaged(entry, "%.200s", err)
+	case stored.Version != formatVersion:
+		return stored, damaged(entry, "it is not in format %d", formatVersion)
+	case stored.Record == nil && len(stored.Events) == 0, slices.Contains(stored.Events, nil):
+		return stored, damaged(entry, "a part of it is missing")
 	}
-	return stored, err
+	return stored, nil
 }
 
 // encode leaves <, > and & alone, since escaping would make a record of such text six times its size.

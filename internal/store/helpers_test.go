@@ -48,7 +48,7 @@ func (b bench) load(backend store.Backend) *store.Store {
 	return s
 }
 
-// run lets a leader publish and tidy for a minute.
+// run lets a leader publish and compact for a minute.
 func (b bench) run(s *store.Store) {
 	b.Helper()
 	ctx, stop := context.WithTimeout(b.Context(), time.Minute)
@@ -105,9 +105,24 @@ func (b bench) wantKeys(want ...string) {
 	b.Helper()
 	var got []string
 	for _, entry := range b.memory.Entries() {
-		got = append(got, entry.Key)
+		if entry.Key != "r.format" {
+			got = append(got, entry.Key)
+		}
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
 		b.Errorf("the keys are %q, want %q", got, want)
 	}
+}
+
+// set writes a key behind the store's back, or with no value deletes it.
+func (b bench) set(key, value string) (revision uint64) {
+	b.Helper()
+	old, _ := b.memory.Get(b.Context(), key)
+	if value == "" {
+		b.check(b.memory.Delete(b.Context(), key, old.Revision))
+		return 0
+	}
+	revision, err := b.memory.Put(b.Context(), key, []byte(value), old.Revision)
+	b.check(err)
+	return revision
 }

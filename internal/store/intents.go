@@ -2,14 +2,11 @@ package store
 
 import (
 	"context"
-	"errors"
 	"reflect"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
-
-func tombstoneKey(id string) string { return "tomb." + id }
 
 // TasksOf returns an open intent's tasks, in order.
 func (s *Store) TasksOf(intent *model.Intent) []*model.Task {
@@ -39,14 +36,7 @@ func (s *Store) FindIntent(ctx context.Context, id string) (*model.Intent, error
 	if intent := s.Intents.Get(id); intent != nil {
 		return intent, nil
 	}
-	entry, err := s.get(ctx, tombstoneKey(id))
-	if errors.Is(err, ErrNotFound) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	stored, err := decode[model.Intent](entry.Value)
-	return stored.Record, err
+	return s.findTombstone(ctx, id)
 }
 
 // AddIntent stores a new intent after its secrets. If the id is known it stores nothing, and returns the first intent.
@@ -163,13 +153,4 @@ func (s *Store) SaveTask(ctx context.Context, task model.Task) error {
 	task.Revision = shown.Revision + 1
 	public.Revision, public.Machines = task.Revision, []api.IntentMachine{task.Public()}
 	return s.Tasks.save(ctx, task.ID(), &task, s.newEvent("intent", task.Intent, "progress", public))
-}
-
-// Bury replaces an ended intent with its tombstone.
-func (s *Store) Bury(ctx context.Context, intent *model.Intent) error {
-	stone := encode(envelope[model.Intent]{Version: formatVersion, Record: intent.Tombstone()})
-	if err := s.overwrite(ctx, tombstoneKey(intent.ID()), stone); err != nil {
-		return err
-	}
-	return s.Intents.Forget(ctx, intent.ID(), func(*model.Intent) bool { return true })
 }

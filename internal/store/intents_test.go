@@ -3,6 +3,9 @@ package store_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,17 +26,26 @@ func TestDraftsAreDroppedAtTheNextStart(t *testing.T) {
 	})
 }
 
-func TestABuriedIntentIsKnownForGood(t *testing.T) {
+func TestOldIntentsAreKnownForGoodUnderABoundedSetOfKeys(t *testing.T) {
 	onBench(t, func(b bench) {
+		const count = 2000
 		s := b.load(b.memory)
-		b.begin(s, "i")
-		b.check(s.Bury(b.Context(), b.end(s, "i")))
-		b.run(s)
-		first, err := b.load(b.memory).AddIntent(b.Context(), intent("i", model.PhaseClaim), []byte("password"))
-		if b.check(err); first == nil || first.Outcome != api.StateSucceeded || first.Digest != "d" {
-			b.Errorf("the first intent is %+v", first)
+		for n := range count {
+			b.begin(s, fmt.Sprint("i", n))
+			b.check(s.Bury(b.Context(), b.end(s, fmt.Sprint("i", n))))
 		}
-		b.wantKeys("tomb.i")
+		b.run(s)
+		s = b.load(b.memory)
+		for n := range count {
+			first, err := s.AddIntent(b.Context(), intent(fmt.Sprint("i", n), model.PhaseClaim), []byte("password"))
+			if b.check(err); first == nil || first.Outcome != api.StateSucceeded || first.Digest != "d" {
+				b.Fatalf("the first intent %d is %+v", n, first)
+			}
+		}
+		entries, bounded := b.memory.Entries()[1:], regexp.MustCompile(`^tombstones\.[0-9a-f]{4}$`)
+		if len(entries) >= count || slices.ContainsFunc(entries, func(e store.Entry) bool { return !bounded.MatchString(e.Key) }) {
+			b.Errorf("%d keys, such as %s", len(entries), entries[0].Key)
+		}
 	})
 }
 
@@ -85,13 +97,13 @@ func TestSecretsOpenOnlyWithTheirKeyAndForTheirIntent(t *testing.T) {
 
 func TestANewerStoreIsRefusedAndLeftAlone(t *testing.T) {
 	for key, value := range map[string]string{
-		"r.machine.m":  `{"version": 2, "record": {"revision": "of another type"}}`,
-		"r.schedule.x": `{"version": 1, "record": {}}`,
+		"r.machine.m":  `{"version": 3, "record": {"revision": "of another type"}}`,
+		"r.schedule.x": `{"version": 2, "record": {}}`,
+		"r.format":     `{"version": 3}`,
 	} {
 		onBench(t, func(b bench) {
 			b.begin(b.load(b.memory), "i")
-			last, err := b.memory.Put(b.Context(), key, []byte(value), 0)
-			b.check(err)
+			last := b.set(key, value)
 			for _, err := range []error{unloaded(b.memory, "").Load(b.Context()), unloaded(b.memory, "").Mirror(b.Context(), func() {})} {
 				if !errors.Is(err, store.ErrNewerStore) || !strings.Contains(err.Error(), key) || !strings.Contains(err.Error(), "upgrade") {
 					b.Errorf("%s: got %v", key, err)

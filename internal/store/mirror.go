@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// Mirror keeps the records current without writing, until ctx ends.
+// Mirror keeps the records current without writing, until ctx ends or it meets one that it cannot read.
 func (s *Store) Mirror(ctx context.Context, loaded func()) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -16,15 +16,24 @@ func (s *Store) Mirror(ctx context.Context, loaded func()) error {
 	}
 	s.sequence.Store(before)
 	loaded = sync.OnceFunc(loaded)
+	// The leader writes the format last, so until then a record or a tombstone may be on its way.
+	migrated := false
 	err = s.backend.Watch(ctx, recordPrefix, func(entry Entry) {
-		seen, err := s.absorb(entry, false)
-		if err != nil {
+		seen, err := s.apply(entry, false)
+		switch {
+		case err != nil && inOldFormat(entry):
+			stop(ErrNotMigrated)
+		case err != nil:
 			stop(err)
+		case entry.Key == formatKey:
+			migrated = true
 		}
 		s.sequence.Store(max(seen, s.sequence.Load()))
 	}, func(revision uint64) {
-		s.mirrored.Store(revision)
-		loaded()
+		if migrated && ctx.Err() == nil {
+			s.mirrored.Store(revision)
+			loaded()
+		}
 	})
 	if cause := context.Cause(ctx); cause != nil {
 		return cause

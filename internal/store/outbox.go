@@ -20,8 +20,8 @@ import (
 const (
 	// maxCarried is how many bytes of unpublished events a record may have before its next write waits.
 	maxCarried = 64 << 10
-	// tidyDelay lets a record's next write clear its published events for nothing.
-	tidyDelay = 2 * time.Second
+	// compactDelay lets a record's next write clear its published events for nothing.
+	compactDelay = 2 * time.Second
 	// waveSize events are published at once when more than that are waiting.
 	waveSize = 64
 )
@@ -52,9 +52,9 @@ type outbox struct {
 	mu        sync.Mutex
 	queue     []queued
 	lastOrder int64
-	// untidied holds the rows whose stored value has published events, and since when.
-	untidied map[rowRef]time.Time
-	ready    chan struct{}
+	// uncompacted holds the rows whose stored value has published events, and since when.
+	uncompacted map[rowRef]time.Time
+	ready       chan struct{}
 	// advanced is closed at the next publication.
 	advanced chan struct{}
 }
@@ -100,12 +100,12 @@ func (s *Store) Drain(ctx context.Context) error {
 	return s.outbox.await(ctx, func() bool { return last == nil || last.published.Load() })
 }
 
-// Flush publishes and tidies what it can before ctx ends. It is for after Run, at a clean stop.
+// Flush publishes and compacts what it can before ctx ends. It is for after Run, at a clean stop.
 func (s *Store) Flush(ctx context.Context) {
 	for more := true; more; {
 		more = s.publishNext(ctx)
 	}
-	s.tidy(ctx, time.Now())
+	s.compact(ctx, time.Now())
 }
 
 func (s *Store) publishUntil(ctx context.Context) {
@@ -145,7 +145,7 @@ func (s *Store) publishNext(ctx context.Context) bool {
 	s.sequence.Store(max(slices.Max(sequences), s.Sequence()))
 	for _, next := range wave {
 		if next.published.Store(true); next.from.table != nil {
-			o.untidy(next.from.table, next.from.id)
+			o.compactLater(next.from.table, next.from.id)
 		}
 	}
 
@@ -183,34 +183,34 @@ func (s *Store) publish(ctx context.Context, e *event) (uint64, error) {
 	return sequence, err
 }
 
-func (s *Store) sweepUntil(ctx context.Context) {
-	tick := time.NewTicker(tidyDelay)
+func (s *Store) compactUntil(ctx context.Context) {
+	tick := time.NewTicker(compactDelay)
 	defer tick.Stop()
 	for {
 		select {
 		case now := <-tick.C:
-			s.tidy(ctx, now.Add(-tidyDelay))
+			s.compact(ctx, now.Add(-compactDelay))
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// tidy goes one row at a time, so that it takes little from the writes that intents wait for.
-func (s *Store) tidy(ctx context.Context, before time.Time) {
+// compact goes one row at a time, so that it takes little from the writes that intents wait for.
+func (s *Store) compact(ctx context.Context, before time.Time) {
 	o := &s.outbox
 	due := map[rowRef]time.Time{}
 	o.mu.Lock()
-	for ref, since := range o.untidied {
+	for ref, since := range o.uncompacted {
 		if !since.After(before) {
 			due[ref] = since
-			delete(o.untidied, ref)
+			delete(o.uncompacted, ref)
 		}
 	}
 	o.mu.Unlock()
 	for ref := range due {
-		if ref.table.tidy(ctx, ref.id) != nil {
-			o.untidy(ref.table, ref.id)
+		if ref.table.compact(ctx, ref.id) != nil {
+			o.compactLater(ref.table, ref.id)
 		}
 	}
 }
@@ -237,13 +237,13 @@ func (o *outbox) sort() {
 	slices.SortStableFunc(o.queue, func(a, b queued) int { return cmp.Compare(a.Order, b.Order) })
 }
 
-func (o *outbox) untidy(from table, id string) {
+func (o *outbox) compactLater(from table, id string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.untidied == nil {
-		o.untidied = map[rowRef]time.Time{}
+	if o.uncompacted == nil {
+		o.uncompacted = map[rowRef]time.Time{}
 	}
-	o.untidied[rowRef{from, id}] = time.Now()
+	o.uncompacted[rowRef{from, id}] = time.Now()
 }
 
 // withRoom returns those of events that are unpublished, once they are few enough to carry.

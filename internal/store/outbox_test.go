@@ -24,7 +24,7 @@ func TestANewLeaderPublishesWhatIsLeftInOrder(t *testing.T) {
 		b.run(b.load(b.memory))
 		b.wantEvents("accepted 1", "progress 2", "progress 3", "progress 4", "progress 5", "succeeded 6")
 		b.wantKeys("r.intent.i")
-		if value := b.memory.Entries()[0].Value; bytes.Contains(value, []byte("specversion")) {
+		if value := b.memory.Entries()[1].Value; bytes.Contains(value, []byte("specversion")) {
 			b.Errorf("the record still carries events: %s", value)
 		}
 	})
@@ -43,7 +43,7 @@ func TestAFullEventStreamHoldsWritesBackAndLosesNothing(t *testing.T) {
 		const writes = 200
 		for n := range writes {
 			b.check(rename(b.Context(), s, fmt.Sprint("name", n)))
-			if size := len(b.memory.Entries()[0].Value); size > 100<<10 {
+			if size := len(b.memory.Entries()[1].Value); size > 100<<10 {
 				b.Fatalf("the record has grown to %d bytes", size)
 			}
 		}

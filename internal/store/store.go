@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -19,12 +18,14 @@ import (
 // recordPrefix starts the key of everything that is kept in memory.
 const recordPrefix = "r"
 
-// Errors that end a leader's term.
+// Errors that keep an agent from using the records.
 var (
-	// ErrFenced means that another agent has written one of our records.
-	ErrFenced = errors.New("another agent has written to the store")
+	// ErrSuperseded means that another agent has written one of our records, so this one no longer leads.
+	ErrSuperseded = errors.New("another agent has written to the store")
 	// ErrNewerStore means that a later release has used the store.
 	ErrNewerStore = errors.New("the store was written by a newer maas-agent; upgrade this one")
+	// ErrNotMigrated means that a standby has found the records of an earlier release.
+	ErrNotMigrated = errors.New("the records are in an older format until an agent of this release leads")
 )
 
 // Options configure a Store.
@@ -36,7 +37,7 @@ type Options struct {
 }
 
 // Store holds a site's records. A write returns once it is durable, and waits
-// out an outage; so it fails only when the writer's term is over.
+// out an outage; so it fails only when the writer no longer leads.
 type Store struct {
 	Intents     *Table[model.Intent]
 	Tasks       *Table[model.Task]
@@ -56,94 +57,111 @@ type Store struct {
 	// mirrored is the revision of the bucket up to which a standby has read.
 	mirrored atomic.Uint64
 
-	fenceOnce sync.Once
-	fenced    chan struct{}
+	// leading ends when another writer shows itself.
+	leading   context.Context
+	supersede context.CancelFunc
 }
 
 // New returns an empty store. A leader calls Load and Run; a standby calls Mirror.
 func New(backend Backend, options Options) *Store {
-	s := &Store{
-		backend: backend, options: options, writer: rand.Text()[:10],
-		tables: map[string]table{}, fenced: make(chan struct{}),
-	}
+	s := &Store{backend: backend, options: options, writer: rand.Text()[:10], tables: map[string]table{}}
+	s.leading, s.supersede = context.WithCancel(context.Background())
 	s.outbox.ready = make(chan struct{}, 1)
-	s.Intents = newTable[model.Intent](s, "intent", nil)
-	s.Tasks = newTable[model.Task](s, "task", nil)
-	s.Machines = newTable(s, "machine", (*model.MachineRecord).Refresh)
-	s.Allocations = newTable[model.Allocation](s, "allocation", nil)
-	s.survey = newTable[model.Survey](s, "survey", nil)
+	s.Intents = newTable(s, "intent", (*model.Intent).ID)
+	s.Tasks = newTable(s, "task", (*model.Task).ID)
+	s.Machines = newTable(s, "machine", func(record *model.MachineRecord) string { record.Refresh(); return record.SystemID })
+	s.Allocations = newTable(s, "allocation", func(allocation *model.Allocation) string { return allocation.Name })
+	s.survey = newTable(s, "survey", func(*model.Survey) string { return surveyID })
 	return s
 }
 
-// Load reads every record, queues the events that the last leader left, and fences that leader off.
+// Load reads every record, migrates an older format, queues the events that the last
+// leader left, and makes that leader's next write fail. With a *DamageError it has written nothing.
 func (s *Store) Load(ctx context.Context) error {
 	sequence, err := s.backend.LastSequence(ctx)
 	if err != nil {
 		return fmt.Errorf("reading the event stream: %w", err)
 	}
 	s.sequence.Store(sequence)
-	var bad error
-	err = s.backend.Load(ctx, recordPrefix, func(entry Entry) {
-		if _, err := s.absorb(entry, true); bad == nil {
-			bad = err
+	migration, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
+	if migration != nil {
+		if err := s.migrate(ctx, migration); err != nil {
+			return fmt.Errorf("migrating the records: %w", err)
 		}
-	})
-	if err = errors.Join(bad, err); err != nil {
-		return fmt.Errorf("loading records: %w", err)
 	}
 	s.outbox.sort()
 
 	// Every write to MAAS follows a write of its task, which now fails for the old leader.
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelWrites)
-	for _, task := range s.Tasks.All() {
-		if intent := s.Intents.Get(task.Intent); intent == nil || !intent.Open() || task.Index >= intent.Tasks {
-			s.Tasks.forget(task.ID())
-		} else {
-			group.Go(func() error { return s.Tasks.rewrite(ctx, task.ID()) })
+	return inParallel(ctx, s.Tasks.All(), func(ctx context.Context, task *model.Task) error {
+		if intent := s.Intents.Get(task.Intent); intent != nil && intent.Open() && task.Index < intent.Tasks {
+			return s.Tasks.rewrite(ctx, task.ID())
+		}
+		s.Tasks.forget(task.ID())
+		return nil
+	})
+}
+
+// read fills the tables. For a bucket in an older format, or a new one, it also returns what migrate has to store.
+func (s *Store) read(ctx context.Context) (migration [][]*Entry, err error) {
+	var entries []Entry
+	if err := s.backend.Load(ctx, recordPrefix, func(entry Entry) { entries = append(entries, entry) }); err != nil {
+		return nil, fmt.Errorf("reading the bucket: %w", err)
+	}
+	if !slices.ContainsFunc(entries, func(entry Entry) bool { return entry.Key == formatKey }) {
+		if migration, err = rewriteAll(entries); err != nil {
+			return nil, err
 		}
 	}
-	return group.Wait()
+	var damage DamageError
+	for _, entry := range entries {
+		if _, err := s.apply(entry, true); damage.collect(err) != nil {
+			return nil, err
+		}
+	}
+	if damage.Records = append(damage.Records, s.incomplete()...); len(damage.Records) > 0 {
+		return nil, &damage
+	}
+	return migration, nil
 }
 
 // Run publishes events until ctx ends, or another writer shows itself.
 func (s *Store) Run(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { s.publishUntil(ctx); return nil })
-	group.Go(func() error { s.sweepUntil(ctx); return nil })
-	group.Go(func() error {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-s.fenced:
-			return ErrFenced
-		}
-	})
-	return group.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.leading, stop)()
+	var running sync.WaitGroup
+	running.Go(func() { s.publishUntil(ctx) })
+	running.Go(func() { s.compactUntil(ctx) })
+	if running.Wait(); s.leading.Err() != nil {
+		return ErrSuperseded
+	}
+	return nil
 }
 
-func (s *Store) absorb(entry Entry, leading bool) (seen uint64, err error) {
-	name, id, _ := strings.Cut(strings.TrimPrefix(entry.Key, recordPrefix+"."), ".")
-	table, known := s.tables[name]
-	if !known {
-		return 0, fmt.Errorf("record %s: %w", entry.Key, ErrNewerStore)
+func recordKey(table, id string) string { return recordPrefix + "." + table + "." + id }
+
+func splitKey(key string) (table, id string) {
+	table, id, _ = strings.Cut(strings.TrimPrefix(key, recordPrefix+"."), ".")
+	return table, id
+}
+
+// apply puts an entry into its table, and returns the event sequence that its writer had reached.
+func (s *Store) apply(entry Entry, leading bool) (seen uint64, err error) {
+	name, id := splitKey(entry.Key)
+	if table, known := s.tables[name]; known {
+		return table.apply(id, entry, leading)
 	}
-	if seen, err = table.absorb(id, entry, leading); err != nil {
-		return 0, fmt.Errorf("record %s: %w", entry.Key, err)
+	if entry.Deleted {
+		return 0, nil
 	}
-	return seen, nil
+	if _, err = decode[struct{}](entry); err == nil && entry.Key != formatKey {
+		err = fmt.Errorf("record %s: %w", entry.Key, ErrNewerStore)
+	}
+	return 0, err
 }
 
 // Sequence is a place in the event stream. Records read after this call reflect every event up to it.
 func (s *Store) Sequence() uint64 { return s.sequence.Load() }
-
-func (s *Store) fence() { s.fenceOnce.Do(func() { close(s.fenced) }) }
-
-func (s *Store) isFenced() bool {
-	select {
-	case <-s.fenced:
-		return true
-	default:
-		return false
-	}
-}

@@ -9,16 +9,17 @@ import (
 
 // table is what the store needs of a Table of any type.
 type table interface {
-	absorb(id string, entry Entry, leading bool) (seen uint64, err error)
-	tidy(ctx context.Context, id string) error
+	apply(id string, entry Entry, leading bool) (seen uint64, err error)
+	setRevision(id string, revision uint64)
+	compact(ctx context.Context, id string) error
 }
 
 // Table holds the records of one kind, ordered by id. Readers must not change what they get.
 type Table[T any] struct {
 	store *Store
 	name  string
-	// prepare fills in what a record derives from its stored fields.
-	prepare  func(*T)
+	// loaded fills in what a record derives from its stored fields, and returns its id.
+	loaded   func(*T) (id string)
 	watchers []func(before, after *T)
 
 	mu   sync.RWMutex
@@ -36,8 +37,8 @@ type row[T any] struct {
 	events []*event
 }
 
-func newTable[T any](s *Store, name string, prepare func(*T)) *Table[T] {
-	t := &Table[T]{store: s, name: name, prepare: prepare, rows: map[string]*row[T]{}}
+func newTable[T any](s *Store, name string, loaded func(*T) string) *Table[T] {
+	t := &Table[T]{store: s, name: name, loaded: loaded, rows: map[string]*row[T]{}}
 	s.tables[name] = t
 	return t
 }
@@ -71,14 +72,14 @@ func (t *Table[T]) Len() int {
 }
 
 // Forget drops a record from memory now, and from the bucket once its events are out. After a
-// crash it may be back, so it is for records that spare, asked under the lock, will pick again.
-func (t *Table[T]) Forget(ctx context.Context, id string, spare func(*T) bool) error {
+// crash it may be back, so it is for records that unwanted, asked under the lock, will pick again.
+func (t *Table[T]) Forget(ctx context.Context, id string, unwanted func(*T) bool) error {
 	unlock, err := t.lock(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if record := t.Get(id); record != nil && spare(record) {
+	if record := t.Get(id); record != nil && unwanted(record) {
 		t.forget(id)
 	}
 	return nil
@@ -87,11 +88,19 @@ func (t *Table[T]) Forget(ctx context.Context, id string, spare func(*T) bool) e
 func (t *Table[T]) forget(id string) {
 	if current := t.row(id); current.record != nil {
 		t.set(id, &row[T]{revision: current.revision, events: current.events})
-		t.store.outbox.untidy(t, id)
+		t.store.outbox.compactLater(t, id)
 	}
 }
 
-func (t *Table[T]) key(id string) string { return recordPrefix + "." + t.name + "." + id }
+func (t *Table[T]) key(id string) string { return recordKey(t.name, id) }
+
+func (t *Table[T]) entry(id string) Entry { return Entry{Key: t.key(id), Revision: t.row(id).revision} }
+
+func (t *Table[T]) setRevision(id string, revision uint64) {
+	current := t.row(id)
+	current.revision = revision
+	t.set(id, &current)
+}
 
 // lock covers an intent together with its tasks, whose ids extend the intent's, since they share a revision.
 func (t *Table[T]) lock(ctx context.Context, id string) (unlock func(), err error) {
@@ -169,8 +178,8 @@ func (t *Table[T]) rewrite(ctx context.Context, id string) error {
 	return t.write(ctx, id, current, current.record, current.events)
 }
 
-// tidy takes published events out of the stored value, and deletes the key of a record that is gone.
-func (t *Table[T]) tidy(ctx context.Context, id string) error {
+// compact takes published events out of the stored value, and deletes the key of a record that is gone.
+func (t *Table[T]) compact(ctx context.Context, id string) error {
 	unlock, err := t.lock(ctx, id)
 	if err != nil {
 		return err
@@ -191,17 +200,17 @@ func (t *Table[T]) tidy(ctx context.Context, id string) error {
 	return nil
 }
 
-func (t *Table[T]) absorb(id string, entry Entry, leading bool) (uint64, error) {
+func (t *Table[T]) apply(id string, entry Entry, leading bool) (uint64, error) {
 	if entry.Deleted {
 		t.set(id, nil)
 		return 0, nil
 	}
-	stored, err := decode[T](entry.Value)
+	stored, err := decode[T](entry)
 	if err != nil {
 		return 0, err
 	}
-	if stored.Record != nil && t.prepare != nil {
-		t.prepare(stored.Record)
+	if stored.Record != nil && t.loaded(stored.Record) != id {
+		return 0, damaged(entry, "it has another id, or none")
 	}
 	if !leading {
 		stored.Events = nil
@@ -209,7 +218,7 @@ func (t *Table[T]) absorb(id string, entry Entry, leading bool) (uint64, error) 
 	t.set(id, &row[T]{record: stored.Record, revision: entry.Revision, events: stored.Events})
 	t.store.outbox.add(t, id, stored.Events)
 	if leading && stored.Record == nil {
-		t.store.outbox.untidy(t, id)
+		t.store.outbox.compactLater(t, id)
 	}
 	return stored.Seen, nil
 }

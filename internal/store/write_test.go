@@ -45,7 +45,7 @@ func TestAWriteWaitsOutAnHourWithoutNATS(t *testing.T) {
 	})
 }
 
-func TestACallerThatHangsUpDoesNotEndTheTerm(t *testing.T) {
+func TestACallerThatHangsUpDoesNotStopTheLeader(t *testing.T) {
 	onBench(t, func(b bench) {
 		var hangUp context.CancelFunc
 		s := b.load(b.memory.Connect(func(_, _ string, do func() error) error {
@@ -73,7 +73,7 @@ func TestACallerThatHangsUpDoesNotEndTheTerm(t *testing.T) {
 	})
 }
 
-func TestANewLeaderFencesTheOldOneOff(t *testing.T) {
+func TestANewLeaderStopsTheOldOnesWrites(t *testing.T) {
 	for _, done := range []bool{false, true} {
 		onBench(t, func(b bench) {
 			old := b.load(b.memory)
@@ -86,7 +86,7 @@ func TestANewLeaderFencesTheOldOneOff(t *testing.T) {
 				"saving a new machine": rename(b.Context(), old, "a"),
 				"running":              old.Run(b.Context()),
 			} {
-				if !errors.Is(err, store.ErrFenced) {
+				if !errors.Is(err, store.ErrSuperseded) {
 					b.Errorf("%s gives the old leader %v", what, err)
 				}
 			}

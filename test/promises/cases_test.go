@@ -206,7 +206,7 @@ func TestALeaderFrozenJustBeforeAWriteDoesNotMakeIt(t *testing.T) {
 				r.Transport, r.deposed = old.RoundTripper, true
 				stop := r.Depose()
 				r.Pass(time.Minute)
-				if err := stop(); !errors.Is(err, store.ErrFenced) || old.writes.Load() > 0 {
+				if err := stop(); !errors.Is(err, store.ErrSuperseded) || old.writes.Load() > 0 {
 					r.T.Errorf("the old leader ended with %v, after %d writes", err, old.writes.Load())
 				}
 				// A record that the old leader got to write ends the new one's term too, and it then leads again.

@@ -127,7 +127,7 @@ func (r *rig) auditLog() {
 	log := r.Log()
 	r.auditText("the log", []byte(log))
 	for line := range strings.Lines(log) {
-		expected := strings.Contains(line, "MAAS cannot be used") || r.deposed && strings.Contains(line, store.ErrFenced.Error())
+		expected := strings.Contains(line, "MAAS cannot be used") || r.deposed && strings.Contains(line, store.ErrSuperseded.Error())
 		if strings.Contains(line, "level=ERROR") && !expected {
 			r.breach(noSurprise, "%s", line)
 		}

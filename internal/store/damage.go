@@ -1,0 +1,76 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Damage is a stored value that the agent cannot use.
+type Damage struct {
+	Entry
+	Reason string
+}
+
+// DamageError keeps an agent from working: it cannot tell what a lost record would have forbidden.
+type DamageError struct{ Records []Damage }
+
+func (e *DamageError) Error() string {
+	text := fmt.Sprintf("the record %s is damaged: %s", e.Records[0].Key, e.Records[0].Reason)
+	if more := len(e.Records) - 1; more > 0 {
+		text += fmt.Sprintf(" (and %d more)", more)
+	}
+	return text + "; restore a backup, or run maas-agent repair"
+}
+
+func damaged(entry Entry, format string, args ...any) error {
+	return &DamageError{[]Damage{{entry, fmt.Sprintf(format, args...)}}}
+}
+
+// collect adds the damage that err tells of, and returns any other error.
+func (e *DamageError) collect(err error) error {
+	if found, ok := errors.AsType[*DamageError](err); ok {
+		e.Records = append(e.Records, found.Records...)
+		return nil
+	}
+	return err
+}
+
+// incomplete finds the records that depend on one that is missing.
+func (s *Store) incomplete() (found []Damage) {
+	for _, intent := range s.Intents.All() {
+		if missing := intent.Tasks - len(s.TasksOf(intent)); intent.Open() && missing > 0 {
+			found = append(found, Damage{s.Intents.entry(intent.ID()), fmt.Sprintf("%d of its %d tasks are lost", missing, intent.Tasks)})
+		}
+	}
+	for _, machine := range s.Machines.All() {
+		if machine.Held() && s.Allocations.Get(machine.Hold.Allocation) == nil {
+			found = append(found, Damage{s.Machines.entry(machine.SystemID), "its allocation " + machine.Hold.Allocation + " is lost"})
+		}
+	}
+	return found
+}
+
+// FindDamage reads a new Store's whole bucket, tombstones included, and writes nothing.
+func (s *Store) FindDamage(ctx context.Context) ([]Damage, error) {
+	var found DamageError
+	_, err := s.read(ctx)
+	if err = found.collect(err); err != nil {
+		return nil, err
+	}
+	err = s.backend.Load(ctx, tombstonePrefix, func(entry Entry) {
+		_, err := decode[tombstones](entry)
+		_ = found.collect(err) // A newer format has been refused above.
+	})
+	return found.Records, err
+}
+
+// Discard deletes a damaged record, unless it has been written since. An intent's id stays used.
+func (s *Store) Discard(ctx context.Context, damage Damage) error {
+	if table, id := splitKey(damage.Key); table == s.Intents.name {
+		if err := s.addTombstone(ctx, id, nil); err != nil {
+			return err
+		}
+	}
+	return s.backend.Delete(ctx, damage.Key, damage.Revision)
+}
