@@ -219,7 +219,7 @@ type MachineInterface struct {
 
 // Attention is one reason for a person to look.
 type Attention struct {
-	// Reason is failed, unmatched, quarantined, drifted, erase_owed or orphaned.
+	// Reason is failed, unmatched, quarantined, drifted, erase_owed, orphaned, stale or unconfirmed.
 	Reason string `json:"reason"`
 	// Message says what has happened.
 	Message string `json:"message"`
@@ -247,6 +247,10 @@ type Allocation struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is when the agent will release the allocation, and absent if it has no ttl.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// GraceUntil takes the place of ExpiresAt when the agent was away near the end of the lease.
+	GraceUntil time.Time `json:"grace_until,omitzero"`
+	// Missing lists the members that it has lost, until it grows again or a release names them.
+	Missing []MachineSummary `json:"missing,omitempty"`
 	// Revision rises with each change. Of two copies of a record, keep the higher.
 	Revision uint64 `json:"revision"`
 }

@@ -68,7 +68,7 @@ type Request struct {
 	Mark *bool `json:"mark,omitempty"`
 	// Adopt takes over a named machine that the agent's MAAS user already holds.
 	Adopt bool `json:"adopt,omitempty"`
-	// TTL releases the allocation when it runs out.
+	// TTL releases the allocation when it runs out. A renew lifts the lease with none.
 	TTL Duration `json:"ttl,omitempty"`
 	// OnRelease says how the disks are erased when the machines are released, or the ttl runs out.
 	OnRelease *Erasing `json:"on_release,omitempty"`

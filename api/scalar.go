@@ -29,12 +29,19 @@ func (s *Scalar) UnmarshalJSON(data []byte) error {
 // Duration reads and writes as 90s, 25m, 7d or 1d12h.
 type Duration time.Duration
 
+// NoTTL is written none. As the ttl of a renew, it lifts the lease.
+const NoTTL Duration = -1
+
 const day = 24 * time.Hour
 
 // UnmarshalText reads a Go duration that may start with a number of days.
 func (d *Duration) UnmarshalText(text []byte) error {
 	bad := fmt.Errorf("%.40q is not a duration; write it like 90s, 25m, 2h or 7d", text)
 	rest := strings.TrimSpace(string(text))
+	if rest == "none" {
+		*d = NoTTL
+		return nil
+	}
 	var total time.Duration
 	if count, after, found := strings.Cut(rest, "d"); found {
 		// Read as hours, so that days take the same number forms as the other units.
@@ -60,6 +67,9 @@ func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil
 
 // String leaves out units that are zero at the end: 2h, not 2h0m0s.
 func (d Duration) String() string {
+	if d == NoTTL {
+		return "none"
+	}
 	length := time.Duration(d)
 	if length > 0 && length%day == 0 {
 		return strconv.FormatInt(int64(length/day), 10) + "d"

@@ -77,6 +77,7 @@ func check(c Config, given func(key string) bool) []problem {
 	k.schedule("poll.resync", c.Poll.Resync)
 	k.choice("log.level", c.Log.Level, "debug", "info", "warn", "error")
 	k.choice("log.format", c.Log.Format, "text", "json")
+	k.choice("erase_between_callers", c.EraseBetweenCallers, "secure", "quick", "full", "off")
 	k.credentials(c.Credentials)
 	k.callers(c.Callers)
 	k.tokens(c)

@@ -17,6 +17,7 @@ type Config struct {
 	Poll      Poll      `json:"poll"`
 	Limits    Limits    `json:"limits"`
 	Timeouts  Timeouts  `json:"timeouts"`
+	Leases    Leases    `json:"leases"`
 	Retention Retention `json:"retention"`
 	Secrets   Secrets   `json:"secrets"`
 	Log       Log       `json:"log"`
@@ -24,6 +25,8 @@ type Config struct {
 	Credentials map[string]Credential `json:"credentials,omitempty"`
 	// Callers are the named senders of intents.
 	Callers map[string]Caller `json:"callers,omitempty"`
+	// EraseBetweenCallers is how disks are erased before they pass to another caller or the operator: secure, quick, full or off.
+	EraseBetweenCallers string `json:"erase_between_callers"`
 	// PolicyFiles are paths or globs. In the config file they are relative to it.
 	PolicyFiles []string `json:"policy_files,omitempty"`
 
@@ -136,6 +139,12 @@ type Timeouts struct {
 	Renew api.Duration `json:"renew"`
 	// Erase is the further time allowed to a machine that is erasing, to a clean-up and to a cancel.
 	Erase api.Duration `json:"erase"`
+}
+
+// Leases configures the end of a ttl.
+type Leases struct {
+	// Grace is the time to renew, once the agent is back, a lease that neared its end while the agent was away.
+	Grace api.Duration `json:"grace"`
 }
 
 // Retention says how much history is kept.

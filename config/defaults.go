@@ -11,7 +11,7 @@ func Default() Config {
 	const hour = api.Duration(time.Hour)
 	const minute = api.Duration(time.Minute)
 	return Config{
-		Site: api.DefaultSite,
+		Site: api.DefaultSite, EraseBetweenCallers: "secure",
 		// One MAAS worker answers no faster for being asked more at once, but a
 		// second request keeps a slow BMC from holding up everything else.
 		MAAS: MAAS{Timeout: 2 * minute, Concurrency: 3, Rate: 50},
@@ -25,6 +25,7 @@ func Default() Config {
 			Commission: 2 * hour, Allocate: 2 * hour, Configure: 2 * hour, Deploy: 2 * hour, Release: 2 * hour,
 			Power: 10 * minute, Renew: 2 * hour, Erase: 48 * hour,
 		},
+		Leases:    Leases{Grace: 15 * minute},
 		Retention: Retention{Events: 7 * 24 * hour, Intents: 10_000},
 		Log:       Log{Level: "info", Format: "text"},
 	}

@@ -13,7 +13,10 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-const stepChoose = "choose"
+const (
+	stepChoose    = "choose"
+	stepConfigure = "configure"
+)
 
 func (h *handlers) allocateHandler() engine.Handler {
 	return engine.Handler{
@@ -34,6 +37,7 @@ func (h *handlers) allocateHandler() engine.Handler {
 func (h *handlers) allocateSteps() []engine.Step {
 	return []engine.Step{
 		{Name: stepChoose, Run: h.chooseAnother},
+		{Name: hold.StepErase, Run: h.eraseFirst},
 		{Name: "storage", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			if took(t) {
 				if err := h.Reserve(ctx, t); err != nil {
@@ -42,18 +46,44 @@ func (h *handlers) allocateSteps() []engine.Step {
 			}
 			return h.LayOut(ctx, t)
 		})},
-		{Name: "allocate", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
+		{Name: hold.StepAllocate, Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			if mark := t.Intent.Request.Mark; mark != nil && !*mark {
 				return false, nil
 			}
 			return h.Allocate(ctx, t)
 		})},
-		{Name: "configure", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
+		{Name: stepConfigure, Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			worked, err := h.configureUnderFreeName(ctx, t)
 			t.Configured = err == nil
 			return worked, err
 		})},
 	}
+}
+
+// eraseFirst moves on to another machine if the chosen one is taken, or cannot be rid of another party's data.
+func (h *handlers) eraseFirst(ctx context.Context, t *engine.Task) engine.Result {
+	if !took(t) || t.Undoing || t.Intent.Request.Adopt && !t.StandsIn {
+		return engine.Skip()
+	}
+	result := h.HandOver(ctx, t)
+	failure, record := result.Failure(), h.Store.Machines.Get(t.SystemID)
+	var err error
+	switch {
+	case failure == nil || result.Retries():
+		return result
+	case failure.Code == api.CodeMAASFailed && record.Held():
+		err = h.SetAside(ctx, t, failure.Message)
+	case failure.Code == api.CodeWrongState && record != nil && !record.Held():
+		_, err = h.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} }) // Its next taker erases it.
+	case record != nil:
+		return result
+	}
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	t.Unlock(engine.MachineSignal(t.SystemID))
+	t.Passed = model.With(t.Passed, t.SystemID)
+	return startOver(t)
 }
 
 // giveBackSteps undo an allocation. An adopted machine is left as it was found.
@@ -84,6 +114,9 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 	}
 	if refusal != nil {
 		return engine.Fail(refusal)
+	}
+	if err := h.checkTerms(ctx, c); err != nil {
+		return hold.Outcome(err)
 	}
 	complete := h.Fleet.Status().Complete
 	if !complete && r.Spread != "" {
@@ -122,7 +155,15 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 
 	token := newToken()
 	for _, d := range drafts {
+		if r.Adopt && r.Kind == api.KindDeploy {
+			if err := h.checkSame(ctx, c.Intent, d); err != nil {
+				return hold.Outcome(err)
+			}
+		}
 		d.task.Token, d.steps = token, plannedSteps(r, d)
+		if !r.Adopt && h.HasOthersData(d.record, h.partyOf(o)) {
+			d.steps = slices.Insert(d.steps, 0, hold.StepErase)
+		}
 	}
 	c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, c.Allocation) }
 	return propose(c, drafts...)

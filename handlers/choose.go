@@ -112,11 +112,15 @@ func (h *handlers) candidate(o order, record *model.MachineRecord) place.Candida
 	if o.adopt && !record.Held() && !record.Quarantined() {
 		c.Unavailable = h.unadoptable(record)
 	}
+	c.NeedsErase = !o.adopt && len(record.DataOf) > 0 && h.HasOthersData(record, h.partyOf(o))
 	switch {
 	case slices.Contains(o.exclude, record.SystemID):
 		c.Unavailable = "already tried"
 		return c
 	case c.Unavailable != "":
+	case c.NeedsErase && record.DPU:
+		c.Unavailable = "a DPU with someone else's data"
+		return c
 	case o.barred(engine.MachineSignal(record.SystemID)):
 		c.Unavailable = "busy with another intent"
 	case h.line.keptFrom(o.intent.Arrival, record.SystemID):
@@ -125,6 +129,14 @@ func (h *handlers) candidate(o order, record *model.MachineRecord) place.Candida
 	c.Later = !record.Quarantined() && !record.IsPlaceholder() && record.Status != model.StatusBroken &&
 		record.Hold.Allocation != o.allocation && (record.Held() || !strings.HasPrefix(string(record.Status), "failed_"))
 	return c
+}
+
+// partyOf is the caller who gets an order's machines, even if the operator asks for them.
+func (h *handlers) partyOf(o order) string {
+	if allocation := h.Store.Allocations.Get(o.allocation); allocation.Active() {
+		return allocation.Caller
+	}
+	return o.intent.Caller
 }
 
 // unadoptable says why a machine that no allocation holds cannot be adopted, or "".
@@ -211,8 +223,9 @@ func (h *handlers) draftChosen(ctx context.Context, o order, ids []string) ([]*d
 		d := &draft{record: record, willAllocate: !o.adopt && (r.Mark == nil || *r.Mark), task: model.Task{
 			SystemID: id, Allocation: o.allocation, Member: o.members[i], Locks: []string{engine.MachineSignal(id)},
 		}}
-		h.decide(policies.Allocate, o.intent, d, o.members[i].Set)
-		d.chosen = true
+		if d.set, d.chosen = o.members[i].Set, true; !o.adopt {
+			h.decide(policies.Allocate, o.intent, d, d.set)
+		}
 		drafts[i] = d
 	}
 	return drafts, h.shape(ctx, o.intent, o.barred, drafts...)

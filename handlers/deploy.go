@@ -3,6 +3,8 @@ package handlers
 import (
 	"context"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -60,7 +62,12 @@ func assemble(_ context.Context, t *engine.Task) engine.Result {
 	if t.Token == "" || len(t.Failed) > 0 {
 		return engine.Skip()
 	}
-	if slices.ContainsFunc(t.Siblings(), func(other *model.Task) bool { return !other.Configured && len(other.Failed) == 0 }) {
+	siblings := t.Siblings()
+	// The hours that another machine gets for its erase do not count against this one.
+	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return other.Allowance > 0 && !other.Started }) {
+		t.Allowance = max(t.Allowance, time.Since(t.Intent.StoredAt))
+	}
+	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Configured && len(other.Failed) == 0 }) {
 		return engine.Wait("waiting for the other machines to be configured")
 	}
 	return engine.Skip()
@@ -86,6 +93,13 @@ func (h *handlers) deploy(ctx context.Context, t *engine.Task) engine.Result {
 	case model.StatusFailedDeployment:
 		return h.deploymentFailed(ctx, t, record, "")
 	case model.StatusAllocated:
+		if t.Try.Accepted {
+			undone, err := h.Undone(ctx, record)
+			if err != nil {
+				return hold.Outcome(err)
+			}
+			t.Try.Accepted = !undone
+		}
 		if !t.Try.Accepted {
 			return h.startDeployment(ctx, t)
 		}
@@ -108,7 +122,11 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 	if err != nil {
 		return hold.Outcome(err)
 	}
-	userData, bootToken, err := h.userData(ctx, t, r)
+	text, err := h.userText(ctx, &t.Task, r)
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	userData, bootToken, err := h.userData(t, text)
 	if err != nil {
 		return hold.Outcome(err)
 	}
@@ -117,17 +135,17 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 		return hold.Outcome(err)
 	} else if record.Status != model.StatusAllocated {
 		return again()
+	} else if !hasRow(record, t.Set) {
+		return engine.Goto(stepConfigure)
 	}
 	_, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		record.Hold.Nameless = record.Hold.Nameless || r.InstallKVM || r.RegisterVMHost // MAAS overwrites the agent_name for these.
-		record.Hold.Booted = false
+		record.Hold.Booted, record.Hold.Deployment = false, deploymentOf(r, record.Hold.Token, text)
 		if t.Try.Unanswered {
 			record.Hold.AskedAt = t.Try.SentAt
 		}
 		// From here on the disks hold the caller's data, whoever comes to release the machine.
-		if allocation := h.Store.Allocations.Get(t.Allocation); allocation != nil {
-			record.EraseOwed = hold.Owe(record.EraseOwed, deref(allocation.OnRelease))
-		}
+		record.EraseOwed = hold.Owe(record.EraseOwed, h.OnRelease(record))
 		if bootToken != "" {
 			record.Hold.BootTokens = model.With(record.Hold.BootTokens, bootToken)
 		}
@@ -139,14 +157,58 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 	t.Started = true
 	err = h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
 		return h.MAAS.Deploy(ctx, t.SystemID, maas.Deployment{
-			DistroSeries: r.DistroSeries, HWEKernel: r.HWEKernel, Comment: r.Comment, UserData: userData,
+			DistroSeries: r.DistroSeries, HWEKernel: r.HWEKernel, Comment: r.Comment, UserData: userData, AgentName: record.Hold.Token,
 			InstallKVM: r.InstallKVM, InstallRackd: r.InstallRackd, RegisterVMHost: r.RegisterVMHost, Ephemeral: r.Ephemeral, EnableHWSync: r.EnableHWSync,
 		})
 	})
-	if err == nil {
-		return h.deploy(ctx, t)
+	if err != nil {
+		return h.deployRefused(ctx, t, record, started, err)
 	}
-	return h.deployRefused(ctx, t, record, started, err)
+	if latest := h.Store.Machines.Get(t.SystemID); latest != nil && !hasRow(latest, t.Set) {
+		return refuse(api.CodeMAASFailed, "send it again under a new id", "MAAS undid the settings of %s just as it began to deploy", latest.Hostname)
+	}
+	return h.deploy(ctx, t)
+}
+
+// hasRow reports whether a machine still has the settings that MAAS 3.4 can lose after it has accepted them.
+func hasRow(record *model.MachineRecord, set api.Set) bool {
+	same := func(wanted, has string) bool { return wanted == "" || strings.EqualFold(wanted, has) }
+	return (same(set.Hostname, record.Hostname) || same(set.Hostname, record.FQDN())) &&
+		same(set.Domain, record.Domain) && same(set.Pool, record.Pool) && same(set.Zone, record.Zone)
+}
+
+// settleDeploy also stamps a success that the same intent, restored from a backup, could otherwise undo.
+func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Result {
+	if blameImage(c); c.Intent.Outcome != api.StateSucceeded {
+		return h.settle(ctx, c)
+	}
+	for _, task := range c.Tasks {
+		if record := h.Store.Machines.Get(task.SystemID); record != nil && record.Hold.Attention.Reason == model.ReasonUnconfirmed {
+			if err := h.Attend(ctx, record, api.Attention{}); err != nil {
+				return hold.Outcome(err)
+			}
+		}
+	}
+	started := slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return task.Started })
+	if !started || len(c.Tasks) == 1 && c.Tasks[0].Token != "" && c.Intent.Request.OnFailure == "" {
+		return h.settle(ctx, c)
+	}
+	_, err := h.Compare(ctx, c.Intent.Allocation, h.Engine.Started())
+	if err == nil {
+		_, err = h.Store.UpdateAllocation(ctx, c.Intent.Allocation, func(allocation *model.Allocation) string {
+			if allocation.Active() && !allocation.Stale() {
+				allocation.Stamp = max(allocation.Stamp, c.Intent.DecidedAt.UnixMilli())
+			}
+			return ""
+		})
+	}
+	if err != nil {
+		return hold.Outcome(err)
+	}
+	if result := h.awaitStamp(c); !result.Passed() {
+		return result
+	}
+	return h.settle(ctx, c)
 }
 
 // deployRefused answers for a deploy call that gave an error. The record and started are from before the call.

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -103,7 +104,7 @@ func wayToFree(record *model.MachineRecord) string {
 	return "give wait to queue for it; if the agent's MAAS user holds it, the operator can adopt it"
 }
 
-// claimMembers drafts the deployment of machines that are held already. Any ttl or on_release becomes their allocation's.
+// claimMembers drafts the deployment of machines that are held already.
 func (h *handlers) claimMembers(ctx context.Context, c *engine.Claim, records []*model.MachineRecord) engine.Result {
 	r := c.Intent.Request
 	if refusal := h.checkQuota(c.Intent, c.Allocation, 0); refusal != nil {
@@ -117,11 +118,22 @@ func (h *handlers) claimMembers(ctx context.Context, c *engine.Claim, records []
 	if len(records) == 0 {
 		return refuse(api.CodeWrongState, "add machines with match and grow: true", "allocation %s has no machines to deploy", c.Allocation)
 	}
+	if refusal := h.checkWhole(c.Allocation); refusal != nil && r.Machine == nil {
+		return engine.Fail(refusal)
+	}
+	if err := h.checkTerms(ctx, c, records...); err != nil {
+		return hold.Outcome(err)
+	}
 	drafts := make([]*draft, len(records))
 	for i, record := range records {
 		var refusal *api.Error
 		if drafts[i], refusal = h.draftMember(record, r.Set); refusal != nil {
 			return engine.Fail(refusal)
+		}
+		if h.LooksOurs(record) {
+			if err := cmp.Or(h.checkSame(ctx, c.Intent, drafts[i]), h.checkSameSet(ctx, c.Intent, record)); err != nil {
+				return hold.Outcome(err)
+			}
 		}
 	}
 	if err := h.shape(ctx, c.Intent, h.reserved, drafts...); err != nil {
@@ -158,7 +170,9 @@ func (h *handlers) draftMember(record *model.MachineRecord, set *api.Set) (*draf
 	case status == model.StatusReady:
 		d.willAllocate = true
 	case status == model.StatusDeploying:
-		d.task.Note("it was being deployed already, with the options of that request")
+		d.task.Note("it was being deployed already")
+	case status.InRescue():
+		return nil, hold.InRescue(record)
 	case status != model.StatusAllocated:
 		return nil, model.Hinted(api.CodeWrongState, "release that member and grow the allocation",
 			"%s is %s, and MAAS cannot deploy it from there", record.Hostname, status)

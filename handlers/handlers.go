@@ -97,6 +97,14 @@ func (h *handlers) settle(ctx context.Context, c *engine.Claim) engine.Result {
 	for _, task := range c.Tasks {
 		names = model.With(names, task.Allocation)
 	}
+	if c.Intent.Request.TTL > 0 {
+		if result := h.awaitStamp(c); !result.Passed() {
+			return result
+		}
+	}
+	if err := h.makeUp(ctx, c); err != nil {
+		return hold.Outcome(err)
+	}
 	for _, name := range model.Without(names, "") {
 		if err := h.Review(ctx, name, id); err != nil {
 			return hold.Outcome(err)

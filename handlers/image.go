@@ -114,7 +114,8 @@ func (h *handlers) quarantinedFor(image string) (ids []string) {
 	return ids
 }
 
-func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Result {
+// blameImage rewords the failure of a deploy that has worked on none of several machines.
+func blameImage(c *engine.Claim) {
 	tasks := make([]*model.Task, len(c.Tasks))
 	for i := range c.Tasks {
 		tasks[i] = &c.Tasks[i]
@@ -123,5 +124,4 @@ func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Res
 		c.Error = model.Hinted(api.CodeMAASFailed, "check the series, the user data and the rack controller; this intent leaves no machine quarantined",
 			"%d machines failed this deployment and none succeeded, so the image is suspect rather than the hardware: %s", failures, c.Error.Message)
 	}
-	return h.settle(ctx, c)
 }

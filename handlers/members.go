@@ -34,6 +34,9 @@ func (h *handlers) membersFor(c *engine.Claim, match *api.Match) ([]model.Member
 			Name: own.Name, Index: next + i, Matches: overlay(deref(match), deref(own.Match)),
 			Set: render.Merge(deref(r.Set), deref(own.Set)), Source: c.Intent.ID(), Position: i,
 		}
+		if allocation.Active() && allocation.Intent != c.Intent.ID() {
+			members[i].OnRelease = deref(r.OnRelease)
+		}
 	}
 	return members, nil
 }

@@ -105,6 +105,7 @@ func orderFor(t *engine.Task) order {
 func (h *handlers) configureUnderFreeName(ctx context.Context, t *engine.Task) (worked bool, err error) {
 	var refused []string
 	o := orderFor(t)
+	o.adopt = t.Intent.Request.Adopt && !t.StandsIn
 	o.barred = func(lock string) bool { return t.Barred(lock) || slices.Contains(refused, lock) }
 	for {
 		if worked, err = h.Configure(ctx, t); !hold.NameInUse(err) || !took(t) || len(refused) == maxRefusedNames {

@@ -15,17 +15,18 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// userData is the member's own, or else the intent's. For wait_for: cloud-init it phones home with a new token, whose digest is returned.
-func (h *handlers) userData(ctx context.Context, t *engine.Task, r api.Request) (data []byte, digest string, err error) {
-	text := r.UserData
-	if allocation := h.Store.Allocations.Get(t.Allocation); allocation != nil && len(allocation.Secrets) > 0 {
-		secrets, err := h.secrets(ctx, t.Member.Source)
-		if err != nil {
-			return nil, "", err
-		}
-		text = cmp.Or(secrets.MemberUserData[t.Member.Position], text)
+// userText is the member's own user data, or else the intent's.
+func (h *handlers) userText(ctx context.Context, t *model.Task, r api.Request) (string, error) {
+	if allocation := h.Store.Allocations.Get(t.Allocation); allocation == nil || len(allocation.Secrets) == 0 {
+		return r.UserData, nil
 	}
-	if r.WaitFor != api.WaitForCloudInit {
+	secrets, err := h.secrets(ctx, t.Member.Source)
+	return cmp.Or(secrets.MemberUserData[t.Member.Position], r.UserData), err
+}
+
+// userData is what the machine gets. For wait_for: cloud-init it phones home with a new token, whose digest is returned.
+func (h *handlers) userData(t *engine.Task, text string) (data []byte, digest string, err error) {
+	if t.Intent.Request.WaitFor != api.WaitForCloudInit {
 		return []byte(text), "", nil
 	}
 	token, digest := hold.NewBootToken(t.SystemID)
@@ -74,7 +75,7 @@ func (h *handlers) checkPhoneHome(ctx context.Context, intent *model.Intent) err
 }
 
 func (h *handlers) awaitBoot(ctx context.Context, t *engine.Task) engine.Result {
-	if t.Intent.Request.WaitFor != api.WaitForCloudInit || !t.Started || !t.Deployed {
+	if t.Intent.Request.WaitFor != api.WaitForCloudInit || !t.Deployed {
 		return engine.Skip()
 	}
 	record, err := h.Known(ctx, t.SystemID)
@@ -86,7 +87,10 @@ func (h *handlers) awaitBoot(ctx context.Context, t *engine.Task) engine.Result 
 		return hold.Outcome(err)
 	case record.Hold.Booted:
 		return engine.Done()
-	case record.Status != model.StatusDeployed:
+	case len(record.Hold.BootTokens) == 0:
+		t.Note("it was not told to phone home, so nothing shows whether cloud-init has finished")
+		return engine.Skip()
+	case record.Status != model.StatusDeployed && !record.Status.InRescue():
 		return refuse(api.CodeWrongState, "see its events in MAAS", "%s became %s before cloud-init had finished", record.Hostname, record.Status)
 	}
 	home := homeURL(h.config)

@@ -41,8 +41,8 @@ func (h *handlers) claimPower(ctx context.Context, c *engine.Claim) engine.Resul
 	if !result.Passed() {
 		return result
 	}
-	// A refusal must not rest on an old look: the machine may have been unlocked a moment ago.
-	if slices.ContainsFunc(records, func(record *model.MachineRecord) bool { return switchable(record, r.State) != nil }) {
+	// A refusal must not rest on an old look: the machine may have been unlocked a moment ago. Nor may one come half-way.
+	if len(records) > 1 || slices.ContainsFunc(records, func(record *model.MachineRecord) bool { return switchable(record, r.State) != nil }) {
 		var err error
 		if records, err = h.reread(ctx, records); err != nil {
 			return hold.Outcome(err)
@@ -73,8 +73,15 @@ func switchable(record *model.MachineRecord, state api.Power) *api.Error {
 		return model.Hinted(api.CodeWrongState, "send a deploy intent", "%s is %s, and MAAS starts such a machine only by deploying it", record.Hostname, record.Status)
 	case hold.Erasing(record):
 		return model.Hinted(api.CodeWrongState, "wait for it to end", "%s is erasing its disks", record.Hostname)
+	case record.Ephemeral && mayHaveUserData(record) && (state == api.PowerCycle || state == api.PowerOn && record.PowerState != "on"):
+		return model.Hinted(api.CodeWrongState, "release it and deploy it again",
+			"%s runs an ephemeral deployment, and MAAS would start it without its user data", record.Hostname)
 	}
 	return nil
+}
+
+func mayHaveUserData(record *model.MachineRecord) bool {
+	return record.Hold.Deployment == nil || record.Hold.Deployment.UserData != ""
 }
 
 // switchTo asks the BMC first, and makes a power call only if the state differs.
@@ -104,8 +111,15 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (
 		case t.Try.Accepted:
 			return refuse(api.CodeMAASFailed, "check its BMC", "%s is still %s, %s after MAAS was asked", record.Hostname, state, api.Duration(powerPatience))
 		}
-		if refusal := switchable(record, want); refusal != nil {
+		seen := *record
+		seen.PowerState = state
+		if refusal := switchable(&seen, want); refusal != nil {
 			return engine.Fail(refusal)
+		}
+		if want == api.PowerOff {
+			if err := h.MayStop(ctx, t, record); err != nil {
+				return hold.Outcome(err)
+			}
 		}
 		if err := h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return call(ctx, t.SystemID) }); err != nil {
 			if !maas.IsUncertain(err) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
@@ -40,14 +40,22 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 		return engine.Done() // By now it may be in a new allocation of the same name.
 	}
 	if c.Intent.Trigger == model.TriggerExpiry {
-		if !expired(allocation) {
-			return engine.Done()
+		if expired, err := h.Expired(ctx, r.Allocation); !expired {
+			return hold.Outcome(err)
 		}
 		c.Commit = h.expire(c.Intent)
+	}
+	if h.doWithout(c, allocation) {
+		return engine.Done()
 	}
 	records, result := h.targets(ctx, c)
 	if !result.Passed() {
 		return result
+	}
+	if c.Intent.Trigger == "" {
+		if err := h.checkReleasable(ctx, records); err != nil {
+			return hold.Outcome(err)
+		}
 	}
 	var drafts []*draft
 	for _, record := range records {
@@ -74,6 +82,22 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 		}
 	}
 	return propose(c, drafts...)
+}
+
+// checkReleasable refuses the whole release for a member that MAAS would refuse half-way.
+func (h *handlers) checkReleasable(ctx context.Context, records []*model.MachineRecord) (err error) {
+	if len(records) > 1 || slices.ContainsFunc(records, func(r *model.MachineRecord) bool { return r.Locked || r.Status.InRescue() }) {
+		records, err = h.reread(ctx, records)
+	}
+	for _, record := range records {
+		switch {
+		case record.Status.InRescue() && (record.Marked || !record.Held()):
+			return hold.InRescue(record)
+		case record.Locked && h.LooksOurs(record):
+			return hold.Locked(record)
+		}
+	}
+	return err
 }
 
 // releasedAlready succeeds, unless that would claim an erase of machines that left the allocation without one.
@@ -105,15 +129,11 @@ func awaitsRestore(record *model.MachineRecord) bool {
 	return record.Held() && record.Hold.Releasing && hold.Idle(record)
 }
 
-func expired(allocation *model.Allocation) bool {
-	return allocation.Active() && !allocation.ExpiresAt.IsZero() && !time.Now().Before(allocation.ExpiresAt)
-}
-
 // expire settles the race with a renew under the allocation's own write.
 func (h *handlers) expire(intent *model.Intent) func(context.Context) error {
 	return func(ctx context.Context) error {
 		allocation, err := h.Store.UpdateAllocation(ctx, intent.Allocation, func(allocation *model.Allocation) string {
-			if expired(allocation) {
+			if allocation.RunOut() {
 				allocation.Expiry = intent.ID()
 			}
 			return ""
@@ -170,9 +190,7 @@ func (h *handlers) release(ctx context.Context, t *engine.Task) engine.Result {
 	erasing := erasingOf(r)
 	// The allocation's own flags hold however it comes to be released.
 	if record := h.Store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned {
-		if allocation := h.Store.Allocations.Get(t.Allocation); allocation != nil {
-			erasing = hold.Owe(erasing, deref(allocation.OnRelease))
-		}
+		erasing = hold.Owe(erasing, h.OnRelease(record))
 	}
 	return h.Release(ctx, t, erasing, r.Comment)
 }

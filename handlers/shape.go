@@ -69,8 +69,10 @@ func (h *handlers) renderAll(intent *model.Intent, barred func(lock string) bool
 		if err != nil {
 			return obstacle, about(d.record, err)
 		}
-		if _, clash := set.Annotations[model.MarkKey]; clash {
-			return nil, model.Errorf(api.CodeInvalid, "set.annotations: %s is the agent's own mark", model.MarkKey)
+		for _, key := range []string{model.MarkKey, model.StampKey} {
+			if _, clash := set.Annotations[key]; clash {
+				return nil, model.Errorf(api.CodeInvalid, "set.annotations: %s is the agent's own mark", key)
+			}
 		}
 		if vars.Seq = seq; d.chosen {
 			if d.task.Member.Enforced, err = render.Freeze(d.enforced, vars); err != nil {

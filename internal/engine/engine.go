@@ -47,6 +47,7 @@ type Engine struct {
 	store    *store.Store
 	options  Options
 	handlers map[api.Kind]Handler
+	started  time.Time
 
 	// line holds claims, tasks holds tasks, and intents everything else that an intent does.
 	line, intents, tasks *queue.Queue
@@ -63,7 +64,7 @@ type Engine struct {
 // New returns an engine for the open intents of a loaded store.
 func New(records *store.Store, options Options) *Engine {
 	e := &Engine{
-		store: records, options: options,
+		store: records, options: options, started: time.Now(),
 		line: queue.New(), intents: queue.New(), tasks: queue.New(),
 		signals: signals{watchers: map[string]map[string]struct{}{}, watching: map[string][]string{}},
 		locks:   locks{holders: map[string]string{}},
@@ -86,6 +87,9 @@ func New(records *store.Store, options Options) *Engine {
 	records.Intents.OnChange(e.intentChanged)
 	return e
 }
+
+// Started is when this leader took over. What is older may come from a backup.
+func (e *Engine) Started() time.Time { return e.started }
 
 // Handle sets the handlers. It must be called before Start and Run.
 func (e *Engine) Handle(handlers map[api.Kind]Handler) { e.handlers = handlers }

@@ -28,12 +28,13 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	if intent == nil || intent.Phase != model.PhaseClaim {
 		return time.Time{}
 	}
-	if !time.Now().Before(intent.Deadline) {
+	deadline := e.claimDeadline(intent)
+	if !time.Now().Before(deadline) {
 		e.fail(ctx, id, timedOut(intent, "", intent.Message))
 		return time.Time{}
 	}
 	if until := e.pauses.get(id).until; time.Now().Before(until) {
-		return earliest(until, intent.Deadline)
+		return earliest(until, deadline)
 	}
 
 	e.signals.forget(id)
@@ -48,18 +49,26 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	if result.verdict == verdictRetry {
 		if pause := e.pauses.fault(id); result.tries == 0 || pause.faults < result.tries {
 			e.say(ctx, id, "trying again: "+result.Failure().Message)
-			return earliest(pause.until, intent.Deadline)
+			return earliest(pause.until, deadline)
 		}
 	}
 	e.pauses.clear(id)
 	switch result.verdict {
 	case verdictWait:
 		e.say(ctx, id, result.message)
-		return earliest(result.again, intent.Deadline)
+		return earliest(result.again, deadline)
 	case verdictRetry, verdictFail:
 		e.fail(ctx, id, result.Failure())
 	}
 	return time.Time{}
+}
+
+// claimDeadline gives a prompt intent its time from when this leader could act on it, so that a stored renewal counts.
+func (e *Engine) claimDeadline(intent *model.Intent) time.Time {
+	if !e.handlers[intent.Request.Kind].Prompt {
+		return intent.Deadline
+	}
+	return intent.Deadline.Add(max(intent.AcceptedAt.Sub(intent.StoredAt), e.started.Sub(intent.StoredAt), 0))
 }
 
 // commit makes a claim count. The intent's own write comes last, so a crash before it leaves only drafts.

@@ -44,7 +44,7 @@ func Wait(format string, args ...any) Result {
 	return Result{verdict: verdictWait, message: fmt.Sprintf(format, args...)}
 }
 
-// Until makes a Wait end at a time at the latest.
+// Until makes a Wait end at a time at the latest. A Retry with a time is no fault, and gets no growing pause.
 func (r Result) Until(again time.Time) Result {
 	r.again = again
 	return r
@@ -60,7 +60,7 @@ func Fail(err *api.Error) Result { return Result{verdict: verdictFail, err: err}
 // Passed reports whether the step is over and went well.
 func (r Result) Passed() bool { return r.verdict == verdictDone || r.verdict == verdictSkip }
 
-// Failure returns the error of a Fail or a Retry, or nil.
+// Failure returns the error of a Fail or a Retry, or nil. One that has no code is the agent's own, such as its store's.
 func (r Result) Failure() *api.Error {
 	if r.err == nil {
 		return nil
@@ -68,7 +68,7 @@ func (r Result) Failure() *api.Error {
 	if known, ok := errors.AsType[*api.Error](r.err); ok {
 		return known
 	}
-	return &api.Error{Code: api.CodeMAASFailed, Message: r.err.Error()}
+	return &api.Error{Code: api.CodeInternal, Message: r.err.Error()}
 }
 
 // Message says what a Wait waits for.

@@ -86,7 +86,7 @@ func TestCountedTriesSurviveARestart(t *testing.T) {
 		b.submit("i", 1)
 		b.want("i", "running")
 		b.restart()
-		b.want("i", "maas_failed")
+		b.want("i", "internal")
 	})
 }
 

@@ -134,6 +134,9 @@ func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.T
 
 // bound turns a wait or a retry that has gone on too long into a failure.
 func (t *Task) bound(result Result) Result {
+	if result.verdict == verdictRetry && !result.again.IsZero() {
+		result = Wait("%s", result.Failure().Message).Until(result.again)
+	}
 	if result.verdict == verdictRetry && result.tries > 0 {
 		if t.Try.Faults++; t.Try.Faults >= result.tries {
 			return Fail(result.Failure())

@@ -59,6 +59,9 @@ type Fleet struct {
 	maas    *maas.Client
 	options Options
 
+	// loaded is the last event that the records knew of at the start.
+	loaded int
+
 	index    index
 	names    names
 	batches  batches
@@ -105,7 +108,7 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		sightings: map[string]*sighting{}, unread: map[string]model.Power{},
 	}
 	if survey := records.Survey(); survey != nil {
-		f.status.Complete, f.last = survey.Complete, survey.LastEvent
+		f.status.Complete, f.last, f.loaded = survey.Complete, survey.LastEvent, max(survey.Cursor, survey.LastEvent.ID)
 		// The last term's census may have been a moment ago, and restarts must not add up to a load.
 		f.triedCensus = listing{time.Now(), censusCost}
 	}
@@ -131,6 +134,12 @@ func (f *Fleet) Status() Status {
 	defer f.mu.Unlock()
 	return f.status
 }
+
+// LastEvent is the id of the newest event that has been read.
+func (f *Fleet) LastEvent() int { return max(f.lastEvent().ID, f.loaded) }
+
+// LoadedEvent is LastEvent as the last leader left it.
+func (f *Fleet) LoadedEvent() int { return f.loaded }
 
 // Lost records that MAAS has stopped answering. The event-log follower notices when it is back.
 func (f *Fleet) Lost(cause error) {

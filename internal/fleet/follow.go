@@ -165,6 +165,9 @@ func (f *Fleet) poll(ctx context.Context, place *follower) error {
 			if _, dealt := place.ahead[event.ID]; dealt || event.ID <= place.cursor {
 				continue
 			}
+			if err := f.noteOutsider(ctx, event); err != nil {
+				return err
+			}
 			if place.ahead[event.ID] = time.Now(); f.meansChange(event) {
 				place.due[event.SystemID] = due{clock: f.now().clock}
 			}
@@ -180,6 +183,20 @@ func (f *Fleet) poll(ctx context.Context, place *follower) error {
 	}
 	f.setStatus(func(status *Status) { status.LastPoll = time.Now() })
 	return nil
+}
+
+// noteOutsider remembers someone else's deployment, which may be over before the machine is next read.
+func (f *Fleet) noteOutsider(ctx context.Context, event maas.Event) error {
+	if event.To != model.StatusDeploying {
+		return nil
+	}
+	_, err := f.store.UpdateMachine(ctx, event.SystemID, func(record *model.MachineRecord) string {
+		if !record.Held() {
+			record.DataOf = model.With(record.DataOf, "")
+		}
+		return ""
+	})
+	return err
 }
 
 var (

@@ -122,6 +122,10 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 	if power != nil {
 		record.Power = power
 	}
+	if machine.Status.Installed() {
+		record.DataOf = model.With(record.DataOf, f.partyOf(record))
+	}
+	notePowerCheck(record, &before, known)
 	if before.Quarantined() && !machine.Quarantined() {
 		record.Quarantine, record.Mismatch = "", ""
 	}
@@ -142,6 +146,25 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 		if record.Refresh(); f.options.Fires(trigger, record.Public()) {
 			record.Due = model.Due{Trigger: trigger, Revision: record.Revision}
 		}
+	}
+}
+
+// partyOf is the caller for whom a machine is held, or else "".
+func (f *Fleet) partyOf(record *model.MachineRecord) string {
+	if allocation := f.store.Allocations.Get(record.Hold.Allocation); allocation != nil {
+		return allocation.Caller
+	}
+	return ""
+}
+
+func notePowerCheck(record *model.MachineRecord, before *model.Machine, known bool) {
+	booted := before.Status == model.StatusCommissioning || before.Status == model.StatusTesting || before.Status == model.StatusDeploying ||
+		known && before.CommissioningID != record.CommissioningID
+	switch {
+	case booted && !underWay(record.Status), !known && record.Status == model.StatusReady && record.PowerState == "on":
+		record.PowerCheckFrom = time.Now()
+	case before.Status == record.Status && before.PowerState != record.PowerState, underWay(record.Status):
+		record.PowerCheckFrom = time.Time{}
 	}
 }
 

@@ -38,6 +38,11 @@ func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time)
 	}
 }
 
+// ReadSince reads those of the machines that this leader has not read since a time.
+func (f *Fleet) ReadSince(ctx context.Context, since time.Time, ids ...string) error {
+	return f.Read(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !f.sightingOf(id).at.Before(since) })...)
+}
+
 // Read reads machines from MAAS now, in one request with whatever others want meanwhile.
 func (f *Fleet) Read(ctx context.Context, ids ...string) error {
 	if len(ids) == 0 {

@@ -17,6 +17,9 @@ func (k *Keeper) Review(ctx context.Context, name, ending string) error {
 	if !k.Store.Allocations.Get(name).Active() {
 		return k.dropSecrets(ctx, name)
 	}
+	if _, err := k.noteStamps(ctx, name); err != nil {
+		return err
+	}
 	for drifted := true; drifted; {
 		_, err := k.Store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 			if drifted = allocation.Active() && k.noteDrift(allocation); drifted {
@@ -37,7 +40,7 @@ func (k *Keeper) noteDrift(allocation *model.Allocation) bool {
 	for i, last := range allocation.Machines {
 		record := k.Store.Machines.Get(last.SystemID)
 		if record == nil {
-			allocation.Machines = slices.Delete(slices.Clone(allocation.Machines), i, i+1)
+			lose(allocation, last.SystemID)
 			addDrift(allocation, last.SystemID, "deleted", fmt.Sprintf("%s (%s) was deleted from MAAS", last.Hostname, last.SystemID))
 			return true
 		}

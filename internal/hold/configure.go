@@ -139,6 +139,11 @@ func (k *Keeper) judge(ctx context.Context, t *engine.Task, set api.Set, failure
 }
 
 func (k *Keeper) apply(ctx context.Context, t *engine.Task, record *model.MachineRecord, list []model.Change, remember bool) error {
+	if slices.ContainsFunc(list, func(change model.Change) bool { return change.Op == model.OpUpdate }) {
+		if err := k.afterPowerCheck(ctx, record.SystemID); err != nil {
+			return err
+		}
+	}
 	if remember && record.Held() {
 		_, err := k.Update(ctx, record.SystemID, func(latest *model.MachineRecord) {
 			latest.Hold.Baseline = changes.Remember(latest.Hold.Baseline, &record.Machine, list)

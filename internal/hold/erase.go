@@ -114,7 +114,11 @@ func (k *Keeper) Acquit(ctx context.Context, record *model.MachineRecord) (maas.
 	for _, event := range slices.Backward(events) {
 		result, err := k.MAAS.EraseShownBy(ctx, event)
 		if result == maas.EraseDone {
-			_, err = k.Update(ctx, record.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} })
+			_, err = k.Update(ctx, record.SystemID, func(r *model.MachineRecord) {
+				if r.EraseOwed = (api.Erasing{}); !r.Status.Installed() {
+					r.DataOf = nil
+				}
+			})
 		}
 		if err != nil || result != maas.EraseMissing {
 			return result, err

@@ -43,6 +43,14 @@ type Keeper struct {
 	Grace time.Duration
 	// EraseTime is the further time that an erasing machine gets.
 	EraseTime time.Duration
+	// BetweenCallers is the erase of a machine that passes from one party to another.
+	BetweenCallers api.Erasing
+	// LeaseGrace is the time to renew a lease that neared its end while renewals could not be heard.
+	LeaseGrace time.Duration
+	// CaughtUp returns nil once every intent that is in the stream now has been recorded or rejected.
+	CaughtUp func(context.Context) error
+
+	intake intake
 }
 
 // Outcome is a step's answer after err, which may be nil.
@@ -51,10 +59,17 @@ func Outcome(err error) engine.Result {
 	if known, ok := errors.AsType[*api.Error](err); ok {
 		return engine.Fail(known)
 	}
+	if early, ok := errors.AsType[tooEarly](err); ok {
+		return engine.Retry(early, 0).Until(early.until)
+	}
 	switch {
 	case err == nil:
 		return engine.Done()
-	case !fromMAAS, maas.IsUnreachable(err), refusal.Status == 0:
+	case errors.Is(err, errUndone):
+		return engine.Goto(StepAllocate)
+	case maas.IsUnreachable(err), fromMAAS && refusal.Status == 0:
+		return engine.Retry(model.Errorf(api.CodeMAASFailed, "%v", err), 0)
+	case !fromMAAS:
 		return engine.Retry(err, 0)
 	case maas.IsPassing(err) && maas.IsBMCFailure(err):
 		return engine.Retry(maas.AsAPIError(err), bmcTries)
@@ -78,6 +93,9 @@ func LastTry(t *engine.Task, err error) engine.Result {
 
 // Send records that a write to a machine is about to be made, and makes it.
 func (k *Keeper) Send(ctx context.Context, t *engine.Task, id string, write func() (*model.Machine, error)) error {
+	if err := k.afterPowerCheck(ctx, id); err != nil {
+		return err
+	}
 	before := t.Try
 	t.Try.SentAt, t.Try.Accepted, t.Try.Unanswered = time.Now(), false, true
 	t.Try.Rounds++

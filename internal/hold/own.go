@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -42,13 +43,14 @@ func (k *Keeper) ownedByUs(record *model.MachineRecord) bool {
 	if record.Status == model.StatusBroken || leaving(record) && !record.Hold.Releasing {
 		return false
 	}
-	return k.Fleet.OwnUser(record.Owner) && record.Status != model.StatusReady
+	rescued := record.Owner != "" && record.Owner == record.Hold.Rescuer
+	return (k.Fleet.OwnUser(record.Owner) || rescued) && record.Status != model.StatusReady
 }
 
 // LooksOurs judges a held machine by its last known state, which lacks the agent_name.
 func (k *Keeper) LooksOurs(record *model.MachineRecord) bool {
 	if !record.Hold.Owned {
-		return record.Held() && Idle(record)
+		return record.Held() && (Idle(record) || record.Status.InRescue())
 	}
 	return k.ownedByUs(record) && record.Annotations[model.MarkKey] == record.Hold.Mark(k.Site)
 }
@@ -60,6 +62,9 @@ func (k *Keeper) Ours(ctx context.Context, id string) (record *model.MachineReco
 		return record, false, nil
 	}
 	named, err := k.Fleet.Named(ctx, id, record.Hold.Token)
+	if err == nil {
+		err = k.noteRescuer(ctx, k.Store.Machines.Get(id))
+	}
 	if record = k.Store.Machines.Get(id); err != nil || !record.Held() || !k.ownedByUs(record) {
 		return record, false, err
 	}
@@ -72,6 +77,26 @@ func (k *Keeper) Ours(ctx context.Context, id string) (record *model.MachineReco
 	}
 	ours, err = k.releaseFailed(ctx, id)
 	return record, ours, err
+}
+
+// noteRescuer accepts the owner that MAAS gives a machine, for good, when another admin puts it in rescue mode.
+func (k *Keeper) noteRescuer(ctx context.Context, record *model.MachineRecord) error {
+	if !record.Held() || record.Owner == "" || record.Owner == record.Hold.Rescuer || k.Fleet.OwnUser(record.Owner) ||
+		record.Annotations[model.MarkKey] != record.Hold.Mark(k.Site) {
+		return nil
+	}
+	events, err := k.MAAS.MachineEvents(ctx, record.SystemID, 200)
+	rescued := record.Status.InRescue()
+	for _, event := range slices.Backward(events) {
+		if event.To == model.StatusReady || event.From == model.StatusReady {
+			break
+		}
+		rescued = rescued || event.To.InRescue()
+	}
+	if rescued && err == nil {
+		_, err = k.Update(ctx, record.SystemID, func(r *model.MachineRecord) { r.Hold.Rescuer = record.Owner })
+	}
+	return err
 }
 
 // releaseFailed reports whether someone has tried to release a machine since it was allocated, and MAAS
@@ -99,8 +124,21 @@ func (k *Keeper) Confirm(ctx context.Context, t *engine.Task) (*model.MachineRec
 		return nil, Deleted(t.SystemID)
 	case ours || !record.Hold.Owned && k.LooksOurs(record):
 		return record, nil
+	case Idle(record) && record.Hold.Token == t.Token && !t.Undoing:
+		return nil, k.allocateAgain(ctx, record)
 	}
 	return nil, k.Lost(ctx, record)
+}
+
+// allocateAgain answers for a machine that the task has allocated and that is Ready again.
+func (k *Keeper) allocateAgain(ctx context.Context, record *model.MachineRecord) error {
+	if undone, err := k.Undone(ctx, record); err != nil {
+		return err
+	} else if !undone {
+		return k.Lost(ctx, record)
+	}
+	_, err := k.Update(ctx, record.SystemID, func(r *model.MachineRecord) { r.Hold = r.Hold.Reservation() })
+	return cmp.Or(err, errUndone)
 }
 
 // Lost lets go of a machine that is no longer ours, and returns the error that says so.
@@ -133,7 +171,7 @@ func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (messag
 		return "", err
 	}
 	_, err = k.Store.UpdateAllocation(ctx, record.Hold.Allocation, func(allocation *model.Allocation) string {
-		allocation.Machines = slices.DeleteFunc(slices.Clone(allocation.Machines), isMachine(record.SystemID))
+		lose(allocation, record.SystemID)
 		return addDrift(allocation, record.SystemID, what, message)
 	})
 	if err != nil {
@@ -146,14 +184,26 @@ func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (messag
 // oweOnLeaving owes the allocation's erase for a member that ran a deployment, whoever started that.
 func (k *Keeper) oweOnLeaving(record *model.MachineRecord) {
 	allocation := k.Store.Allocations.Get(record.Hold.Allocation)
-	if allocation == nil || allocation.OnRelease == nil || !record.Hold.Owned {
+	if allocation == nil || !record.Hold.Owned {
 		return
 	}
-	used := []model.Status{model.StatusDeploying, model.StatusDeployed, model.StatusFailedDeployment}
+	if len(record.DataOf) > 0 {
+		record.DataOf = model.With(record.DataOf, "") // Anyone may have used it since.
+	}
 	for _, member := range allocation.Machines {
-		if member.SystemID == record.SystemID && slices.Contains(used, model.Status(member.Status)) {
-			record.EraseOwed = Owe(record.EraseOwed, *allocation.OnRelease)
+		if member.SystemID == record.SystemID && model.Status(member.Status).Installed() {
+			record.EraseOwed = Owe(record.EraseOwed, k.OnRelease(record))
 		}
+	}
+}
+
+// lose moves a member to those that an allocation is missing.
+func lose(allocation *model.Allocation, systemID string) {
+	if at := slices.IndexFunc(allocation.Machines, isMachine(systemID)); at >= 0 {
+		member := allocation.Machines[at]
+		member.Held = false
+		allocation.Missing = append(slices.Clip(allocation.Missing), member)
+		allocation.Machines = slices.Delete(slices.Clone(allocation.Machines), at, at+1)
 	}
 }
 

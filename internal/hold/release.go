@@ -150,12 +150,20 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 	if record.Locked {
 		return engine.Fail(Locked(record))
 	}
+	if err := k.MayStop(ctx, t, record); err != nil {
+		return Outcome(err)
+	} else if record.Status.InRescue() {
+		return engine.Fail(InRescue(record))
+	}
 	if t.Try.Before >= maxReleases {
 		return engine.Fail(model.Hinted(api.CodeMAASFailed, "see its events in MAAS; any erase is still owed",
 			"MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
 	}
 	applied, err := k.appliedErase(ctx, record, record.EraseOwed)
 	if err != nil {
+		return Outcome(err)
+	}
+	if err := k.afterPowerCheck(ctx, t.SystemID); err != nil {
 		return Outcome(err)
 	}
 	if record.Held() {
@@ -216,4 +224,9 @@ func unheld(t *engine.Task, record *model.MachineRecord, erasing api.Erasing) en
 // Locked is the error for a locked machine.
 func Locked(record *model.MachineRecord) *api.Error {
 	return model.Hinted(api.CodeWrongState, "unlock it in MAAS; the agent never lifts a lock", "%s is locked", record.Hostname)
+}
+
+// InRescue is the error for a machine in rescue mode.
+func InRescue(record *model.MachineRecord) *api.Error {
+	return model.Hinted(api.CodeWrongState, "exit rescue mode in MAAS first", "%s is %s", record.Hostname, record.Status)
 }

@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -61,13 +62,19 @@ func (k *Keeper) Allocate(ctx context.Context, t *engine.Task) (worked bool, err
 	if err != nil {
 		return false, err
 	}
-	return true, k.mark(ctx, t, record.Hold.Mark(k.Site))
+	if err = k.mark(ctx, t, record.Hold.Mark(k.Site)); maas.IsConflict(err) {
+		_, lost := k.Confirm(ctx, t)
+		return true, cmp.Or(lost, err)
+	}
+	return true, err
 }
 
 func (k *Keeper) mark(ctx context.Context, t *engine.Task, value string) error {
-	return k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
-		return k.MAAS.Annotate(ctx, t.SystemID, map[string]string{model.MarkKey: value})
-	})
+	annotations := map[string]string{model.MarkKey: value}
+	if record := k.Store.Machines.Get(t.SystemID); value == "" && record != nil && record.Stamp() != 0 {
+		annotations[model.StampKey] = ""
+	}
+	return k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return k.MAAS.Annotate(ctx, t.SystemID, annotations) })
 }
 
 // constraints have MAAS check the choice again, but not against what the agent has itself changed since.
@@ -87,6 +94,9 @@ func (k *Keeper) constraints(t *engine.Task) []api.Match {
 // acquire makes the allocate call, unless an earlier one has worked.
 func (k *Keeper) acquire(ctx context.Context, t *engine.Task, constraints []api.Match) error {
 	id := t.SystemID
+	if err := k.afterPowerCheck(ctx, id); err != nil {
+		return err
+	}
 	record, ours, err := k.settleAsk(ctx, id)
 	switch {
 	case err != nil || ours:

@@ -13,6 +13,9 @@ import (
 // Identity is who the agent is to MAAS, and which MAAS that is.
 type Identity struct{ User, Version string }
 
+// Before35 reports whether MAAS is older than 3.5.
+func (i Identity) Before35() bool { return slices.Compare(majorMinor(i.Version), []int{3, 5}) < 0 }
+
 func whoami() request { return request{method: http.MethodGet, path: "users/", op: "whoami"} }
 
 // Identify checks that the API key is an administrator's.

@@ -48,7 +48,7 @@ func (s EraseSettings) Applied(asked api.Erasing) api.Erasing {
 func (c *Client) EraseSettings(ctx context.Context) (EraseSettings, error) {
 	return c.eraseSettings.get(ctx, func(ctx context.Context) (EraseSettings, error) {
 		version, err := c.version(ctx)
-		s := EraseSettings{before35: slices.Compare(majorMinor(version), []int{3, 5}) < 0}
+		s := EraseSettings{before35: Identity{Version: version}.Before35()}
 		read := func(name string, into *bool) {
 			if err == nil {
 				err = c.call(ctx, http.MethodGet, "maas/", "get_config", url.Values{"name": {name}}, into)

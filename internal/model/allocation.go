@@ -21,6 +21,12 @@ type Allocation struct {
 	Warned bool          `json:"warned,omitempty"`
 	// Expiry is the last intent that began to release the allocation because its lease had run out.
 	Expiry string `json:"expiry,omitempty"`
+	// Stamp rises with each change that an older copy of this record must not act without, and is left on a member in MAAS.
+	// StampInMAAS is the highest that has been seen there.
+	Stamp       int64 `json:"stamp,omitempty"`
+	StampInMAAS int64 `json:"stamp_in_maas,omitempty"`
+	// MadeUpBy is the last grow that was counted against Missing, so that a crash cannot count it twice.
+	MadeUpBy string `json:"made_up_by,omitempty"`
 	// SpreadZones carries over to replacements.
 	SpreadZones bool `json:"spread_zones,omitempty"`
 	// Locked lists the members whose lock has been reported.
@@ -38,4 +44,36 @@ func (a *Allocation) Public() api.Allocation {
 	public := a.Allocation
 	public.Machines = orEmpty(public.Machines)
 	return public
+}
+
+// Stale reports whether MAAS is ahead of the record, which is then from a backup or a second copy.
+func (a *Allocation) Stale() bool { return a.StampInMAAS > a.Stamp }
+
+// Restamp marks a change that was asked for at a time. The time orders it against changes that the record has missed.
+func (a *Allocation) Restamp(at time.Time) { a.Stamp = max(a.Stamp+1, at.UnixMilli()) }
+
+// Leased reports whether the allocation is active and has a lease.
+func (a *Allocation) Leased() bool { return a.Active() && !a.ExpiresAt.IsZero() }
+
+// RunOut reports whether the lease has run out, grace or no grace.
+func (a *Allocation) RunOut() bool { return a.Leased() && !time.Now().Before(a.ExpiresAt) }
+
+// WarnAt is when a quarter of the lease is left, but no more than an hour.
+func (a *Allocation) WarnAt() time.Time { return a.ExpiresAt.Add(-min(a.TTL/4, time.Hour)) }
+
+// ReleaseAt is the end of the lease, or of its grace.
+func (a *Allocation) ReleaseAt() time.Time {
+	if a.GraceUntil.After(a.ExpiresAt) {
+		return a.GraceUntil
+	}
+	return a.ExpiresAt
+}
+
+// SetLease starts a lease now, or lifts it.
+func (a *Allocation) SetLease(ttl api.Duration) {
+	a.TTL, a.Warned, a.ExpiresAt, a.GraceUntil = 0, false, time.Time{}, time.Time{}
+	if ttl != api.NoTTL {
+		a.TTL = time.Duration(ttl)
+		a.ExpiresAt = time.Now().Add(a.TTL).UTC()
+	}
 }

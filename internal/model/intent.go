@@ -49,6 +49,8 @@ type Intent struct {
 	Sequence   uint64    `json:"sequence,omitempty"`
 	StoredAt   time.Time `json:"stored_at"`
 	AcceptedAt time.Time `json:"accepted_at"`
+	// LastEvent is the newest of MAAS's events that was known when a forced intent was sent.
+	LastEvent int `json:"last_event,omitempty"`
 	// Arrival orders intents.
 	Arrival  uint64    `json:"arrival"`
 	Deadline time.Time `json:"deadline"`

@@ -2,6 +2,8 @@
 // and the rules by which identities compare.
 package model
 
+import "strings"
+
 // Status is a machine's status, spelt as in MAAS's list filter.
 type Status string
 
@@ -31,6 +33,14 @@ var Statuses = [...]Status{
 	StatusFailedDeployment, StatusReleasing, StatusFailedReleasing, StatusDiskErasing,
 	StatusFailedDiskErasing, "rescue_mode", "entering_rescue_mode", "failed_entering_rescue_mode",
 	"exiting_rescue_mode", "failed_exiting_rescue_mode", StatusTesting, StatusFailedTesting,
+}
+
+// InRescue reports whether a machine is in rescue mode, or on its way in or out.
+func (s Status) InRescue() bool { return strings.HasSuffix(string(s), "rescue_mode") }
+
+// Installed reports whether a deployment has written to the disks, or is doing so.
+func (s Status) Installed() bool {
+	return s == StatusDeploying || s == StatusDeployed || s == StatusFailedDeployment
 }
 
 // Machine is what MAAS last said about one machine. It is shared between

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 const (
 	// MarkKey is the annotation on every held machine. Its value starts with the site.
 	MarkKey = "maas_agent"
+	// StampKey is the annotation with an allocation's Stamp, after the token of the member that has it.
+	StampKey = "maas_agent_stamp"
 	// QuarantineTag keeps a machine from matching anything.
 	QuarantineTag = "maas-agent-quarantined"
 	// PlaceholderPrefix starts the hostname of a record that the agent has made.
@@ -30,6 +33,10 @@ type MachineRecord struct {
 	Hold   Hold `json:"hold,omitzero"`
 	// EraseOwed outlives the hold, until MAAS's log shows that the disks were erased.
 	EraseOwed api.Erasing `json:"erase_owed,omitzero"`
+	// DataOf lists whose data may be on the disks: callers, and "" for the operator and for MAAS's own users.
+	DataOf []string `json:"data_of,omitempty"`
+	// PowerCheckFrom is when a status was first seen that MAAS follows with a power check, until that has shown.
+	PowerCheckFrom time.Time `json:"power_check_from,omitzero"`
 	// Quarantine is why the agent set QuarantineTag.
 	Quarantine string `json:"quarantine,omitempty"`
 	// Mismatch is set if that was for not being as a commission intent said.
@@ -94,6 +101,26 @@ type Hold struct {
 	// BootTokens are digests of the phone-home tokens of the current deployment.
 	BootTokens []string `json:"boot_tokens,omitempty"`
 	Booted     bool     `json:"booted,omitempty"`
+	// Deployment is what the agent last asked MAAS to deploy, as far as MAAS does not show it.
+	Deployment *Deployment `json:"deployment,omitempty"`
+	// Rescuer is the MAAS user who put the machine in rescue mode, and so became its owner.
+	Rescuer string `json:"rescuer,omitempty"`
+	// Attention says why the agent has left the machine for a person to decide on.
+	Attention api.Attention `json:"attention,omitzero"`
+}
+
+// The reasons for a hold's Attention.
+const (
+	ReasonStale       = "stale"
+	ReasonUnconfirmed = "unconfirmed"
+)
+
+// Deployment is enough of a deploy call to tell it from another.
+type Deployment struct {
+	// UserData is a digest, or empty for none.
+	UserData string `json:"user_data,omitempty"`
+	// Options are the names of the flags that were set.
+	Options []string `json:"options,omitempty"`
 }
 
 // Mark is the value of MarkKey for a hold at a site.
@@ -108,6 +135,15 @@ func (h Hold) Reservation() Hold {
 
 // Held reports whether an allocation has the machine.
 func (r *MachineRecord) Held() bool { return r != nil && r.Hold.Allocation != "" }
+
+// Stamp is the stamp that a held machine has in MAAS, or 0.
+func (r *MachineRecord) Stamp() int64 {
+	number, ours := strings.CutPrefix(r.Annotations[StampKey], r.Hold.Token+" ")
+	if stamp, err := strconv.ParseInt(number, 10, 64); ours && err == nil {
+		return stamp
+	}
+	return 0
+}
 
 // Orphaned reports whether MAAS holds the machine under this site's mark, and no allocation does.
 func (r *MachineRecord) Orphaned() bool {
@@ -150,6 +186,7 @@ func (r *MachineRecord) Refresh() {
 		r.public.PowerAddress, r.public.BMCMAC = r.Power.Address, r.Power.BMCMAC
 	}
 	annotations := maps.Clone(r.Annotations)
+	delete(annotations, StampKey)
 	if delete(annotations, MarkKey); len(annotations) > 0 {
 		r.public.Annotations = annotations
 	}
@@ -186,6 +223,7 @@ func (r *MachineRecord) attention() []api.Attention {
 		add(r.Quarantined(), "quarantined", r.Quarantine)
 	}
 	add(r.Drift != "", "drifted", r.Drift)
+	add(r.Hold.Attention.Reason != "", r.Hold.Attention.Reason, r.Hold.Attention.Message)
 	add(r.EraseOwed.Erase && !r.Held(), "erase_owed", "its disks were to be erased and were not; a release intent for it will erase them")
 	add(r.Orphaned(), "orphaned", "it has the agent's mark but no allocation; adopt it, or release it with force")
 	return list

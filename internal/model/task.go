@@ -116,6 +116,8 @@ type Member struct {
 	// Enforced is what the policies in Enforcers have fixed for as long as the machine is held.
 	Enforced  api.Set  `json:"enforced,omitzero"`
 	Enforcers []string `json:"enforcers,omitempty"`
+	// OnRelease is the erase that a grow asked for, which holds only for the members that it added.
+	OnRelease api.Erasing `json:"on_release,omitzero"`
 	// Source is the intent that listed the member, at Position. Its secrets hold any user data.
 	Source   string `json:"source,omitempty"`
 	Position int    `json:"position,omitempty"`

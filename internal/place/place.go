@@ -21,6 +21,8 @@ type Candidate struct {
 	Unavailable string
 	// Later says that an unavailable machine may become free.
 	Later bool
+	// NeedsErase makes the machine a last resort, since an erase takes hours.
+	NeedsErase bool
 }
 
 // Want is a request for machines.
@@ -87,11 +89,18 @@ func Choose(want Want, fleet []Candidate) (Result, error) {
 }
 
 // smallestFirst orders machines by MAAS's measure, in which a core weighs as much as a GiB.
+// Those that need an erase come last.
 func smallestFirst(fleet []Candidate) []Candidate {
-	size := func(m *model.Machine) int64 { return int64(m.CPUCount)*1024 + m.MemoryMiB }
+	size := func(c Candidate) int64 {
+		size := int64(c.Facts.CPUCount)*1024 + c.Facts.MemoryMiB
+		if c.NeedsErase {
+			size += 1 << 60
+		}
+		return size
+	}
 	sorted := slices.Clone(fleet)
 	slices.SortFunc(sorted, func(a, b Candidate) int {
-		if order := cmp.Compare(size(a.Facts), size(b.Facts)); order != 0 {
+		if order := cmp.Compare(size(a), size(b)); order != 0 {
 			return order
 		}
 		return strings.Compare(a.Facts.SystemID, b.Facts.SystemID)

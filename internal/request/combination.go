@@ -11,6 +11,9 @@ import (
 
 // checkCombination checks which fields each kind needs, and which exclude each other.
 func checkCombination(r *api.Request) *api.Error {
+	if r.TTL == api.NoTTL && r.Kind != api.KindRenew {
+		return hinted(invalid("ttl", "can be none only in a renew"), "leave it out")
+	}
 	switch r.Kind {
 	case api.KindCommission:
 		if r.Machine == nil && !identifies(r.BMC) {
@@ -27,7 +30,7 @@ func checkCombination(r *api.Request) *api.Error {
 	case api.KindPower:
 		return cmp.Or(checkOneTarget(r), required("state", r.State != ""))
 	case api.KindRenew:
-		return cmp.Or(required("allocation", r.Allocation != ""), required("ttl", r.TTL > 0))
+		return cmp.Or(required("allocation", r.Allocation != ""), required("ttl", r.TTL != 0))
 	case api.KindCancel:
 		if r.Intent != "" && r.Intent == r.ID {
 			return hinted(invalid("intent", "is the id of this cancel itself"), "give the cancel an id of its own")

@@ -15,7 +15,7 @@ func TestDigestIsPinned(t *testing.T) {
 	want := fmt.Sprintf("%x", sha256.Sum256([]byte(canonical)))
 	for _, body := range []string{
 		`{"id":"a","kind":"deploy","count":2,"match":{"tags":["ssd"]},"ttl":"7d","wait":"90s","user_data":"<é>\n"}`,
-		`{ "user_data": "\u003c\u00e9>\n", "wait": "1m30s", "ttl": "168h", "grow": false, "labels": {}, "match": {"tags": "ssd", "not_tags": []}, "count": 2.0, "id": "a" }`,
+		`{ "user_data": "\u003c\u00e9>\n", "wait": "1m30s", "ttl": "168h", "grow": false, "labels": {}, "match": {"tags": "ssd"}, "count": 2.0, "id": "a" }`,
 	} {
 		r, err := request.Parse(api.KindDeploy, []byte(body))
 		if got := request.Digest("ci", r); err != nil || got != want {

@@ -113,6 +113,9 @@ func checkLimits(v reflect.Value, field string) *api.Error {
 	case reflect.Pointer:
 		return checkLimits(v.Elem(), field)
 	case reflect.Int64:
+		if field == "ttl" && api.Duration(v.Int()) == api.NoTTL {
+			return nil
+		}
 		if v.Type() == reflect.TypeFor[api.Duration]() && (v.Int() < 0 || v.Int() > int64(MaxDuration)) {
 			return invalid("", "must be more than zero and at most %s", MaxDuration)
 		}

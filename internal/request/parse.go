@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/document"
@@ -101,7 +99,7 @@ func decode(kind api.Kind, d *document.Document) (api.Request, *api.Error) {
 }
 
 // checkZeros refuses a zero that would read as absent, and so mean something
-// else: count 0 would take one machine, and an empty hostname any machine.
+// else: count 0 would take one machine.
 func checkZeros(r api.Request, d *document.Document) *api.Error {
 	switch {
 	case r.Count == 0 && !d.Field("count").Null():
@@ -111,25 +109,7 @@ func checkZeros(r api.Request, d *document.Document) *api.Error {
 	case r.TTL == 0 && !d.Field("ttl").Null():
 		return invalid("ttl", "must be more than zero")
 	}
-	if err := checkEmptyName(d.Field("match")); err != nil {
-		return under("match", err)
-	}
-	for i, member := range d.Field("members").Items() {
-		if err := checkEmptyName(member.Field("match")); err != nil {
-			return under(fmt.Sprintf("members[%d].match", i), err)
-		}
-	}
-	return nil
-}
-
-func checkEmptyName(match *document.Document) *api.Error {
-	for _, key := range []string{"system_id", "hostname"} {
-		var name string
-		if field := match.Field(key); !field.Null() && field.Decode(&name) == nil && strings.TrimSpace(name) == "" {
-			return hinted(invalid(key, "is empty"), "leave it out to match any machine")
-		}
-	}
-	return nil
+	return checkSelectors(r, d)
 }
 
 // ReadFile reads and checks the intents in a JSON or YAML file. Each needs its

@@ -75,3 +75,11 @@ func (m *MAAS) restoreRow(mc, row *machine) {
 	}
 	m.enter(mc, row.status)
 }
+
+// LoadRow begins a power check at a moment of the test's choosing, and save ends it as on 3.4, with the old row.
+func (m *MAAS) LoadRow(id string) (save func()) {
+	var mc *machine
+	var row machine
+	m.locked(func() { mc = m.byID[id]; row = *mc })
+	return func() { m.locked(func() { m.restoreRow(mc, &row) }) }
+}

@@ -89,7 +89,7 @@ func (m *MAAS) Do(key, method, path string, form url.Values) (status int, body [
 	path, rawQuery, _ := strings.Cut(path, "?")
 	query, _ := url.ParseQuery(rawQuery)
 	c := m.newCall(method, apiRoot+path, query, form)
-	if key == AdminKey || key == UserKey || key == OtherKey {
+	if key == AdminKey || key == DeputyKey || key == UserKey || key == OtherKey {
 		c.user = strings.Split(key, ":")[1]
 	}
 	var answer any

@@ -51,6 +51,11 @@ func (s *Site) begin(intent *model.Intent, storedAt time.Time) {
 	// Time and sequence both rise along the stream, so their sum keeps its order through any restart.
 	intent.Arrival = uint64(storedAt.UnixNano()) + intent.Sequence
 	intent.Deadline = intent.StoredAt.Add(time.Duration(cmp.Or(r.Timeout, defaultTimeout(s.options.Config.Timeouts, r))))
+	if r.Force && !storedAt.Before(s.Engine.Started()) {
+		intent.LastEvent = s.Fleet.LastEvent()
+	} else if r.Force {
+		intent.LastEvent = s.Fleet.LoadedEvent()
+	}
 	if intent.Allocation = r.Allocation; r.Kind == api.KindAllocate || r.Kind == api.KindDeploy {
 		intent.Allocation = cmp.Or(r.Allocation, r.ID)
 	}

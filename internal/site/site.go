@@ -62,11 +62,16 @@ func MAASOptions(cfg config.MAAS) maas.Options {
 	}
 }
 
+var eraseMethods = map[string]api.Erasing{
+	"secure": {Erase: true, SecureErase: true}, "quick": {Erase: true, QuickErase: true}, "full": {Erase: true},
+}
+
 // Open loads the records, and takes over from the last leader.
 func Open(ctx context.Context, options Options) (*Site, error) {
 	cfg := options.Config
 	s := &Site{options: options, planTurn: make(chan struct{}, 1), Keeper: &hold.Keeper{
 		Site: cfg.Site, Grace: time.Duration(cfg.MAAS.Timeout), EraseTime: time.Duration(cfg.Timeouts.Erase),
+		LeaseGrace: time.Duration(cfg.Leases.Grace), CaughtUp: options.CaughtUp, BetweenCallers: eraseMethods[cfg.EraseBetweenCallers],
 		Store: store.New(options.Backend, store.Options{Site: cfg.Site, SecretKey: string(cfg.Secrets.Key), Logger: options.Logger}),
 	}}
 	if err := s.Store.Load(ctx); err != nil {
@@ -96,7 +101,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	})
 	s.Store.Machines.OnChange(s.signalMachine)
 	handlers.Register(s.Keeper, cfg, options.Policies)
-	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, CaughtUp: options.CaughtUp, Logger: options.Logger})
+	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, Logger: options.Logger})
 	return s, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -257,5 +258,36 @@ func (w *World) Eventually(what string, holds func() bool) {
 		if time.Since(start) > 24*time.Hour {
 			w.T.Fatalf("a day went by without this: %s", what)
 		}
+	}
+}
+
+// Backup copies the records and the intent stream. Restoring it stops the agent, and leaves it stopped.
+func (w *World) Backup() (restore func()) {
+	entries := w.Memory.Entries()
+	w.mu.Lock()
+	waiting := slices.Clone(w.stream.waiting)
+	w.mu.Unlock()
+	return func() {
+		w.T.Helper()
+		w.Stop()
+		ctx := context.Background()
+		var errs []error
+		for _, entry := range w.Memory.Entries() {
+			if !entry.Deleted {
+				errs = append(errs, w.Memory.Delete(ctx, entry.Key, entry.Revision))
+			}
+		}
+		for _, entry := range entries {
+			if !entry.Deleted {
+				_, err := w.Memory.Put(ctx, entry.Key, entry.Value, 0)
+				errs = append(errs, err)
+			}
+		}
+		if err := errors.Join(errs...); err != nil {
+			w.T.Fatal(err)
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.stream.waiting, w.seen.outcomes = slices.Clone(waiting), nil
 	}
 }

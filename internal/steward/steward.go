@@ -26,18 +26,15 @@ type Options struct {
 	Policies func() *policies.List
 	// Submit stores and starts one of the agent's own intents, unless its id is known.
 	Submit func(context.Context, *model.Intent) error
-	// CaughtUp returns nil once every intent that is in the stream now has been recorded or rejected.
-	// It fails within seconds if NATS is away or the intake is behind.
-	CaughtUp func(context.Context) error
-	Logger   *slog.Logger
+	Logger *slog.Logger
 }
 
 // Steward has a queue of machines and one of allocations, each with one worker, which alone uses the maps.
+// Leases have their own, since they wait for MAAS.
 type Steward struct {
 	*hold.Keeper
-	options               Options
-	machines, allocations *queue.Queue
-	started               time.Time
+	options                       Options
+	machines, allocations, leases *queue.Queue
 
 	// checked is the record for which MAAS was last asked about a machine.
 	checked map[string]*model.MachineRecord
@@ -52,11 +49,14 @@ type Steward struct {
 // New returns a steward that has every record due for a look.
 func New(keeper *hold.Keeper, options Options) *Steward {
 	s := &Steward{
-		Keeper: keeper, options: options, machines: queue.New(), allocations: queue.New(), started: time.Now(),
+		Keeper: keeper, options: options, machines: queue.New(), allocations: queue.New(), leases: queue.New(),
 		checked: map[string]*model.MachineRecord{}, arrived: map[string]time.Time{}, resting: map[string]time.Time{}, reviewed: map[string]time.Time{},
 	}
 	s.Store.Machines.OnChange(s.machineChanged)
-	s.Store.Allocations.OnChange(func(_, after *model.Allocation) { s.allocations.Add(after.Name, 0) })
+	s.Store.Allocations.OnChange(func(_, after *model.Allocation) {
+		s.allocations.Add(after.Name, 0)
+		s.leases.Add(after.Name, 0) // A renew waits for its stamp.
+	})
 	s.Store.Intents.OnChange(func(_, after *model.Intent) {
 		if after.Open() {
 			return
@@ -77,14 +77,14 @@ func New(keeper *hold.Keeper, options Options) *Steward {
 		}
 	})
 	s.LookAgain()
-	for _, allocation := range s.Store.Allocations.All() {
-		s.allocations.Add(allocation.Name, 0)
-	}
 	return s
 }
 
-// LookAgain makes the machines due for a look, for when the policies have changed or MAAS is back.
+// LookAgain makes every record due for a look, for when the policies have changed or MAAS is back.
 func (s *Steward) LookAgain() {
+	for _, allocation := range s.Store.Allocations.All() {
+		s.allocations.Add(allocation.Name, 0)
+	}
 	for _, record := range s.Store.Machines.All() {
 		if needsLook(record) {
 			s.machines.Add(record.SystemID, 0)
@@ -117,6 +117,7 @@ func (s *Steward) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { s.machines.Run(ctx, 1, s.retrying("machine", s.lookAtMachine)) })
 	running.Go(func() { s.allocations.Run(ctx, 1, s.retrying("allocation", s.lookAtAllocation)) })
+	running.Go(func() { s.leases.Run(ctx, leaseWorkers, s.retrying("allocation", s.lookAtLease)) })
 	running.Wait()
 }
 

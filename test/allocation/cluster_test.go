@@ -71,7 +71,10 @@ func TestClusterExample(t *testing.T) {
 		clusterOf(w, addresses)
 		equal(w, "erases", w.Machine(grown.Machines[1].SystemID).Erases, 1)
 		for _, node := range first {
-			equal(w, "a node of the first eight", w.Machine(node.SystemID), node)
+			now := w.Machine(node.SystemID)
+			delete(now.Annotations, "maas_agent_stamp")
+			delete(node.Annotations, "maas_agent_stamp")
+			equal(w, "a node of the first eight", now, node)
 		}
 
 		for _, machine := range runExample(w, "cluster/release.yaml").Machines {

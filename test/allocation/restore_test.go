@@ -79,7 +79,7 @@ func TestFailedDeploymentRestoresEverything(t *testing.T) {
 				if err := w.MAAS.Fault(before[1].SystemID, fault); err != nil {
 					w.T.Fatal(err)
 				}
-				w.Failed(w.Do(`{kind: deploy, count: 2, timeout: 20m, set: {%s}}`, everything), code)
+				w.Failed(w.Do(`{kind: deploy, count: 2, timeout: 20m, on_failure: release, set: {%s}}`, everything), code)
 				asBefore(w, before...)
 			})
 		})

@@ -98,7 +98,7 @@ func TestATokenIsGoodForOneDeployment(t *testing.T) {
 		w.Must(`{kind: release, allocation: web}`)
 		w.expect(!call(first), "that a release ends the token")
 
-		intent, _ = deploy(`match: {}, timeout: 30m`)
+		intent, _ = deploy(`match: {}, timeout: 30m, on_failure: release`)
 		w.expect(!call(first), "that it does not come back")
 		w.Failed(w.Await(intent), api.CodeTimeout, "cloud-init", home)
 		w.inStatus("ready", 1)

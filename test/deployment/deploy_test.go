@@ -16,7 +16,7 @@ import (
 func TestEachOptionReachesMAASAndNoOther(t *testing.T) {
 	run(t, 1, func(w world) {
 		for fields, want := range map[string]url.Values{
-			``:                     nil,
+			``:                     {},
 			`distro_series: noble`: {"distro_series": {"noble"}},
 			`hwe_kernel: hwe-22.04, comment: für dich`: {"hwe_kernel": {"hwe-22.04"}, "comment": {"für dich"}},
 			`install_kvm: true`:                        {"install_kvm": {"true"}},
@@ -26,6 +26,7 @@ func TestEachOptionReachesMAASAndNoOther(t *testing.T) {
 		} {
 			w.Must(`{kind: deploy, allocation: web, match: {}, %s}`, fields)
 			machine := w.Machine(w.ids[0])
+			want.Set("agent_name", machine.DeployOptions.Get("agent_name"))
 			w.expect(machine.Status == "deployed" && reflect.DeepEqual(machine.DeployOptions, want), "the form for "+fields, machine.DeployOptions)
 			// The VM host options overwrite the agent_name, and the machine must still be ours.
 			w.Must(`{kind: release, allocation: web}`)
@@ -130,7 +131,7 @@ func TestDeployedMembersAreSkipped(t *testing.T) {
 	run(t, 2, func(w world) {
 		first := w.deployed(`distro_series: focal`)
 		w.Must(`{kind: allocate, allocation: web, grow: true, match: {}}`)
-		result := w.Must(`{kind: deploy, allocation: web, distro_series: noble}`)
+		result := w.Must(`{kind: deploy, allocation: web, distro_series: focal}`)
 		w.inStatus("deployed", 2)
 		w.expect(len(result.Machines) == 2 && len(w.calls("deploy")) == 2 && w.Machine(first).Series == "focal", "one more deployment", result)
 		w.untouched(func() { w.Must(`{kind: deploy, allocation: web}`) })

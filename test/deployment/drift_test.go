@@ -51,7 +51,12 @@ func TestDriftIsReportedOnceAndNeverFought(t *testing.T) {
 					w.expect((len(allocation.Machines) == 2) == c.stays && w.Known(id).Held == c.stays, "the members", allocation)
 
 					before := len(w.Writes())
-					w.Do(`{kind: release, allocation: web}`)
+					if c.what == "locked" {
+						w.refused("", `{kind: release, allocation: web}`, api.CodeWrongState, "web-1 is locked")
+						w.Must(`{kind: release, machine: {hostname: web-2}}`)
+					} else {
+						w.Do(`{kind: release, allocation: web}`)
+					}
 					w.expect(w.Machine(w.ids[1]).Status == "ready", "the other member released")
 					for _, write := range w.Writes()[before:] {
 						w.expect(write.SystemID != id || c.what == "renamed", "no write to it", write)

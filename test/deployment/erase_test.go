@@ -154,8 +154,9 @@ func TestOnReleaseHoldsOnEveryPath(t *testing.T) {
 			w.Must(`{kind: release, machine: {system_id: %s}, force: true}`, w.ids[0])
 		},
 		"flags given when it grew": func(w world) {
-			w.deployed(``)
-			w.Must(`{kind: deploy, machine: {system_id: %s}, on_release: {quick_erase: true}}`, w.ids[0])
+			w.MAAS.AddReady(simulator.Server{Hostname: "first"})
+			w.Must(`{id: web, kind: allocate, match: {hostname: first}, mark: false}`)
+			w.Must(`{kind: deploy, allocation: web, grow: true, match: {}, on_release: {quick_erase: true}}`)
 			w.Must(`{kind: release, allocation: web}`)
 		},
 		"a failure": func(w world) {

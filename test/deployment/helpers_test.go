@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
@@ -129,12 +130,13 @@ func (w world) calls(op string) []simulator.Request {
 	return slices.DeleteFunc(w.Writes(), func(request simulator.Request) bool { return request.Op != op })
 }
 
-// untouched runs act, and fails the test if the agent writes to MAAS meanwhile.
+// untouched runs act, and fails the test if the agent writes anything but a stamp to MAAS meanwhile.
 func (w world) untouched(act func()) {
 	w.T.Helper()
 	before := len(w.Writes())
 	act()
-	w.expect(len(w.Writes()) == before, "no write to MAAS", w.Writes()[before:])
+	writes := slices.DeleteFunc(w.Writes()[before:], func(write simulator.Request) bool { return len(write.Form) == 1 && write.Form.Has(model.StampKey) })
+	w.expect(len(writes) == 0, "no write to MAAS", writes)
 }
 
 // refused checks that a caller's intent ends with a code and a hint, and writes nothing.

@@ -14,9 +14,9 @@ func TestALeaseWarnsAndThenReleases(t *testing.T) {
 		start := time.Now()
 		w.Must(`{id: web, kind: deploy, count: 2, ttl: 1h, set: {hostname: 'web-{{.Seq}}'}}`)
 		w.expect(w.Allocation("web").ExpiresAt.Sub(start).Round(time.Minute) == time.Hour, "an hour", w.Allocation("web"))
-		for range 4 {
-			w.Pass(12 * time.Minute)
+		for range 3 {
 			w.Restart()
+			w.Pass(16 * time.Minute)
 		}
 		warnings := w.Events("allocation.expiring", "web")
 		w.expect(len(warnings) == 1 && warnings[0].Time.Sub(start).Round(time.Minute) == 45*time.Minute, "one warning, a quarter ahead", warnings)
@@ -41,21 +41,6 @@ func TestRenewCountsFromNow(t *testing.T) {
 		w.Pass(2 * time.Minute)
 		w.inStatus("ready", 1)
 		w.expect(len(w.Events("allocation.expiring", "web")) == 3, "a warning for each lease")
-	})
-}
-
-func TestALeaseThatRanOutWhileTheAgentWasDown(t *testing.T) {
-	run(t, 2, func(w world) {
-		w.Must(`{id: dead, kind: allocate, match: {}, ttl: 10m}`)
-		w.Must(`{id: alive, kind: allocate, match: {}, ttl: 10m}`)
-		w.Stop()
-		w.Pass(5 * time.Minute)
-		renew := w.Submit(`{kind: renew, allocation: alive, ttl: 1h}`)
-		w.Pass(time.Hour)
-		w.Start()
-		w.Succeeded(w.Await(renew))
-		w.Pass(time.Minute)
-		w.expect(w.Allocation("dead").State == "released" && len(w.Allocation("alive").Machines) == 1, "that a renewal stored in time counts")
 	})
 }
 

@@ -31,6 +31,11 @@ type ledger struct {
 	acts map[act]bool
 	// dirty holds the machines that the agent has deployed, until they are next deployed.
 	dirty map[string]deployment
+	// installed is when each machine's deployment began, firstOutcomes is what no restore takes back, and
+	// renewals holds each allocation's last.
+	installed     map[string]time.Time
+	firstOutcomes map[string]api.Intent
+	renewals      map[string]api.Intent
 	// meddled is when an outsider last changed whose a machine is, if the agent has not allocated it since;
 	// stalls are when calls were held up.
 	meddled map[string]time.Time
@@ -55,6 +60,7 @@ func newLedger() ledger {
 	return ledger{
 		requests: map[string]api.Request{}, revisions: map[string]uint64{}, outcomes: map[string]api.Intent{},
 		acts: map[act]bool{}, dirty: map[string]deployment{}, meddled: map[string]time.Time{}, raced: map[string]bool{},
+		installed: map[string]time.Time{}, firstOutcomes: map[string]api.Intent{}, renewals: map[string]api.Intent{},
 	}
 }
 
@@ -119,6 +125,7 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 	if r.trace("%s, for %s: %d", c.name, c.intent, response.StatusCode); response.StatusCode >= http.StatusMultipleChoices {
 		return response
 	}
+	r.auditWipe(c, before)
 	var trespass, twice, unerased bool
 	r.locked(func() {
 		l := &r.ledger
@@ -207,6 +214,7 @@ func (r *rig) auditEvent(published storetest.Published) {
 func (r *rig) auditOutcome(intent api.Intent) {
 	var request api.Request
 	r.locked(func() { r.ledger.outcomes[intent.ID], request = intent, r.ledger.requests[intent.ID] })
+	r.noteFirstOutcome(intent)
 	r.trace("%s %s: %v", intent.ID, intent.State, intent.Error)
 	if intent.Kind != api.KindRelease || intent.State != api.StateSucceeded {
 		return

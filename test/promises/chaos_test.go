@@ -71,10 +71,7 @@ func chaos(r *rig, seed uint64, total *tally) {
 		r.Config.Secrets.Key = secretsKey
 	}
 	r.befall((&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: total}).decide)
-	c := &crowd{rig: r, random: rand.New(rand.NewPCG(seed, 0))}
-	for _, m := range r.MAAS.Machines() {
-		c.fleet = append(c.fleet, m.SystemID)
-	}
+	c := newCrowd(r, rand.New(rand.NewPCG(seed, 0)))
 	for len(r.sent) < roundSize {
 		c.act()
 		if c.chance(2) {

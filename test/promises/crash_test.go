@@ -105,6 +105,7 @@ func (r *rig) ends(first int) (codes, messages string) {
 func (r *rig) picture() (lines []string) {
 	for _, m := range r.MAAS.Machines() {
 		delete(m.Annotations, model.MarkKey)
+		delete(m.Annotations, model.StampKey)
 		lines = append(lines, fmt.Sprintf("%s %s owner=%s pool=%s zone=%s tags=%v annotations=%v on=%t erased=%t deployed=%d cycled=%d user_data=%q\n%s%s",
 			m.Hostname, m.Status, m.Owner, m.Pool, m.Zone, m.Tags, m.Annotations, m.PoweredOn, m.Erases > 0, m.Deployments, m.PowerCycles, m.UserData, m.Network, m.Storage))
 	}

@@ -23,6 +23,14 @@ type crowd struct {
 	servers    int
 }
 
+func newCrowd(r *rig, random *rand.Rand) *crowd {
+	c := &crowd{rig: r, random: random}
+	for _, m := range r.MAAS.Machines() {
+		c.fleet = append(c.fleet, m.SystemID)
+	}
+	return c
+}
+
 func (c *crowd) chance(oneIn int) bool { return c.random.IntN(oneIn) == 0 }
 
 func (c *crowd) oneOf(options ...string) string { return options[c.random.IntN(len(options))] }
@@ -76,7 +84,7 @@ func (c *crowd) acquire() {
 		c.submit(`{id: %s, kind: allocate, %s%s%s}`, name, size, terms, c.maybe(5, ", mark: false"))
 		return
 	}
-	c.submit(`{id: %s, kind: deploy, %s%s, on_failure: %s, %s}`, name, size, terms, c.oneOf("release", "keep", "replace"), userData)
+	c.submit(`{id: %s, kind: deploy, %s%s, on_failure: %s, %s}`, name, size, terms, c.oneOf("null", "release", "keep", "replace"), userData)
 }
 
 func (c *crowd) release() {

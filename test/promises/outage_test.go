@@ -78,7 +78,7 @@ func TestMAASIsDownForAnHour(t *testing.T) {
 
 func TestACleanUpWaitsForMAASThroughARestart(t *testing.T) {
 	keep(t, simulator.Options{Machines: 1}, func(r *rig) {
-		then(sends(`{id: web, kind: deploy, count: 1, timeout: 10m}`), once("deploying", 1))(r)
+		then(sends(`{id: web, kind: deploy, count: 1, timeout: 10m, on_failure: release}`), once("deploying", 1))(r)
 		r.withoutMAAS(outages["refused"], time.Hour, func(r *rig) { r.Restart() })
 		r.Failed(r.Await("web"), api.CodeTimeout)
 		if machine := r.Machine(r.nth(0)); machine.Status != "ready" {

@@ -40,6 +40,7 @@ const (
 	noPlaceholder promise = "no placeholder is left"
 	onlyOurs      promise = "nothing that is not ours is written to"
 	onlyOnce      promise = "no machine is deployed or power-cycled twice"
+	noWipe        promise = "no running machine is wiped without a current intent or a confirmed lease"
 	erased        promise = "no owed erase is skipped"
 	inOrder       promise = "events come in order with none missing"
 	noSecret      promise = "no secret is shown or kept"
@@ -82,7 +83,11 @@ func run(t *testing.T, options simulator.Options, test func(*rig)) (breaches []b
 		w.Config.Poll.Events = api.Duration(10 * time.Second)
 		w.Opened = func(leader *site.Site) { r.locked(func() { r.leader = leader }) }
 		w.Memory.OnPublish(r.auditEvent)
-		w.MAAS.OnStatus(func(machine, status string) { r.trace("MAAS: %s is %s", machine, status) })
+		w.MAAS.OnStatus(func(machine, status string) {
+			if r.trace("MAAS: %s is %s", machine, status); status == "deploying" {
+				r.locked(func() { r.ledger.installed[machine] = time.Now() })
+			}
+		})
 		defer func() {
 			for r.befall(nil); r.inFlight.Load() > 0; {
 				r.Pass(lateBy)

@@ -98,6 +98,7 @@ func TestTheHarnessCatchesAStepThatActsBeforeItRecords(t *testing.T) {
 // send makes a write as if the agent had.
 func (r *rig) send(write func(context.Context, *site.Site) (*model.Machine, error)) {
 	r.T.Helper()
+	r.Eventually("MAAS is recognised", func() bool { return r.Site().Fleet.Status().Trouble == nil })
 	_, err := write(r.T.Context(), r.Site())
 	r.check(err)
 }
@@ -130,6 +131,16 @@ func TestEachCheckerSeesItsBreach(t *testing.T) {
 			r.send(func(ctx context.Context, s *site.Site) (*model.Machine, error) {
 				return s.MAAS.Release(ctx, r.nth(0), api.Erasing{}, "")
 			})
+		},
+		noWipe: func(r *rig) {
+			deployed(r)
+			withStep(api.KindConfigure, func(ctx context.Context, s *site.Site, t *engine.Task) error {
+				t.Lock(engine.MachineSignal(r.nth(0)))
+				_, err := s.MAAS.Release(ctx, r.nth(0), api.Erasing{}, "")
+				return err
+			})(r)
+			r.Start()
+			r.must(`{kind: configure, allocation: web, set: {}}`)
 		},
 		onlyOnce: func(r *rig) {
 			deployed(r)

@@ -77,7 +77,7 @@ func inputScalar(t reflect.Type) *jsonschema.Schema {
 	const number = `(\d+\.?\d*|\.\d+)`
 	return &jsonschema.Schema{AnyOf: []*jsonschema.Schema{
 		{Type: "string", Pattern: `^(0|(` + number + `(d|h|m|s|ms|us|µs|ns))+)$`, Examples: []any{"90s", "25m", "7d"}},
-		{Enum: []any{0}},
+		{Enum: []any{0, "none"}},
 	}}
 }
 

@@ -1,0 +1,74 @@
+package request
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/document"
+)
+
+// checkSelectors refuses a selector that is null or empty, as a script with an unset variable sends it,
+// wherever the intent would reach more machines without it.
+func checkSelectors(r api.Request, d *document.Document) *api.Error {
+	for _, key := range narrowing(r) {
+		if blank(d.Field(key)) {
+			return blankSelector(key)
+		}
+	}
+	if err := checkMatchValues(d.Field("match")); err != nil {
+		return under("match", err)
+	}
+	for i, member := range d.Field("members").Items() {
+		at := fmt.Sprintf("members[%d]", i)
+		switch match := member.Field("match"); {
+		case blank(member):
+			return blankSelector(at)
+		case blank(match):
+			return blankSelector(at + ".match")
+		default:
+			if err := checkMatchValues(match); err != nil {
+				return under(at+".match", err)
+			}
+		}
+	}
+	return nil
+}
+
+// narrowing lists the selectors that would narrow an intent if they had a value.
+func narrowing(r api.Request) []string {
+	switch {
+	case r.Kind == api.KindRelease, r.Kind == api.KindDeploy && r.Machine != nil:
+		return []string{"machine", "allocation"}
+	case r.Kind == api.KindPower, r.Kind == api.KindConfigure:
+		return []string{"machine"}
+	case r.Kind == api.KindDeploy && r.Match == nil && r.Count == 0 && r.Members == nil:
+		return []string{"machine", "match", "members"}
+	case r.Kind != api.KindAllocate && r.Kind != api.KindDeploy:
+		return nil
+	case r.Count > 0:
+		return []string{"match"}
+	}
+	return []string{"match", "members"}
+}
+
+func checkMatchValues(match *document.Document) *api.Error {
+	for _, key := range match.Keys() {
+		field := match.Field(key)
+		if items := field.Items(); len(items) == 0 || slices.ContainsFunc(items, blank) {
+			return blankSelector(key)
+		}
+	}
+	return nil
+}
+
+// blank reports whether a value is there, and is null or empty text.
+func blank(value *document.Document) bool {
+	var text string
+	return value != nil && (value.Null() || value.Decode(&text) == nil && strings.TrimSpace(text) == "")
+}
+
+func blankSelector(field string) *api.Error {
+	return hinted(invalid(field, "is empty"), "give it a value, or leave it out if the intent is to reach more machines")
+}

@@ -1,0 +1,104 @@
+package promises
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/simulator"
+	"github.com/maas-agent/maas-agent/internal/sitetest"
+)
+
+func (r *rig) noteFirstOutcome(intent api.Intent) {
+	r.locked(func() {
+		l := &r.ledger
+		if _, ended := l.firstOutcomes[intent.ID]; ended {
+			return
+		}
+		l.firstOutcomes[intent.ID] = intent
+		if intent.Kind == api.KindRenew && intent.State == api.StateSucceeded && !intent.CreatedAt.Before(l.renewals[intent.Allocation].CreatedAt) {
+			l.renewals[intent.Allocation] = intent
+		}
+	})
+}
+
+// auditWipe judges a release or power-off of a Deployed machine by what really happened, whatever the records say.
+func (r *rig) auditWipe(c call, before simulator.Snapshot) {
+	if before.Status != "deployed" || c.op != "release" && c.op != "power_off" {
+		return
+	}
+	var why string
+	r.locked(func() {
+		l := &r.ledger
+		request, first, record := l.requests[c.intent], l.firstOutcomes[c.intent], r.leader.Store.Intents.Get(c.intent)
+		switch {
+		case record == nil || l.tooLateToKnow(c.machine):
+		case strings.HasPrefix(c.intent, "auto-expire-"):
+			renewal := l.renewals[record.Allocation]
+			if ttl := l.requests[renewal.ID].TTL; ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl) {
+				why = "its lease was renewed by " + renewal.ID
+			}
+		case first.ID != "" && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
+			why = "it was deployed after that intent had ended"
+		case request.Kind == api.KindRelease || request.Kind == api.KindPower:
+		case !l.acts[act{c.intent, c.machine, "deploy"}]:
+			why = "that intent did not deploy it"
+		case first.State == api.StateSucceeded && l.installed[c.machine].Before(first.EndedAt):
+			why = "that intent had succeeded"
+		case record.Error != nil && record.Error.Code == api.CodeTimeout && request.OnFailure == "":
+			why = "that intent only timed out"
+		}
+	})
+	if why != "" {
+		r.breach(noWipe, "%s, for intent %q, though %s", c.name, c.intent, why)
+	}
+}
+
+// A restore takes back outcomes, events and holds, so only the promises about others' work are judged here.
+func TestSoakWithRestores(t *testing.T) {
+	for round := range uint64(max(*soak/roundSize, 2)) {
+		seed := max(*soakSeed, defaultSeed) + round
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			options := simulator.Options{Version: sitetest.Versions[seed%2], Machines: chaosFleet, Seed: seed}
+			for _, b := range run(t, options, func(r *rig) { chaosWithRestores(r, seed) }) {
+				if b.promise == noWipe || b.promise == onlyOurs {
+					t.Error(b)
+				}
+			}
+		})
+	}
+}
+
+func chaosWithRestores(r *rig, seed uint64) {
+	storm := (&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: &tally{counts: map[string]int{}}}).decide
+	c := newCrowd(r, rand.New(rand.NewPCG(seed, 1)))
+	r.Start()
+	for len(r.sent) < roundSize {
+		var restore func()
+		r.befall(storm)
+		for i := range 25 {
+			if c.act(); i == 5 {
+				r.Pass(time.Duration(c.random.IntN(200)) * time.Millisecond)
+				restore = r.Backup()
+			}
+			r.Pass(time.Duration(c.random.IntN(40_000)) * time.Millisecond)
+		}
+		for _, name := range c.live {
+			c.submit(`{kind: renew, allocation: %s, ttl: %s}`, name, c.oneOf("1m", "1d", "none"))
+		}
+		// What has not reached MAAS when the records are lost is lost with them.
+		r.befall(nil)
+		r.Pass(10 * time.Minute)
+		if r.Stop(); !c.chance(4) {
+			r.trace("restored")
+			restore()
+		}
+		r.Pass([]time.Duration{time.Second, 10 * time.Minute, 3 * time.Hour}[c.random.IntN(3)])
+		r.Start()
+		r.Pass(20 * time.Minute)
+	}
+}
