@@ -94,18 +94,25 @@ func TestBackupAndRestoreWithTheNATSClient(t *testing.T) {
 	s.afterRestore(s.startAgent().awaitReady(), later, reused)
 }
 
-func TestAnOldBackupCanBePutRightBeforeMAASIsReached(t *testing.T) {
+func TestAnOldBackupDoesNotEndALeaseThatWasRenewed(t *testing.T) {
 	t.Parallel()
 	s, a := startSite(t, 1)
 	s.do(deploy("web", 1))
 	a.stop()
-	// An agent that cannot use MAAS stands in for the time that has passed since the backup.
+	// An agent that cannot use MAAS lets no lease end before the backup is made.
 	a = s.startAgent("MAAS_API_KEY=not:a:key")
-	s.do(api.Request{ID: "short", Kind: api.KindRenew, Allocation: "web", TTL: api.Duration(time.Second)})
-	a.awaitShown("/v1/intents?kind=release", "auto-")
+	s.do(api.Request{ID: "short", Kind: api.KindRenew, Allocation: "web", TTL: api.Duration(time.Millisecond)})
+	a.stop()
+	s.start("cp", "-a", "state", "backup").ends(0)
 
+	a = s.startAgent().awaitReady()
 	s.do(api.Request{ID: "long", Kind: api.KindRenew, Allocation: "web", TTL: api.Duration(time.Hour)})
 	a.stop()
-	s.startAgent().awaitReady().awaitMetric("intent_records", 0)
-	s.checkPromises(1, 1)
+
+	s.start("sh", "-c", "rm -r state && mv backup state").ends(0)
+	a = s.startAgent("MAAS_AGENT_LEASES__GRACE=1ms").awaitReady()
+	a.awaitShown("/v1/machines?attention=true", "stale")
+	if status := s.maas.Machines()[0].Status; status != "deployed" {
+		t.Errorf("the machine is %s", status)
+	}
 }

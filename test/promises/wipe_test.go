@@ -76,20 +76,26 @@ func TestSoakWithRestores(t *testing.T) {
 func chaosWithRestores(r *rig, seed uint64) {
 	storm := (&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: &tally{counts: map[string]int{}}}).decide
 	c := newCrowd(r, rand.New(rand.NewPCG(seed, 1)))
+	renewAll := func(ttls ...string) {
+		for _, name := range c.live {
+			c.submit(`{kind: renew, allocation: %s, ttl: %s}`, name, c.oneOf(ttls...))
+		}
+	}
 	r.Start()
 	for len(r.sent) < roundSize {
 		var restore func()
 		r.befall(storm)
 		for i := range 25 {
 			if c.act(); i == 5 {
+				renewAll("2h")
+				r.Pass(time.Minute)
+				c.act()
 				r.Pass(time.Duration(c.random.IntN(200)) * time.Millisecond)
 				restore = r.Backup()
 			}
 			r.Pass(time.Duration(c.random.IntN(40_000)) * time.Millisecond)
 		}
-		for _, name := range c.live {
-			c.submit(`{kind: renew, allocation: %s, ttl: %s}`, name, c.oneOf("1m", "1d", "none"))
-		}
+		renewAll("1m", "1d", "none")
 		// What has not reached MAAS when the records are lost is lost with them.
 		r.befall(nil)
 		r.Pass(10 * time.Minute)
@@ -97,7 +103,7 @@ func chaosWithRestores(r *rig, seed uint64) {
 			r.trace("restored")
 			restore()
 		}
-		r.Pass([]time.Duration{time.Second, 10 * time.Minute, 3 * time.Hour}[c.random.IntN(3)])
+		r.Pass([]time.Duration{time.Second, 3 * time.Hour, 3 * time.Hour}[c.random.IntN(3)])
 		r.Start()
 		r.Pass(20 * time.Minute)
 	}
