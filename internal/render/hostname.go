@@ -76,12 +76,11 @@ func namer(text string, vars Vars) (func(seq int) (name, error), error) {
 	if !isTemplate(text) {
 		return func(int) (name, error) { return splitName(text) }, nil
 	}
-	template, err := parseTemplate(text)
+	r, searched := renderer{vars: vars, naming: true}, 0
+	template, err := r.parse(text)
 	if err != nil {
 		return nil, err
 	}
-	r, searched := newRun(vars), 0
-	r.naming = true
 	return func(seq int) (name, error) {
 		if searched += len(text) + r.spent; searched > maxSearch {
 			return name{}, errors.New("the template is too costly to search for a free name")

@@ -38,8 +38,7 @@ type Vars struct {
 // Check finds the first string that could not be rendered for any machine.
 // The error's Field is the path below set.
 func Check(set api.Set) *api.Error {
-	r := newRun(Vars{Seq: 1})
-	r.checking = true
+	r := renderer{vars: Vars{Seq: 1}, checking: true}
 	if _, err := mapStrings(set, r.render); err != nil {
 		return err
 	}
@@ -79,7 +78,8 @@ func renderSet(set api.Set, vars Vars, taken func(string) bool) (api.Set, int, *
 	}
 	vars.Seq = cmp.Or(name.seq, vars.Seq, vars.Index+1)
 	set.Hostname = ""
-	if set, err = mapStrings(set, newRun(vars).render); err != nil {
+	r := renderer{vars: vars}
+	if set, err = mapStrings(set, r.render); err != nil {
 		return set, 0, err
 	}
 	if name.domain != "" && set.Domain != "" && !strings.EqualFold(name.domain, set.Domain) {

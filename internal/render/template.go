@@ -1,17 +1,49 @@
 package render
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
+	"text/template"
 	"text/template/parse"
 )
 
 func isTemplate(text string) bool { return strings.Contains(text, "{{") }
 
-func parseTemplate(text string) (*parse.ListNode, error) {
+// renderer executes templates within the limits.
+type renderer struct {
+	vars Vars
+	// checking takes every branch, and lets empty values be printed.
+	checking bool
+	// naming prepares what is printed for use in a hostname.
+	naming bool
+	// usedSeq says that .Seq has been read.
+	usedSeq bool
+
+	spent int
+	out   []byte
+}
+
+func (r *renderer) render(text string) (string, error) {
+	if !isTemplate(text) {
+		return text, nil
+	}
+	t, err := r.parse(text)
+	if err != nil {
+		return "", err
+	}
+	rendered, err := r.execute(t)
+	if r.checking {
+		return text, err
+	}
+	return rendered, err
+}
+
+func (r *renderer) parse(text string) (*template.Template, error) {
 	if len(text) > MaxTemplate {
 		return nil, fmt.Errorf("the template has %d bytes, and the limit is %d", len(text), MaxTemplate)
 	}
@@ -23,226 +55,180 @@ func parseTemplate(text string) (*parse.ListNode, error) {
 	if len(trees) != 1 || trees[""] != tree {
 		return nil, errors.New("a template cannot define another")
 	}
-	return tree.Root, nil
-}
-
-// run evaluates templates. It walks Go's parse tree itself, because
-// text/template can neither check a branch that it does not take, nor be
-// bounded, nor tell a value that is empty from one that was given a default.
-type run struct {
-	vars Vars
-	// checking takes every branch, and lets empty values be printed.
-	checking bool
-	// naming prepares what is printed for use in a hostname.
-	naming bool
-	// usedSeq says that .Seq has been read.
-	usedSeq bool
-
-	spent     int
-	variables []variable
-	out       []byte
-}
-
-type variable struct {
-	name  string
-	value value
-}
-
-func newRun(vars Vars) *run { return &run{vars: vars} }
-
-func (r *run) render(text string) (string, error) {
-	if !isTemplate(text) {
-		return text, nil
+	c := checker{renderer: r, funcs: template.FuncMap{"field": r.field, "printed": r.printed, "truth": r.truth, "never": func(any) bool { return false }}}
+	if c.list(tree.Root); c.err != nil {
+		return nil, c.err
 	}
-	template, err := parseTemplate(text)
-	if err != nil {
-		return "", err
-	}
-	rendered, err := r.execute(template)
-	if r.checking {
-		return text, err
-	}
-	return rendered, err
+	return template.New("").Funcs(c.funcs).AddParseTree("", tree)
 }
 
-func (r *run) execute(template *parse.ListNode) (string, error) {
-	root := value{Value: reflect.ValueOf(&r.vars).Elem()}
-	r.out, r.variables = r.out[:0], append(r.variables[:0], variable{"$", root})
-	err := r.walk(root, template)
+func (r *renderer) execute(t *template.Template) (string, error) {
+	r.out = r.out[:0]
+	err := t.Execute(r, value{data: reflect.ValueOf(&r.vars).Elem()})
+	if failed, ok := errors.AsType[template.ExecError](err); ok {
+		// The wrapping quotes the rewritten template, which its author would not know.
+		err = cmp.Or(errors.Unwrap(failed.Err), err)
+	}
 	return string(r.out), err
 }
 
-func (r *run) walk(dot value, list *parse.ListNode) (err error) {
-	if list == nil {
-		return nil
-	}
-	for _, node := range list.Nodes {
-		switch node := node.(type) {
-		case *parse.TextNode:
-			err = r.write(string(node.Text))
-		case *parse.ActionNode:
-			err = r.action(dot, node.Pipe)
-		case *parse.IfNode:
-			err = r.branch(dot, &node.BranchNode)
-		case *parse.WithNode:
-			err = r.branch(dot, &node.BranchNode)
-		default:
-			err = errors.New("a template cannot loop or call another; for a list, use index or join")
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+func (r *renderer) Write(text []byte) (int, error) {
+	r.out = append(r.out, text...)
+	return len(text), r.spend(len(text), len(r.out))
 }
 
-func (r *run) action(dot value, pipe *parse.PipeNode) error {
-	result, err := r.pipeline(dot, pipe)
-	if err != nil || len(pipe.Decl) > 0 {
-		return err
-	}
-	text, err := result.text()
-	switch {
-	case err != nil:
-		return err
-	case result.empty && !r.checking:
-		return emptyError(result.name)
-	case r.naming:
-		if text, err = namePart(text, result.name); err != nil {
-			return err
-		}
-	}
-	return r.write(text)
-}
-
-func (r *run) write(text string) error {
-	if len(r.out)+len(text) > MaxTemplate {
+// spend counts bytes that were added to a text of the given length.
+func (r *renderer) spend(bytes, length int) error {
+	if length > MaxTemplate {
 		return errTooLong
 	}
-	r.out = append(r.out, text...)
-	return r.spend(text)
-}
-
-func (r *run) spend(text string) error {
-	if r.spent += len(text); r.spent > MaxOutput {
+	if r.spent += bytes; r.spent > MaxOutput {
 		return fmt.Errorf("the templates make more than the limit of %d bytes in all", MaxOutput)
 	}
 	return nil
 }
 
-func (r *run) branch(dot value, node *parse.BranchNode) error {
-	defer func(outer int) { r.variables = r.variables[:outer] }(len(r.variables))
-	condition, err := r.pipeline(dot, node.Pipe)
-	if err != nil {
-		return err
-	}
-	if r.checking || !condition.isTrue() {
-		if err := r.walk(dot, node.ElseList); err != nil || !r.checking {
-			return err
-		}
-	}
-	if node.NodeType == parse.NodeWith {
-		dot = condition
-	}
-	return r.walk(dot, node.List)
-}
-
-func (r *run) pipeline(dot value, pipe *parse.PipeNode) (result value, err error) {
-	for _, command := range pipe.Cmds {
-		if result, err = r.command(dot, command.Args, result); err != nil {
-			return value{}, err
-		}
-	}
-	for _, declared := range pipe.Decl {
-		if !pipe.IsAssign {
-			r.variables = append(r.variables, variable{name: declared.Ident[0]})
-		}
-		target, err := r.variable(declared.Ident[0])
-		if err != nil {
-			return value{}, err
-		}
-		*target = result
-	}
-	return result, nil
-}
-
-func (r *run) variable(name string) (*value, error) {
-	for i, v := range slices.Backward(r.variables) {
-		if v.name == name {
-			return &r.variables[i].value, nil
-		}
-	}
-	return nil, fmt.Errorf("there is no variable %s", name)
-}
-
-// command evaluates one stage of a pipeline. piped is not valid for the first.
-func (r *run) command(dot value, words []parse.Node, piped value) (value, error) {
-	name, isCall := words[0].(*parse.IdentifierNode)
-	if !isCall {
-		if len(words) > 1 || piped.IsValid() {
-			return value{}, fmt.Errorf("%s is not a function", words[0])
-		}
-		return r.operand(dot, words[0])
-	}
-	args := make([]value, 0, len(words))
-	for _, word := range words[1:] {
-		arg, err := r.operand(dot, word)
-		if err != nil {
-			return value{}, err
-		}
-		if !r.checking && settles(name.Ident, arg) {
-			return arg, nil
-		}
-		args = append(args, arg)
-	}
-	if piped.IsValid() {
-		args = append(args, piped)
-	}
-	result, err := call(name.Ident, args)
-	if err != nil || result.Kind() != reflect.String {
-		return result, err
-	}
-	return result, r.spend(result.String())
-}
-
-func (r *run) operand(dot value, node parse.Node) (value, error) {
-	switch node := node.(type) {
-	case *parse.StringNode:
-		return constant(node.Text), nil
-	case *parse.BoolNode:
-		return constant(node.True), nil
-	case *parse.NumberNode:
-		if node.IsInt {
-			return constant(node.Int64), nil
-		}
-	case *parse.DotNode:
-		return dot, nil
-	case *parse.PipeNode:
-		return r.pipeline(dot, node)
-	case *parse.FieldNode:
-		return r.follow(dot, node.Ident)
-	case *parse.VariableNode:
-		start, err := r.variable(node.Ident[0])
-		if err != nil {
-			return value{}, err
-		}
-		return r.follow(*start, node.Ident[1:])
-	case *parse.ChainNode:
-		start, err := r.operand(dot, node.Node)
-		if err != nil {
-			return value{}, err
-		}
-		return r.follow(start, node.Field)
-	}
-	return value{}, fmt.Errorf("%s is not text, a whole number or a field", node)
-}
-
-func (r *run) follow(v value, fields []string) (_ value, err error) {
-	for _, name := range fields {
+func (r *renderer) field(start any, names ...string) (v value, err error) {
+	v = valueOf(start)
+	for _, name := range names {
 		if v, err = v.field(name); err != nil {
-			return value{}, err
+			return v, err
 		}
 	}
 	r.usedSeq = r.usedSeq || v.name == ".Seq"
 	return v, nil
+}
+
+func (r *renderer) printed(result any) (string, error) {
+	v := valueOf(result)
+	text, err := v.text()
+	switch {
+	case err != nil:
+		return "", err
+	case v.empty && !r.checking:
+		return "", emptyError(v.name)
+	case r.naming:
+		return namePart(text, v.name)
+	}
+	return text, nil
+}
+
+// truth gives a false value in a form that text/template takes as false, as it does no struct.
+func (r *renderer) truth(result any) any {
+	switch v := valueOf(result); {
+	case r.checking, v.isTrue():
+		return v
+	case v.empty:
+		return nil
+	default:
+		return v.data.Interface()
+	}
+}
+
+// checker refuses what could make a template unbounded: loops, other templates
+// and functions that are not ours. It also sends each field, condition and
+// printed value through the renderer, so that no method of a record can be called.
+type checker struct {
+	renderer *renderer
+	funcs    template.FuncMap
+	err      error
+}
+
+func (c *checker) refuse(format string, args ...any) {
+	c.err = cmp.Or(c.err, fmt.Errorf(format, args...))
+}
+
+func (c *checker) list(list *parse.ListNode) {
+	if list == nil {
+		return
+	}
+	for _, node := range slices.Clone(list.Nodes) {
+		switch node := node.(type) {
+		case *parse.TextNode:
+		case *parse.ActionNode:
+			if c.pipe(node.Pipe); len(node.Pipe.Decl) == 0 {
+				node.Pipe.Cmds = append(node.Pipe.Cmds, command("printed"))
+			}
+		case *parse.IfNode:
+			c.branch(list, node, &node.BranchNode)
+		case *parse.WithNode:
+			c.branch(list, node, &node.BranchNode)
+		default:
+			c.refuse("a template cannot loop or call another; for a list, use index or join")
+		}
+	}
+}
+
+func (c *checker) branch(parent *parse.ListNode, node parse.Node, b *parse.BranchNode) {
+	c.pipe(b.Pipe)
+	c.list(b.List)
+	c.list(b.ElseList)
+	if c.renderer.checking {
+		// Every condition is then true, so the else needs a copy that is false.
+		other := &parse.IfNode{BranchNode: *b}
+		other.Pipe = b.Pipe.CopyPipe()
+		other.Pipe.Cmds = append(other.Pipe.Cmds, command("never"))
+		parent.Nodes = slices.Insert(parent.Nodes, slices.Index(parent.Nodes, node), parse.Node(other))
+	}
+	b.Pipe.Cmds = append(b.Pipe.Cmds, command("truth"))
+}
+
+func (c *checker) pipe(pipe *parse.PipeNode) {
+	for stage, cmd := range pipe.Cmds {
+		name, isCall := cmd.Args[0].(*parse.IdentifierNode)
+		if !isCall {
+			if len(cmd.Args) > 1 || stage > 0 {
+				c.refuse("%s is not a function", cmd.Args[0])
+			}
+			cmd.Args[0] = c.operand(cmd.Args[0])
+			continue
+		}
+		// text/template's own and and or stop at the value that decides. They do not test the last.
+		builtin := (name.Ident == "and" || name.Ident == "or") && !c.renderer.checking
+		for i := 1; i < len(cmd.Args); i++ {
+			if cmd.Args[i] = c.operand(cmd.Args[i]); builtin && (stage > 0 || i < len(cmd.Args)-1) {
+				cmd.Args[i] = call("truth", cmd.Args[i])
+			}
+		}
+		switch f, found := functions[name.Ident]; {
+		case !found:
+			c.refuse("there is no function %q; there are %s", name.Ident, functionNames())
+		case !builtin:
+			c.funcs[name.Ident] = c.renderer.bind(name.Ident, f)
+		}
+	}
+}
+
+func (c *checker) operand(node parse.Node) parse.Node {
+	switch node := node.(type) {
+	case *parse.StringNode, *parse.BoolNode, *parse.DotNode:
+		return node
+	case *parse.NumberNode:
+		if node.IsInt {
+			return &parse.NumberNode{IsInt: true, Int64: node.Int64, Text: strconv.FormatInt(node.Int64, 10)}
+		}
+	case *parse.PipeNode:
+		c.pipe(node)
+		return node
+	case *parse.FieldNode:
+		return call("field", &parse.DotNode{}, node.Ident...)
+	case *parse.VariableNode:
+		return call("field", &parse.VariableNode{Ident: node.Ident[:1]}, node.Ident[1:]...)
+	case *parse.ChainNode:
+		return call("field", c.operand(node.Node), node.Field...)
+	}
+	c.refuse("%s is not text, a whole number or a field", node)
+	return node
+}
+
+func command(name string, args ...parse.Node) *parse.CommandNode {
+	return &parse.CommandNode{Args: append([]parse.Node{parse.NewIdentifier(name)}, args...)}
+}
+
+func call(name string, first parse.Node, texts ...string) parse.Node {
+	cmd := command(name, first)
+	for _, text := range texts {
+		cmd.Args = append(cmd.Args, &parse.StringNode{Text: text, Quoted: strconv.Quote(text)})
+	}
+	return &parse.PipeNode{Cmds: []*parse.CommandNode{cmd}}
 }

@@ -6,12 +6,14 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/maas-agent/maas-agent/internal/document"
 )
 
 // value is what part of a template gives. An empty one keeps its type and its
 // name as it passes through functions, until default replaces it or it is printed.
 type value struct {
-	reflect.Value
+	data reflect.Value
 	// name says where in the records the value came from. A constant has none.
 	name  string
 	empty bool
@@ -22,9 +24,18 @@ type emptyError string
 
 func (e emptyError) Error() string { return string(e) + " is empty or missing" }
 
-var timeType = reflect.TypeFor[time.Time]()
+var timeType, stringType, valueType = reflect.TypeFor[time.Time](), reflect.TypeFor[string](), reflect.TypeFor[value]()
 
-func constant(v any) value { return value{Value: reflect.ValueOf(v)} }
+// valueOf wraps what text/template passes on: a value, a constant, or the nil of an empty condition.
+func valueOf(given any) value {
+	switch given := given.(type) {
+	case value:
+		return given
+	case nil:
+		return absent(stringType, "a condition")
+	}
+	return value{data: reflect.ValueOf(given)}
+}
 
 // read wraps part of a record.
 func read(v reflect.Value, name string) value {
@@ -34,7 +45,7 @@ func read(v reflect.Value, name string) value {
 		}
 		v = v.Elem()
 	}
-	result := value{Value: v, name: name}
+	result := value{data: v, name: name}
 	switch v.Kind() {
 	case reflect.String:
 		result.empty = strings.TrimSpace(v.String()) == ""
@@ -45,39 +56,39 @@ func read(v reflect.Value, name string) value {
 }
 
 func absent(t reflect.Type, name string) value {
-	return value{Value: reflect.Zero(t), name: name, empty: true}
+	return value{data: reflect.Zero(t), name: name, empty: true}
 }
 
 func (v value) describe() string {
 	if v.name != "" {
 		return v.name
 	}
-	return fmt.Sprintf("%.40q", fmt.Sprint(v.Interface()))
+	return fmt.Sprintf("%.40q", fmt.Sprint(v.data.Interface()))
 }
 
 func (v value) isTrue() bool {
 	switch {
 	case v.empty:
 		return false
-	case v.Kind() == reflect.Slice, v.Kind() == reflect.Map:
-		return v.Len() > 0
+	case v.data.Kind() == reflect.Slice, v.data.Kind() == reflect.Map:
+		return v.data.Len() > 0
 	}
-	return v.Kind() == reflect.Struct || !v.IsZero()
+	return v.data.Kind() == reflect.Struct || !v.data.IsZero()
 }
 
-func (v value) isNumber() bool { return v.CanInt() || v.CanUint() }
+func (v value) isNumber() bool { return v.data.CanInt() || v.data.CanUint() }
 
 func (v value) text() (string, error) {
 	switch {
-	case v.Kind() == reflect.String:
-		return v.String(), nil
-	case v.CanInt():
-		return strconv.FormatInt(v.Int(), 10), nil
-	case v.CanUint(), v.Kind() == reflect.Bool:
-		return fmt.Sprint(v.Interface()), nil
-	case v.Type() == timeType:
-		return v.Interface().(time.Time).UTC().Format(time.RFC3339), nil
-	case v.Kind() == reflect.Slice:
+	case v.data.Kind() == reflect.String:
+		return v.data.String(), nil
+	case v.data.CanInt():
+		return strconv.FormatInt(v.data.Int(), 10), nil
+	case v.data.CanUint(), v.data.Kind() == reflect.Bool:
+		return fmt.Sprint(v.data.Interface()), nil
+	case v.data.Type() == timeType:
+		return v.data.Interface().(time.Time).UTC().Format(time.RFC3339), nil
+	case v.data.Kind() == reflect.Slice:
 		return "", fmt.Errorf("%s is a list; use index or join", v.name)
 	}
 	return "", fmt.Errorf("%s is not text; name one of its fields", v.describe())
@@ -96,51 +107,48 @@ func (v value) number() (int64, error) {
 	return number, nil
 }
 
+// convert gives the value as a function's parameter of type t.
+func (v value) convert(t reflect.Type) (any, error) {
+	switch {
+	case t == valueType:
+		return v, nil
+	case t.Kind() == reflect.Int64:
+		return v.number()
+	case t != stringType && (v.isNumber() || v.data.Kind() == reflect.Bool):
+		return v.data.Interface(), nil
+	}
+	text, err := v.text()
+	if len(text) > MaxTemplate {
+		return nil, errTooLong
+	}
+	return text, err
+}
+
 // field reads a record's field by its Go or JSON name, or a map's entry.
 func (v value) field(name string) (value, error) {
 	path := v.name + "." + name
-	if v.Kind() == reflect.Map {
-		if entry := v.MapIndex(reflect.ValueOf(name)); entry.IsValid() {
+	if v.data.Kind() == reflect.Map {
+		if entry := v.data.MapIndex(reflect.ValueOf(name)); entry.IsValid() {
 			return read(entry, path), nil
 		}
-		return absent(v.Type().Elem(), path), nil
+		return absent(v.data.Type().Elem(), path), nil
 	}
-	fields := recordFields[v.Type()]
-	if field, found := fields[name]; found {
-		result := read(v.FieldByIndex(field.Index), v.name+"."+field.Name)
-		result.empty = result.empty || v.empty
-		return result, nil
+	if v.data.Kind() != reflect.Struct {
+		return v, fmt.Errorf("there is no %s", path)
 	}
-	for _, field := range fields {
+	var hint string
+	if v.name == "" {
+		hint = "; a template can read .Machine, .Intent, .Allocation, .Seq, .Index and .Member"
+	}
+	for jsonName, field := range document.Fields(v.data.Type()) {
+		if name == jsonName || name == field.Name {
+			result := read(v.data.FieldByIndex(field.Index), v.name+"."+field.Name)
+			result.empty = result.empty || v.empty
+			return result, nil
+		}
 		if strings.EqualFold(field.Name, strings.ReplaceAll(name, "_", "")) {
-			return value{}, fmt.Errorf("there is no %s; did you mean %s.%s?", path, v.name, field.Name)
+			hint = fmt.Sprintf("; did you mean %s.%s?", v.name, field.Name)
 		}
 	}
-	if v.Type() == reflect.TypeFor[Vars]() {
-		return value{}, fmt.Errorf("there is no %s; a template can read .Machine, .Intent, .Allocation, .Seq, .Index and .Member", path)
-	}
-	return value{}, fmt.Errorf("there is no %s", path)
+	return v, fmt.Errorf("there is no %s%s", path, hint)
 }
-
-// recordFields holds the fields of each record that Vars leads to.
-var recordFields = func() map[reflect.Type]map[string]reflect.StructField {
-	records := map[reflect.Type]map[string]reflect.StructField{}
-	var add func(reflect.Type)
-	add = func(t reflect.Type) {
-		for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
-			t = t.Elem()
-		}
-		if t.Kind() != reflect.Struct || t == timeType || records[t] != nil {
-			return
-		}
-		records[t] = map[string]reflect.StructField{}
-		for _, field := range reflect.VisibleFields(t) {
-			if name := jsonName(field); name != "" && name != "-" {
-				records[t][field.Name], records[t][name] = field, field
-				add(field.Type)
-			}
-		}
-	}
-	add(reflect.TypeFor[Vars]())
-	return records
-}()
