@@ -12,6 +12,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/cloudinit"
 	"github.com/maas-agent/maas-agent/internal/place"
 	"github.com/maas-agent/maas-agent/internal/render"
+	"github.com/maas-agent/maas-agent/internal/rule"
 )
 
 // Check validates an intent, whose id may be empty, and returns it in its one
@@ -116,6 +117,15 @@ func lower(texts ...*string) {
 }
 
 func checkRules(r *api.Request) *api.Error {
+	var rules []string
+	for _, member := range r.Members {
+		if member.Match != nil {
+			rules = append(rules, member.Match.Where)
+		}
+	}
+	if err := rule.CheckTotal(rules); err != nil {
+		return hinted(invalid("members", "%v", err), "put what the members share in the intent's own match")
+	}
 	if err := cmp.Or(under("match", checkMatch(r.Match)), under("expect", checkMatch(r.Expect)), under("set", checkSet(r.Set)), cloudinit.Check(r.UserData)); err != nil {
 		return err
 	}

@@ -10,9 +10,6 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 )
 
-// maxRegexSize bounds a compiled regular expression, in instructions.
-const maxRegexSize = 2000
-
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	text, anything := cel.StringType, cel.TypeParamType("T")
 	return cel.NewEnv(
@@ -26,9 +23,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Function(labelName, cel.Overload("label", []*cel.Type{cel.MapType(text, text), text}, text, cel.BinaryBinding(label))),
 		cel.Function(boundedName, cel.Overload("bounded", []*cel.Type{anything}, anything, cel.UnaryBinding(bounded))),
 		cel.CrossTypeNumericComparisons(true),
-		cel.ASTValidators(cidrLiterals{},
-			cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals()),
+		cel.ASTValidators(cidrLiterals{}, cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals()),
 		cel.ParserRecursionLimit(maxNesting),
-		cel.RegexProgramSizeLimit(maxRegexSize),
 	)
 })

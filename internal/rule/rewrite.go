@@ -1,7 +1,6 @@
 package rule
 
 import (
-	"errors"
 	"slices"
 
 	"cel.dev/cel-go/cel"
@@ -56,6 +55,11 @@ func guard(ctx *cel.OptimizerContext, tree *ast.AST, e ast.Expr) {
 			args[i] = ctx.NewCall(boundedName, arg)
 		}
 		e.SetKindCase(ctx.NewMemberCall(name, ctx.NewCall(boundedName, call.Target()), args...))
+	case "matches":
+		if call.IsMemberFunction() {
+			args = slices.Insert(args, 0, call.Target())
+		}
+		e.SetKindCase(ctx.NewMemberCall(name, ctx.NewCall(boundedName, args[0]), args[1]))
 	case operators.Equals, operators.NotEquals, operators.In:
 		if isNested(tree.GetType(args[1].ID())) {
 			e.SetKindCase(ctx.NewCall(name, args[0], ctx.NewCall(boundedName, args[1])))
@@ -68,18 +72,6 @@ func isNested(t *cel.Type) bool {
 	return t.Kind() == types.DynKind || slices.ContainsFunc(t.Parameters(), func(item *cel.Type) bool {
 		return item.Kind() == types.DynKind || len(item.Parameters()) > 0
 	})
-}
-
-// checkMapKeys runs before the type checker, whose work doubles with each {x: x}.
-func checkMapKeys(tree *cel.Ast) error {
-	for _, e := range ast.MatchDescendants(ast.NavigateAST(tree.NativeRep()), ast.KindMatcher(ast.MapKind)) {
-		for _, entry := range e.AsMap().Entries() {
-			if entry.AsMapEntry().Key().Kind() != ast.LiteralKind {
-				return errors.New("the keys of a map must be constants")
-			}
-		}
-	}
-	return nil
 }
 
 func label(labels, key ref.Val) ref.Val {

@@ -48,17 +48,16 @@ func Compile(expr string) (*Rule, error) {
 	if strings.TrimSpace(expr) == "" {
 		return nil, errors.New("the rule is empty")
 	}
-	env, err := environment()
+	tree, patterns, err := parse(expr)
 	if err != nil {
 		return nil, err
 	}
-	tree, issues := env.Parse(expr)
-	if issues.Err() != nil {
-		return nil, firstIssue(issues)
-	}
-	if err := checkMapKeys(tree); err != nil {
+	costs, err := measurePatterns(patterns)
+	if err != nil {
 		return nil, err
 	}
+	env, _ := environment() // parse has reported any error.
+	var issues *cel.Issues
 	if tree, issues = env.Check(tree); issues.Err() != nil {
 		return nil, firstIssue(issues)
 	}
@@ -73,7 +72,7 @@ func Compile(expr string) (*Rule, error) {
 	if tree, issues = optimizer.Optimize(env, tree); issues.Err() != nil {
 		return nil, firstIssue(issues)
 	}
-	program, err := env.Program(tree, cel.CostLimit(MaxCost), cel.OptimizeRegex(interpreter.MatchesRegexOptimization))
+	program, err := env.Program(tree, cel.CostTracking(costs), cel.CostLimit(MaxCost), cel.OptimizeRegex(interpreter.MatchesRegexOptimization))
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package rule_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,7 @@ func TestRulesThatHold(t *testing.T) {
 		`machine.disks.exists(d, "ssd" in d.tags)`,
 		`machine.interfaces.exists(i, i.speed >= 25000 && "198.51.100.0/24" in i.subnets)`,
 		`machine.hostname.matches("^web-[0-9]+$") && machine.vendor.lowerAscii().startsWith("dell")`,
+		`matches(machine.vendor, '(?i)^\\pL+ inc') && machine.hostname.matches("^[a-z0-9-]{1,63}$") && intent.created_at.getHours("+01:00") == 1`,
 		`machine.hostname.split("-")[1] == "01" && machine.tags.join("+") == "gpu+ssd"`,
 		`machine.hostname.replace("web", intent.labels.none) == "-01" && "%s/%d".format([intent.caller, 2]) == "ci/2"`,
 		`[machine.tags] == [["gpu", "ssd"]] && machine.tags != [] && {"ci": "x"}[intent.caller] == "x"`,
@@ -89,19 +91,26 @@ func TestInCIDR(t *testing.T) {
 
 func TestCompileRefuses(t *testing.T) {
 	for expr, want := range map[string]string{
-		" ":                                    "empty",
-		`machine.cpus > 4`:                     "undefined field 'cpus' (column 8",
-		"true &&\n machine.CPUCount > 4":       "line 2",
-		`intent.labels.role == web`:            "text needs quotes",
-		`machine.cpu_count == "8"`:             "no matching overload",
-		`machine.hostname`:                     "must give true or false",
-		`machine.hostname = "a"`:               "Syntax error",
-		`inCIDR("192.0.2.1", "192.0.2.0")`:     "is not a CIDR",
-		`inCIDR("192.0.2.1", "192.0.2.0/33")`:  "is not a CIDR",
-		`machine.hostname.matches("(")`:        "invalid matches argument",
-		`[1].map(x, {x: x}).size() == 1`:       "must be constants",
-		strings.Repeat("true||", 700) + "true": "the limit is 4096",
-		strings.Repeat("(", 200) + "true" + strings.Repeat(")", 200): "recursion",
+		" ":                                   "empty",
+		`machine.cpus > 4`:                    "undefined field 'cpus' (column 8",
+		"true &&\n machine.CPUCount > 4":      "line 2",
+		`intent.labels.role == web`:           "text needs quotes",
+		`machine.cpu_count == "8"`:            "no matching overload",
+		`machine.hostname`:                    "must give true or false",
+		`machine.hostname = "a"`:              "Syntax error",
+		`inCIDR("192.0.2.1", "192.0.2.0")`:    "is not a CIDR",
+		`inCIDR("192.0.2.1", "192.0.2.0/33")`: "is not a CIDR",
+		`machine.hostname.matches("(")`:       "invalid matches argument",
+		`[1]` + strings.Repeat(`.map(x,{'a':x,'b':x})`, 60) + `.size() == 1`: "more than 16 deep",
+		`[1].exists(x, machine.hostname.matches('\\pL{999}' + string(x)))`:   "must be a constant",
+		`matches(machine.hostname, intent.labels.role)`:                      "must be a constant",
+		`machine.hostname.matches('^\\pL{990}$')`:                            "too large",
+		strings.Repeat(`''.matches('[a-z]{999}') || `, 20) + "true":          "too large",
+		`''.matches('(?i)` + strings.Repeat(`[ -\\x{1e942}]`, 250) + `')`:    "Unicode classes",
+		`''.matches('(?i)` + strings.Repeat(`[ -\U0001e942]`, 250) + `')`:    "Unicode classes",
+		`[1].map(x, {x: x}).size() == 1`:                                     "must be constants",
+		strings.Repeat("true||", 700) + "true":                               "the limit is 4096",
+		strings.Repeat("(", 200) + "true" + strings.Repeat(")", 200):         "recursion",
 	} {
 		_, err := rule.Compile(expr)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
@@ -112,13 +121,14 @@ func TestCompileRefuses(t *testing.T) {
 
 func TestEvalFails(t *testing.T) {
 	for expr, want := range map[string]string{
-		`machine.disks[5].size > 0`:                                                               "out of bounds",
-		`int(intent.labels.role) > 0`:                                                             "conversion",
-		`inCIDR("192.0.2.1", intent.labels.role)`:                                                 "is not a CIDR",
-		`{"a": "b"}[intent.caller] == ""`:                                                         "no such key",
-		`["ab"]` + strings.Repeat(`.map(s, s.replace("", s))`, 8) + `.size() == 1`:                "more than 4096",
-		`[[1]]` + strings.Repeat(`.map(l, [l, l, l, l])`, 20) + `.all(l, l == l)`:                 "more than 4096",
-		`[[1]]` + strings.Repeat(`.map(l, [l, l, l, l])`, 20) + `.all(l, "%s".format([l]) == "")`: "more than 4096",
+		`machine.disks[5].size > 0`:               "out of bounds",
+		`int(intent.labels.role) > 0`:             "conversion",
+		`inCIDR("192.0.2.1", intent.labels.role)`: "is not a CIDR",
+		`["abcdefgh"]` + strings.Repeat(`.map(s, s + s)`, 10) + `.all(s, s.matches("a"))`:              "more than 4096",
+		`{"a": "b"}[intent.caller] == ""`:                                                              "no such key",
+		`["ab"]` + strings.Repeat(`.map(s, s.replace("", s))`, 8) + `.size() == 1`:                     "more than 4096",
+		`[[1]]` + strings.Repeat(`.map(l, [l, l, l, l, l, l])`, 6) + `.all(l, l == l)`:                 "more than 4096",
+		`[[1]]` + strings.Repeat(`.map(l, [l, l, l, l, l, l])`, 6) + `.all(l, "%s".format([l]) == "")`: "more than 4096",
 	} {
 		got, err := eval(t, expr, facts())
 		if got || err == nil || !strings.Contains(err.Error(), want) && !errors.Is(err, rule.ErrTooCostly) {
@@ -132,7 +142,11 @@ func TestCostLimit(t *testing.T) {
 	for i := range 9 {
 		loops = fmt.Sprintf("[0,1,2,3,4,5,6,7,8,9].all(x%d, %s)", i, loops)
 	}
-	for _, expr := range []string{loops, `["ab"]` + strings.Repeat(`.map(s, s + s)`, 50) + `.size() == 1`} {
+	for _, expr := range []string{
+		loops,
+		`["ab"]` + strings.Repeat(`.map(s, s + s + s + s)`, 15) + `.size() == 1`,
+		`"` + strings.Repeat("a", 3000) + `".matches("[a-z]{999}b")`,
+	} {
 		if _, err := eval(t, expr, rule.Facts{}); !errors.Is(err, rule.ErrTooCostly) {
 			t.Errorf("%.60s: got %v", expr, err)
 		}
@@ -140,6 +154,18 @@ func TestCostLimit(t *testing.T) {
 	large := rule.Facts{Machine: &api.Machine{Disks: make([]api.MachineDisk, 500)}}
 	if got, err := eval(t, `machine.disks.filter(d, d.size == 0 && !("ssd" in d.tags)).size() == 500`, large); !got || err != nil {
 		t.Errorf("a search of 500 disks: got %v, %v", got, err)
+	}
+}
+
+func TestRulesOfOneIntentAreBoundedTogether(t *testing.T) {
+	for expr, refused := range map[string]bool{
+		`machine.serial == "0123456789" && machine.hostname.matches("^web-")`: false,
+		strings.Repeat("1==1||", 80) + "true":                                 true,
+		`''.matches('(?i)[ -\U0001e942]')`:                                    true,
+	} {
+		if err := rule.CheckTotal(slices.Repeat([]string{expr}, 256)); (err != nil) != refused {
+			t.Errorf("%.60s: got %v", expr, err)
+		}
 	}
 }
 
