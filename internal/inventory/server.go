@@ -83,6 +83,9 @@ func (s *server) take(c column, cell string) error {
 		return checkIntact(cell)
 	case isSecret:
 		s.bmc.Parameters, s.secrets = with(s.bmc.Parameters, name, api.Scalar(cell)), append(s.secrets, cell)
+	case (c.field == fieldCores || c.field == fieldMemory) && strings.EqualFold(cell, "NaN"):
+		// Where a number belongs this may be a sum gone wrong, and skipping it would skip the check of the hardware.
+		return errors.New("is not a number; give one, or empty the cell")
 	case absent.MatchString(cell):
 	case c.field == fieldTags:
 		var err error

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,7 +14,19 @@ import (
 	"github.com/xuri/excelize/v2"
 )
 
-var errNotWorkbook = errors.New("the file is damaged, or is not an xlsx workbook; save it again as .xlsx or CSV")
+// The limits on a workbook, which excelize would otherwise take minutes or gigabytes to reach.
+const (
+	maxSheets = 256
+	// maxSharedStrings is far more than MaxRows servers need, and maxSharedString more than Excel lets a cell have.
+	maxSharedStrings = 1_000_000
+	maxSharedString  = 64 << 10
+)
+
+var (
+	errNotWorkbook = errors.New("the file is damaged, or is not an xlsx workbook; save it again as .xlsx or CSV")
+	errTooMuchText = fmt.Errorf("the workbook has more text than the limit of %d MiB, or of %d KiB in one cell; keep only the servers' columns", MaxSize>>20, maxSharedString>>10)
+	sheetTag       = regexp.MustCompile(`<(\w+:)?sheet\s`)
+)
 
 // readWorkbook reads the named sheet, or every visible one, with each cell as the spreadsheet shows it.
 func readWorkbook(data []byte, only string) (tables []table, notes []string, err error) {
@@ -42,20 +56,20 @@ func readWorkbook(data []byte, only string) (tables []table, notes []string, err
 		}
 		sheets = sheets[at : at+1]
 	}
-	room, merged := MaxRows+headerSearchRows, hasTallCells(book)
+	left, merged := room{MaxRows + headerSearchRows, MaxSize}, hasTallCells(book)
 	for _, sheet := range sheets {
 		if visible, _ := book.GetSheetVisible(sheet); !visible && only == "" {
 			notes = append(notes, fmt.Sprintf("sheet %q is left out: it is hidden", sheet))
 			continue
 		}
-		rows, err := readSheet(book, sheet, room)
+		rows, err := readSheet(book, sheet, &left)
 		if err == nil && merged && len(rows) > 0 {
 			err = fillTallCells(book, sheet, rows)
 		}
 		if err != nil {
 			return nil, nil, err
 		}
-		if room -= len(rows); len(rows) > 0 {
+		if len(rows) > 0 {
 			tables = append(tables, table{sheet, rows})
 		}
 	}
@@ -68,17 +82,56 @@ func checkArchive(data []byte) error {
 	if err != nil {
 		return errNotWorkbook
 	}
-	room := uint64(MaxUnpackedSize)
+	left := uint64(MaxUnpackedSize)
 	for _, part := range archive.File {
-		if part.UncompressedSize64 > room {
+		if part.UncompressedSize64 > left {
 			return fmt.Errorf("the workbook unpacks to more than the limit of %d MiB; split it, or save it as CSV", MaxUnpackedSize>>20)
 		}
-		room -= part.UncompressedSize64
+		left -= part.UncompressedSize64
+		if err := checkPart(part); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func readSheet(book *excelize.File, sheet string, room int) ([]row, error) {
+// checkPart runs before excelize, which compares each sheet with every other,
+// loads every shared string, and copies one for each cell that shows it.
+func checkPart(part *zip.File) error {
+	name := strings.ToLower(path.Base(part.Name))
+	if name != "workbook.xml" && name != "sharedstrings.xml" {
+		return nil
+	}
+	content, err := part.Open()
+	if err != nil {
+		return errNotWorkbook
+	}
+	defer content.Close()
+	data, err := io.ReadAll(content)
+	if err != nil {
+		return errNotWorkbook
+	}
+	if name == "workbook.xml" {
+		if len(sheetTag.FindAllIndex(data, maxSheets+1)) > maxSheets {
+			return fmt.Errorf("the workbook has more than %d sheets; copy those that list servers to a new one", maxSheets)
+		}
+		return nil
+	}
+	if bytes.Count(data, []byte("<")) > 4*maxSharedStrings || bytes.Count(data, []byte("/>")) > maxSharedStrings {
+		return errTooMuchText
+	}
+	for item := range bytes.SplitSeq(data, []byte("si>")) {
+		if len(item) > maxSharedString {
+			return errTooMuchText
+		}
+	}
+	return nil
+}
+
+// room is what the sheets that are yet to be read may hold.
+type room struct{ rows, bytes int }
+
+func readSheet(book *excelize.File, sheet string, left *room) ([]row, error) {
 	cursor, err := book.Rows(sheet)
 	if err != nil {
 		return nil, errNotWorkbook
@@ -92,15 +145,18 @@ func readSheet(book *excelize.File, sheet string, room int) ([]row, error) {
 		}
 		r := row{line: line}
 		for column, cell := range cells {
+			if left.bytes -= len(cell); left.bytes < 0 {
+				return nil, errTooMuchText
+			}
 			if zeroFilled.MatchString(cell) && isNumber(book, sheet, column, line) {
 				cell = fmt.Sprintf("%c.%sE+%d", cell[0], cell[1:15], len(cell)-1)
 			}
 			r.put(column, cell)
 		}
 		if len(r.cells) > 0 || r.fault != "" {
-			rows = append(rows, r)
+			rows, left.rows = append(rows, r), left.rows-1
 		}
-		if len(rows) > room {
+		if left.rows < 0 {
 			return nil, errTooManyRows
 		}
 	}

@@ -4,7 +4,9 @@ import (
 	"archive/zip"
 	"bytes"
 	"errors"
+	"io"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,5 +83,61 @@ func TestWorkbookThatUnpacksTooLarge(t *testing.T) {
 	}
 	if _, err := Read(&file, Options{}); err == nil || !strings.Contains(err.Error(), "limit of 64 MiB") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// withPart returns a small workbook in which one part has other content.
+func withPart(t *testing.T, name, content string) io.Reader {
+	t.Helper()
+	small := workbook(t, map[string]string{"A": "serial\n" + strings.Repeat("S1\n", 1000)}, nil)
+	source, err := zip.NewReader(bytes.NewReader(small), int64(len(small)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var file bytes.Buffer
+	archive := zip.NewWriter(&file)
+	for _, part := range source.File {
+		if part.Name != name {
+			err = errors.Join(err, archive.Copy(part))
+		}
+	}
+	part, errCreate := archive.Create(name)
+	if err := errors.Join(err, errCreate); err != nil {
+		t.Fatal(err)
+	}
+	_, err = io.WriteString(part, content)
+	if err := errors.Join(err, archive.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return &file
+}
+
+func TestCostlyWorkbooksAreRefusedInLittleMemory(t *testing.T) {
+	shared := func(size int) string {
+		return `<sst xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"><si><t>serial</t></si><si><t>` + strings.Repeat("a", size) + "</t></si></sst>"
+	}
+	for _, c := range []struct{ name, part, content, want string }{
+		{"5,000 sheets", "xl/workbook.xml", "<workbook><sheets>" + strings.Repeat(`<sheet name="a"/>`, 5000) + "</sheets></workbook>", "more than 256 sheets"},
+		{"a huge string", "xl/sharedStrings.xml", shared(30 << 20), "64 KiB in one cell"},
+		{"a long string in every row", "xl/sharedStrings.xml", shared(32_000), "more text than the limit"},
+		{"millions of strings", "xl/sharedStrings.xml", "<sst>" + strings.Repeat("<si/>", 3_000_000) + "</sst>", "more text than the limit"},
+	} {
+		file := withPart(t, c.part, c.content)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := Read(file, Options{})
+		runtime.ReadMemStats(&after)
+		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), c.want) || used > 256 {
+			t.Errorf("%s: got %.200v, with %d MiB", c.name, err, used)
+		}
+	}
+}
+
+func TestNaNIsNoAmountOfHardware(t *testing.T) {
+	for _, header := range []string{"cores", "memory"} {
+		_, err := Read(strings.NewReader("serial,"+header+"\nS1,NaN\n"), Options{})
+		if want := `line 2: "` + header + `": is not a number`; err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }
