@@ -35,7 +35,7 @@ func (h *handlers) chooseInTurn(ctx context.Context, o order) ([]*draft, place.R
 	if o.place == "" {
 		return drafts, result, err
 	}
-	found.earmarks = result.Earmark
+	found.earmarks = result.Reserved
 	for _, candidate := range result.Chosen {
 		found.earmarks = append(found.earmarks, candidate.Facts.SystemID)
 	}

@@ -19,9 +19,9 @@ const (
 
 // ruledOut says what keeps machines from the slots that are still open or, if
 // there are none, what keeps them from any slot.
-func (s *survey) ruledOut(m *matcher) []api.RuledOut {
+func (table *fitTable) ruledOut(m *matcher) []api.RuledOut {
 	var groups []int
-	for g := range s.groups {
+	for g := range table.groups {
 		if m.open == 0 || m.hasRoom(g) {
 			groups = append(groups, g)
 		}
@@ -42,20 +42,20 @@ func (s *survey) ruledOut(m *matcher) []api.RuledOut {
 		}
 		t.lastMachine = machine
 		if t.Count++; t.Count <= maxExamples {
-			t.Examples = append(t.Examples, s.fleet[machine].Facts.Hostname)
+			t.Examples = append(t.Examples, table.fleet[machine].Facts.Hostname)
 		}
 	}
-	for machine := range s.fleet {
+	for machine := range table.fleet {
 		// A machine that fits one of the groups is not ruled out by another's constraints.
-		if !slices.ContainsFunc(groups, func(g int) bool { return s.groups[g].verdict(machine) == fits }) {
+		if !slices.ContainsFunc(groups, func(g int) bool { return table.groups[g].verdict(machine) == fits }) {
 			previous := fits
 			for _, g := range groups {
-				if verdict := s.groups[g].verdict(machine); verdict != previous {
-					count(s.reasons[verdict], machine)
+				if verdict := table.groups[g].verdict(machine); verdict != previous {
+					count(table.reasons[verdict], machine)
 					previous = verdict
 				}
 			}
-		} else if obstacle := cmp.Or(s.fleet[machine].Unavailable, s.denied[machine]); obstacle != "" {
+		} else if obstacle := cmp.Or(table.fleet[machine].Unavailable, table.denied[machine]); obstacle != "" {
 			count(obstacle, machine)
 		} else if m.open == 0 && m.groupOf[machine] == none {
 			count("not needed", machine)

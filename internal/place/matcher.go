@@ -10,7 +10,7 @@ const none = -1
 // machines to groups. To make room it moves machines between groups, so it
 // fills every slot whenever that can be done.
 type matcher struct {
-	survey *survey
+	table *fitTable
 	// groupsOf lists, for each machine that may be used, the groups that it fits.
 	groupsOf [][]int32
 	groupOf  []int
@@ -26,18 +26,18 @@ type matcher struct {
 	exchange func(machine int) bool
 }
 
-func newMatcher(s *survey) *matcher {
+func newMatcher(table *fitTable) *matcher {
 	return &matcher{
-		survey:   s,
-		groupsOf: make([][]int32, len(s.fleet)),
-		groupOf:  slices.Repeat([]int{none}, len(s.fleet)),
-		members:  make([][]int, len(s.groups)),
-		open:     len(s.want.Slots),
-		visited:  make([]bool, len(s.groups)),
+		table:    table,
+		groupsOf: make([][]int32, len(table.fleet)),
+		groupOf:  slices.Repeat([]int{none}, len(table.fleet)),
+		members:  make([][]int, len(table.groups)),
+		open:     len(table.want.Slots),
+		visited:  make([]bool, len(table.groups)),
 	}
 }
 
-func (m *matcher) hasRoom(g int) bool { return len(m.members[g]) < len(m.survey.groups[g].slots) }
+func (m *matcher) hasRoom(g int) bool { return len(m.members[g]) < len(m.table.groups[g].slots) }
 
 // take adds a machine to the choice, in group g.
 func (m *matcher) take(machine, g int) {
@@ -53,7 +53,7 @@ func (m *matcher) join(machine, g int) {
 // add takes a machine if room can be made for it. After a failure nothing has
 // changed, so what the search learnt in visited still holds.
 func (m *matcher) add(machine int) bool {
-	if m.groupOf[machine] != none || !m.seat(machine) {
+	if m.groupOf[machine] != none || !m.assign(machine) {
 		return false
 	}
 	m.picks = append(m.picks, machine)
@@ -61,8 +61,8 @@ func (m *matcher) add(machine int) bool {
 	return true
 }
 
-// seat finds a machine a group that it is not in. The caller takes it out of any that it was in.
-func (m *matcher) seat(machine int) bool {
+// assign finds a machine a group that it is not in. The caller takes it out of any that it was in.
+func (m *matcher) assign(machine int) bool {
 	for _, g := range m.groupsOf[machine] {
 		if m.hasRoom(int(g)) {
 			m.join(machine, int(g))
@@ -75,7 +75,7 @@ func (m *matcher) seat(machine int) bool {
 		}
 		m.visited[g] = true
 		for i, member := range m.members[g] {
-			if m.seat(member) || m.exchange != nil && m.exchange(member) {
+			if m.assign(member) || m.exchange != nil && m.exchange(member) {
 				m.groupOf[machine], m.members[g][i] = int(g), machine
 				return true
 			}
@@ -87,7 +87,7 @@ func (m *matcher) seat(machine int) bool {
 // keep takes the preferred machines first, each in its own slot's group if it fits there.
 func (m *matcher) keep(prefer []string) {
 	machines := m.find(prefer)
-	for g, group := range m.survey.groups {
+	for g, group := range m.table.groups {
 		for _, slot := range group.slots {
 			if slot < len(machines) && machines[slot] != none && slices.Contains(m.groupsOf[machines[slot]], int32(g)) {
 				m.take(machines[slot], g)
@@ -108,7 +108,7 @@ func (m *matcher) find(ids []string) []int {
 		places[id] = i
 	}
 	machines := slices.Repeat([]int{none}, len(ids))
-	for machine, candidate := range m.survey.fleet {
+	for machine, candidate := range m.table.fleet {
 		if i, found := places[candidate.Facts.SystemID]; found {
 			machines[i] = machine
 		}
@@ -126,18 +126,18 @@ func (m *matcher) fill() {
 
 // chosen gives each slot its preferred machine, or else its group's next pick.
 func (m *matcher) chosen(prefer []string) []Candidate {
-	s := m.survey
-	chosen := make([]Candidate, len(s.want.Slots))
+	table := m.table
+	chosen := make([]Candidate, len(table.want.Slots))
 	placed := map[int]bool{}
 	for slot, machine := range m.find(prefer) {
-		if machine != none && m.groupOf[machine] != none && slices.Contains(s.groups[m.groupOf[machine]].slots, slot) {
-			chosen[slot], placed[machine] = s.fleet[machine], true
+		if machine != none && m.groupOf[machine] != none && slices.Contains(table.groups[m.groupOf[machine]].slots, slot) {
+			chosen[slot], placed[machine] = table.fleet[machine], true
 		}
 	}
 	for _, machine := range m.picks {
 		if !placed[machine] {
-			slots := s.groups[m.groupOf[machine]].slots
-			chosen[slots[slices.IndexFunc(slots, func(slot int) bool { return chosen[slot].Facts == nil })]] = s.fleet[machine]
+			slots := table.groups[m.groupOf[machine]].slots
+			chosen[slots[slices.IndexFunc(slots, func(slot int) bool { return chosen[slot].Facts == nil })]] = table.fleet[machine]
 		}
 	}
 	return chosen

@@ -48,9 +48,9 @@ type Result struct {
 	Chosen []Candidate
 	// RuledOut counts machines under the first constraint that they fail, most first.
 	RuledOut []api.RuledOut
-	// Earmark lists the free machines that a request with a shortfall would
+	// Reserved lists the free machines that a request with a shortfall would
 	// use. It is empty unless waiting could satisfy the request.
-	Earmark []string
+	Reserved []string
 	// Shortfall is the no_capacity error, if there are not enough machines.
 	Shortfall *api.Error
 }
@@ -59,12 +59,12 @@ type Result struct {
 // there is one, and takes the smallest machines that will do. The order of
 // fleet makes no difference. An error is an *api.Error about a match.
 func Choose(want Want, fleet []Candidate) (Result, error) {
-	s, err := newSurvey(want, smallestFirst(fleet))
+	table, err := newFitTable(want, smallestFirst(fleet))
 	if err != nil {
 		return Result{}, err
 	}
-	m := newMatcher(s)
-	s.offer(m, func(c Candidate) bool { return c.Unavailable == "" })
+	m := newMatcher(table)
+	table.offer(m, func(c Candidate) bool { return c.Unavailable == "" })
 	m.keep(want.Prefer)
 	if want.SpreadZones {
 		m.spread(want.InZone)
@@ -72,18 +72,18 @@ func Choose(want Want, fleet []Candidate) (Result, error) {
 		m.fill()
 	}
 	if m.open == 0 {
-		return Result{Chosen: m.chosen(want.Prefer), RuledOut: s.ruledOut(m)}, nil
+		return Result{Chosen: m.chosen(want.Prefer), RuledOut: table.ruledOut(m)}, nil
 	}
 
-	result := Result{RuledOut: s.ruledOut(m)}
+	result := Result{RuledOut: table.ruledOut(m)}
 	result.Shortfall = shortfall(len(want.Slots), len(m.picks), len(fleet), result.RuledOut)
 	free := slices.Clone(m.picks)
-	s.offer(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later })
+	table.offer(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later })
 	if m.fill(); m.open == 0 {
 		for _, machine := range free {
-			result.Earmark = append(result.Earmark, s.fleet[machine].Facts.SystemID)
+			result.Reserved = append(result.Reserved, table.fleet[machine].Facts.SystemID)
 		}
-		slices.Sort(result.Earmark)
+		slices.Sort(result.Reserved)
 	}
 	return result, nil
 }

@@ -102,8 +102,8 @@ func TestShortfall(t *testing.T) {
 	}
 	big := api.Match{MinCPUCount: 4}
 	for _, test := range []struct {
-		want             place.Want
-		message, earmark string
+		want              place.Want
+		message, reserved string
 	}{
 		{place.Want{Slots: slots(1, api.Match{Hostname: "b1"})}, "wanted 1 machine, found 0 in a fleet of 5; ruled out by hostname b1: 4; held: 1", ""},
 		{place.Want{Slots: slots(3, big)}, "wanted 3 machines, found 2 in a fleet of 5; ruled out by min_cpu_count 4: 2; held: 1", "a2 a3"},
@@ -115,8 +115,8 @@ func TestShortfall(t *testing.T) {
 	} {
 		got := choose(t, test.want, fleet...)
 		if got.Chosen != nil || got.Shortfall == nil || got.Shortfall.Code != api.CodeNoCapacity ||
-			!strings.HasSuffix(got.Shortfall.Message, test.message) || strings.Join(got.Earmark, " ") != test.earmark {
-			t.Errorf("got %v and earmark %q, want %q and %q", got.Shortfall, got.Earmark, test.message, test.earmark)
+			!strings.HasSuffix(got.Shortfall.Message, test.message) || strings.Join(got.Reserved, " ") != test.reserved {
+			t.Errorf("got %v and reserved %q, want %q and %q", got.Shortfall, got.Reserved, test.message, test.reserved)
 		}
 	}
 }
@@ -129,8 +129,8 @@ func TestSuccessSaysWhyNotTheOthers(t *testing.T) {
 		{Constraint: "held", Count: 1, Examples: []string{"a3"}},
 		{Constraint: "not needed", Count: 1, Examples: []string{"a2"}},
 	}
-	if diff := cmp.Diff(want, got.RuledOut); diff != "" || got.Shortfall != nil || got.Earmark != nil {
-		t.Error(diff, got.Shortfall, got.Earmark)
+	if diff := cmp.Diff(want, got.RuledOut); diff != "" || got.Shortfall != nil || got.Reserved != nil {
+		t.Error(diff, got.Shortfall, got.Reserved)
 	}
 }
 

@@ -100,7 +100,7 @@ func TestChooseAgainstBruteForce(t *testing.T) {
 			t.Fatalf("there are %d ways, and the shortfall is %v", len(choices), got.Shortfall)
 		}
 		if got.Shortfall != nil {
-			checkEarmark(t, got, everyChoice(want, fleet, true))
+			checkReserved(t, got, everyChoice(want, fleet, true))
 			return
 		}
 		if !slices.ContainsFunc(choices, func(choice []place.Candidate) bool { return slices.Equal(choice, got.Chosen) }) {
@@ -115,18 +115,18 @@ func TestChooseAgainstBruteForce(t *testing.T) {
 	})
 }
 
-func checkEarmark(t *rapid.T, got place.Result, laterChoices [][]place.Candidate) {
-	if got.Chosen != nil || len(laterChoices) == 0 && got.Earmark != nil {
-		t.Fatalf("chose %v and earmarked %v", ids(got.Chosen), got.Earmark)
+func checkReserved(t *rapid.T, got place.Result, laterChoices [][]place.Candidate) {
+	if got.Chosen != nil || len(laterChoices) == 0 && got.Reserved != nil {
+		t.Fatalf("chose %v and reserved %v", ids(got.Chosen), got.Reserved)
 	}
 	used := len(laterChoices) == 0
 	for _, choice := range laterChoices {
 		free := freeIn(choice)
-		if used = used || slices.Equal(free, got.Earmark); len(free) > len(got.Earmark) {
-			t.Fatalf("earmarked %v, but could use %v", got.Earmark, free)
+		if used = used || slices.Equal(free, got.Reserved); len(free) > len(got.Reserved) {
+			t.Fatalf("reserved %v, but could use %v", got.Reserved, free)
 		}
 	}
 	if !used {
-		t.Fatalf("earmarked %v, which no choice uses", got.Earmark)
+		t.Fatalf("reserved %v, which no choice uses", got.Reserved)
 	}
 }

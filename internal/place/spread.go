@@ -66,7 +66,7 @@ func newSpreader(m *matcher, inZone map[string]int) *spreader {
 		if len(groups) == 0 {
 			continue
 		}
-		name := m.survey.fleet[machine].Facts.Zone
+		name := m.table.fleet[machine].Facts.Zone
 		z := byName[name]
 		if z == nil {
 			z = &zone{count: inZone[name]}
@@ -103,7 +103,7 @@ func (s *spreader) takeFor(g, count int) bool {
 		own[s.zoneOf[member]]++
 	}
 	suits := func(machine int) bool {
-		return s.groupOf[machine] == none && s.survey.groups[g].verdict(machine) == fits
+		return s.groupOf[machine] == none && s.table.groups[g].verdict(machine) == fits
 	}
 	best := none
 	for _, z := range s.zones {

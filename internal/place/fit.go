@@ -15,7 +15,7 @@ import (
 // the whole fleet. A usual rule costs about 10 for each machine.
 const MaxWhereCost = 10_000_000
 
-// reason is a place in survey.reasons.
+// reason is a place in fitTable.reasons.
 type reason int32
 
 // fits is the reason that stands for none.
@@ -37,8 +37,8 @@ func (g *group) verdict(machine int) reason {
 	return fits
 }
 
-// survey knows which machines fit which slots. Machines go by their place in fleet.
-type survey struct {
+// fitTable knows which machines fit which slots. Machines go by their place in fleet.
+type fitTable struct {
 	want   Want
 	fleet  []Candidate
 	groups []group
@@ -49,23 +49,23 @@ type survey struct {
 	spent   uint64
 }
 
-// newSurvey judges each machine once by each different match.
-func newSurvey(want Want, fleet []Candidate) (*survey, *api.Error) {
-	s := &survey{want: want, fleet: fleet, denied: make([]string, len(fleet)), reasons: []string{""}, known: map[string]reason{}}
-	var judged [][]reason
+// newFitTable checks each machine once by each different match.
+func newFitTable(want Want, fleet []Candidate) (*fitTable, *api.Error) {
+	table := &fitTable{want: want, fleet: fleet, denied: make([]string, len(fleet)), reasons: []string{""}, known: map[string]reason{}}
+	var checked [][]reason
 	matchAt, groupAt := map[string]int{}, map[string]int{}
 	for slot, matches := range want.Slots {
 		var places []int
 		for _, match := range matches {
 			key, _ := json.Marshal(match) // A Match has only text and numbers.
 			if _, found := matchAt[string(key)]; !found {
-				verdicts, err := s.judge(match)
+				verdicts, err := table.check(match)
 				if err != nil {
 					err.Field = "match." + err.Field
 					err.Message = err.Field + ": " + err.Message
 					return nil, err
 				}
-				matchAt[string(key)], judged = len(judged), append(judged, verdicts)
+				matchAt[string(key)], checked = len(checked), append(checked, verdicts)
 			}
 			places = append(places, matchAt[string(key)])
 		}
@@ -73,31 +73,31 @@ func newSurvey(want Want, fleet []Candidate) (*survey, *api.Error) {
 		if _, found := groupAt[key]; !found {
 			var g group
 			for _, place := range places {
-				g.verdicts = append(g.verdicts, judged[place])
+				g.verdicts = append(g.verdicts, checked[place])
 			}
-			groupAt[key], s.groups = len(s.groups), append(s.groups, g)
+			groupAt[key], table.groups = len(table.groups), append(table.groups, g)
 		}
-		g := &s.groups[groupAt[key]]
+		g := &table.groups[groupAt[key]]
 		g.slots = append(g.slots, slot)
 	}
-	return s, nil
+	return table, nil
 }
 
-func (s *survey) judge(match api.Match) ([]reason, *api.Error) {
+func (table *fitTable) check(match api.Match) ([]reason, *api.Error) {
 	f, err := compile(match)
 	if err != nil {
 		return nil, err
 	}
 	reasons := make([]reason, len(f.constraints))
 	for i, c := range f.constraints {
-		reasons[i] = s.reason(c.name)
+		reasons[i] = table.reason(c.name)
 	}
-	verdicts := make([]reason, len(s.fleet))
-	for machine, candidate := range s.fleet {
+	verdicts := make([]reason, len(table.fleet))
+	for machine, candidate := range table.fleet {
 		if i := slices.IndexFunc(f.constraints, func(c constraint) bool { return !c.fits(candidate.Facts) }); i >= 0 {
 			verdicts[machine] = reasons[i]
 		} else if f.where != nil {
-			if verdicts[machine], err = s.judgeWhere(f, candidate); err != nil {
+			if verdicts[machine], err = table.checkWhere(f, candidate); err != nil {
 				return nil, err
 			}
 		}
@@ -105,52 +105,52 @@ func (s *survey) judge(match api.Match) ([]reason, *api.Error) {
 	return verdicts, nil
 }
 
-// judgeWhere rules out a machine that the rule fails on, such as one that lacks a second disk.
-func (s *survey) judgeWhere(f *filter, c Candidate) (reason, *api.Error) {
-	facts := s.want.Facts
+// checkWhere rules out a machine that the rule fails on, such as one that lacks a second disk.
+func (table *fitTable) checkWhere(f *filter, c Candidate) (reason, *api.Error) {
+	facts := table.want.Facts
 	facts.Machine = c.Public
 	holds, cost, err := f.where.Measure(facts)
-	s.spent += cost
+	table.spent += cost
 	switch {
 	case errors.Is(err, rule.ErrTooCostly):
 		return fits, refuse("where", err)
-	case s.spent > MaxWhereCost:
+	case table.spent > MaxWhereCost:
 		return fits, refuse("where", model.Hinted(api.CodeInvalid, "narrow the match with its other keys, which are tried first",
 			"the rules cost more than the limit of %d over the fleet", MaxWhereCost))
 	case err != nil:
-		return s.reason(fmt.Sprintf("%s (failed: %v)", f.whereName, err)), nil
+		return table.reason(fmt.Sprintf("%s (failed: %v)", f.whereName, err)), nil
 	case !holds:
-		return s.reason(f.whereName), nil
+		return table.reason(f.whereName), nil
 	}
 	return fits, nil
 }
 
-func (s *survey) reason(name string) reason {
-	r, found := s.known[name]
+func (table *fitTable) reason(name string) reason {
+	r, found := table.known[name]
 	if !found {
-		r = reason(len(s.reasons))
-		s.known[name], s.reasons = r, append(s.reasons, name)
+		r = reason(len(table.reasons))
+		table.known[name], table.reasons = r, append(table.reasons, name)
 	}
 	return r
 }
 
 // offer lets the matcher use the wanted machines, where they fit and are not denied.
-func (s *survey) offer(m *matcher, wanted func(Candidate) bool) {
+func (table *fitTable) offer(m *matcher, wanted func(Candidate) bool) {
 	var groups []int32
-	for machine, candidate := range s.fleet {
+	for machine, candidate := range table.fleet {
 		if !wanted(candidate) {
 			continue
 		}
 		groups = groups[:0]
-		for g := range s.groups {
-			if s.groups[g].verdict(machine) == fits {
+		for g := range table.groups {
+			if table.groups[g].verdict(machine) == fits {
 				groups = append(groups, int32(g))
 			}
 		}
-		if len(groups) > 0 && s.want.Deny != nil {
-			s.denied[machine] = s.want.Deny(candidate)
+		if len(groups) > 0 && table.want.Deny != nil {
+			table.denied[machine] = table.want.Deny(candidate)
 		}
-		if s.denied[machine] == "" {
+		if table.denied[machine] == "" {
 			m.groupsOf[machine] = slices.Clone(groups)
 		}
 	}
