@@ -57,7 +57,7 @@ func (a *standIn) start() (stop func()) {
 				a.take(message)
 			}
 			return nil
-		}, nil)
+		}, func(error) {})
 	})
 	return sync.OnceFunc(func() { cancel(); running.Wait(); _ = service.Stop() })
 }

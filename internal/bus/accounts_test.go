@@ -99,6 +99,7 @@ func (a account) changesNothingElse() {
 	revision, err := records.Put(a.Context(), "secret.a", []byte("hunter2"), 0)
 	must(a, err)
 	send(a, a.agent, "the operator's")
+	must(a, second(a.agent.newReader(a.Context())))
 	mine := site.IntentSubject(api.KindDeploy, "ci")
 	closed := []string{
 		site.IntentSubject(api.KindRelease, ""), site.IntentSubject(api.KindRelease, "other"), mine + ".more", site.IntentSubject("release.other", "ci"),
@@ -139,9 +140,9 @@ func (a account) changesNothingElse() {
 		same(a, "who sent it", fmt.Sprintf("%s %s %t", message.Kind, message.Caller, message.Malformed), "deploy ci false")
 	}
 	in.stop()
-	events, err := a.agent.state(a.Context(), site.EventStream())
+	events, err := a.agent.info(a.Context(), site.EventStream())
 	must(a, err)
-	same(a, "events, and their consumers", []uint64{events.Msgs, uint64(events.Consumers)}, []uint64{4, 0})
+	same(a, "events, and their consumers", []uint64{events.State.Msgs, uint64(events.State.Consumers)}, []uint64{4, 0})
 	secret, err := records.Get(a.Context(), "secret.a")
 	must(a, err)
 	same(a, "the secret's revision", secret.Revision, revision)

@@ -2,12 +2,9 @@ package bus
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,183 +16,133 @@ import (
 const (
 	// markerLife is how long a deleted key's marker stays, for watchers to see.
 	markerLife = time.Minute
-	// operationHeader marks a delete, as in every NATS key-value bucket.
-	operationHeader = "KV-Operation"
 
-	// A cluster gives codeWriteUnderWay while another write to the key awaits its quorum.
-	codeWriteUnderWay jetstream.ErrorCode = 10164
-	codeTooLarge      jetstream.ErrorCode = 10054
+	codeTooLarge jetstream.ErrorCode = 10054
 )
 
-var validKey = regexp.MustCompile(`^[-/=\w]+(\.[-/=\w]+)*$`)
-
-// bucket is a NATS key-value bucket, used through its stream: the library's own
-// calls may read from a replica that is behind.
+// bucket is a NATS key-value bucket.
 type bucket struct {
-	bus  *Bus
-	name string
+	bus    *Bus
+	name   string
+	opened atomic.Pointer[handles]
 }
 
-func (k bucket) stream() string { return "KV_" + k.name }
+type handles struct {
+	jetstream.KeyValue
+	stream jetstream.Stream
+}
 
-func (k bucket) subject(key string) string { return "$KV." + k.name + "." + key }
+func (k *bucket) stream() string { return "KV_" + k.name }
 
-func (k bucket) shape(c *jetstream.StreamConfig) {
+func (k *bucket) subject(key string) string { return "$KV." + k.name + "." + key }
+
+// shape stands in for CreateKeyValue, which always allows direct gets: a replica that is behind may answer those.
+func (k *bucket) shape(c *jetstream.StreamConfig) {
 	c.Subjects = []string{k.subject(">")}
 	c.MaxMsgsPerSubject, c.MaxAge, c.Discard = 1, 0, jetstream.DiscardNew
-	c.AllowRollup, c.DenyDelete, c.AllowMsgTTL = true, true, true
+	c.AllowRollup, c.DenyDelete, c.AllowMsgTTL, c.AllowDirect = true, true, true, false
 }
 
-func checkKey(key string) error {
-	if !validKey.MatchString(key) {
-		return fmt.Errorf("%.100q cannot be a key in a NATS bucket", key)
+// use makes one bounded call. It opens the bucket first if need be, since NATS may be down when the agent starts.
+func (k *bucket) use(ctx context.Context, call func(context.Context, *handles) error) error {
+	return k.bus.call(ctx, func(ctx context.Context) (err error) {
+		if k.opened.Load() == nil {
+			var h handles
+			if h.stream, err = k.bus.js.Stream(ctx, k.stream()); err != nil {
+				return err
+			}
+			if h.KeyValue, err = k.bus.js.KeyValue(ctx, k.name); err != nil {
+				return err
+			}
+			k.opened.Store(&h)
+		}
+		return call(ctx, k.opened.Load())
+	})
+}
+
+// storeError turns NATS's answers into the store's, and says what any other error is about.
+func storeError(what string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, jetstream.ErrKeyExists), errors.Is(err, jetstream.ErrKeyRevisionMismatch):
+		return store.ErrConflict
+	case errors.Is(err, jetstream.ErrKeyNotFound):
+		return store.ErrNotFound
+	case errors.Is(err, nats.ErrMaxPayload), hasCode(err, codeTooLarge):
+		return store.ErrTooLarge
 	}
-	return nil
+	return fmt.Errorf("%.200s: %w", what, err)
 }
 
 // Put implements store.Backend.
-func (k bucket) Put(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	return k.write(ctx, key, &nats.Msg{Data: value, Header: nats.Header{}}, revision)
-}
-
-// Delete implements store.Backend. The marker takes the value's place, and then expires.
-func (k bucket) Delete(ctx context.Context, key string, revision uint64) error {
-	header := nats.Header{operationHeader: {"DEL"}, jetstream.MsgTTLHeader: {markerLife.String()}}
-	_, err := k.write(ctx, key, &nats.Msg{Header: header}, revision)
-	return err
-}
-
-func (k bucket) write(ctx context.Context, key string, msg *nats.Msg, revision uint64) (uint64, error) {
-	if err := checkKey(key); err != nil {
-		return 0, err
-	}
-	ctx, cancel, err := k.bus.call(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer cancel()
-	if msg.Subject = k.subject(key); k.bus.prefix != jetstream.DefaultAPIPrefix {
-		msg.Subject = k.bus.prefix + msg.Subject
-	}
-	for expected, waits := revision, 0; ; {
-		msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(expected, 10))
-		sequence, err := k.bus.publish(ctx, msg)
-		switch {
-		case hasCode(err, codeWriteUnderWay):
-			// Let the other write land, so that the loser's next read shows it.
-			if waits++; waits > 20 || !sleep(ctx, time.Duration(waits)*time.Millisecond) {
-				return 0, store.ErrConflict
-			}
-		case !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence):
-			return sequence, err
-		case revision != 0:
-			return 0, store.ErrConflict
-		default:
-			// A marker may be in the way, or may have expired just now.
-			last, err := k.last(ctx, key)
-			if err != nil {
-				return 0, err
-			}
-			if !last.Deleted {
-				return 0, store.ErrConflict
-			}
-			expected = last.Revision
+func (k *bucket) Put(ctx context.Context, key string, value []byte, revision uint64) (next uint64, err error) {
+	err = k.use(ctx, func(ctx context.Context, kv *handles) (err error) {
+		if revision == 0 {
+			next, err = kv.Create(ctx, key, value)
+		} else {
+			next, err = kv.Update(ctx, key, value, revision)
 		}
-	}
+		return err
+	})
+	return next, storeError("write "+key, err)
+}
+
+// Delete implements store.Backend.
+func (k *bucket) Delete(ctx context.Context, key string, revision uint64) error {
+	return storeError("delete "+key, k.use(ctx, func(ctx context.Context, kv *handles) error {
+		return kv.Purge(ctx, key, jetstream.LastRevision(revision), jetstream.PurgeTTL(markerLife))
+	}))
 }
 
 // Get implements store.Backend.
-func (k bucket) Get(ctx context.Context, key string) (store.Entry, error) {
-	if err := checkKey(key); err != nil {
-		return store.Entry{}, err
-	}
-	entry, err := k.last(ctx, key)
-	if err == nil && entry.Deleted {
-		return store.Entry{}, store.ErrNotFound
-	}
-	return entry, err
+func (k *bucket) Get(ctx context.Context, key string) (entry store.Entry, err error) {
+	err = k.use(ctx, func(ctx context.Context, kv *handles) error {
+		found, err := kv.Get(ctx, key)
+		if err == nil {
+			entry = entryOf(found)
+		}
+		return err
+	})
+	return entry, storeError("read "+key, err)
 }
 
-// last asks the stream's leader for the newest entry that fits a key or a wildcard.
-// With none, the entry is deleted at revision 0.
-func (k bucket) last(ctx context.Context, pattern string) (store.Entry, error) {
-	ctx, cancel, err := k.bus.call(ctx)
-	if err != nil {
-		return store.Entry{}, err
+// LastRevision implements store.Backend. It asks the stream, since a bucket's Get takes no wildcard.
+func (k *bucket) LastRevision(ctx context.Context, prefix string) (revision uint64, err error) {
+	err = k.use(ctx, func(ctx context.Context, kv *handles) error {
+		last, err := kv.stream.GetLastMsgForSubject(ctx, k.subject(prefix+".>"))
+		if err == nil {
+			revision = last.Sequence
+		}
+		return err
+	})
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return 0, nil
 	}
-	defer cancel()
-	var answer struct {
-		Error   *jetstream.APIError `json:"error"`
-		Message struct {
-			Subject  string `json:"subject"`
-			Sequence uint64 `json:"seq"`
-			Header   []byte `json:"hdrs"`
-			Data     []byte `json:"data"`
-		} `json:"message"`
-	}
-	request := fmt.Appendf(nil, `{"last_by_subj":%q}`, k.subject(pattern))
-	reply, err := k.bus.nc.RequestWithContext(ctx, k.bus.prefix+"STREAM.MSG.GET."+k.stream(), request)
-	if err == nil {
-		err = json.Unmarshal(reply.Data, &answer)
-	}
-	if err == nil && answer.Error != nil {
-		err = answer.Error
-	}
-	var header nats.Header
-	if err == nil && len(answer.Message.Header) > 0 {
-		header, err = nats.DecodeHeadersMsg(answer.Message.Header)
-	}
-	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
-		return store.Entry{Deleted: true}, nil
-	}
-	if err != nil {
-		return store.Entry{}, fmt.Errorf("read %s from %s: %w", pattern, k.name, err)
-	}
-	return k.entry(&nats.Msg{Subject: answer.Message.Subject, Header: header, Data: answer.Message.Data}, answer.Message.Sequence), nil
+	return revision, storeError("read "+k.name, err)
 }
 
-func (k bucket) entry(msg *nats.Msg, revision uint64) store.Entry {
-	entry := store.Entry{Key: strings.TrimPrefix(msg.Subject, k.subject("")), Revision: revision}
-	if entry.Deleted = msg.Header.Get(operationHeader) != ""; !entry.Deleted {
-		entry.Value = msg.Data
+func entryOf(e jetstream.KeyValueEntry) store.Entry {
+	if e.Operation() != jetstream.KeyValuePut {
+		return store.Entry{Key: e.Key(), Revision: e.Revision(), Deleted: true}
 	}
-	return entry
-}
-
-func (b *Bus) publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
-	ack, err := b.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
-	switch {
-	case errors.Is(err, nats.ErrMaxPayload), hasCode(err, codeTooLarge):
-		return 0, store.ErrTooLarge
-	case err != nil:
-		return 0, fmt.Errorf("write %s: %w", msg.Subject, err)
-	}
-	return ack.Sequence, nil
+	return store.Entry{Key: e.Key(), Revision: e.Revision(), Value: e.Value()}
 }
 
 // Backend returns the site's records bucket and event stream.
 func (b *Bus) Backend() store.Backend { return backend{b.records} }
 
-type backend struct{ bucket }
+type backend struct{ *bucket }
 
 // Publish implements store.Backend.
 func (b backend) Publish(ctx context.Context, subject, id string, data []byte) (uint64, error) {
-	ctx, cancel, err := b.bus.call(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer cancel()
-	msg := nats.NewMsg(subject)
-	msg.Data = data
-	msg.Header.Set("Content-Type", "application/cloudevents+json")
-	if id != "" {
-		msg.Header.Set(jetstream.MsgIDHeader, id)
-	}
-	return b.bus.publish(ctx, msg)
+	msg := &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {"application/cloudevents+json"}}}
+	sequence, err := b.bus.publish(ctx, msg, jetstream.WithMsgID(id), jetstream.WithRetryAttempts(0))
+	return sequence, storeError("write "+subject, err)
 }
 
 // LastSequence implements store.Backend.
 func (b backend) LastSequence(ctx context.Context) (uint64, error) {
-	state, err := b.bus.state(ctx, b.bus.site.EventStream())
-	return state.LastSeq, err
+	info, err := b.bus.info(ctx, b.bus.site.EventStream())
+	return info.State.LastSeq, err
 }

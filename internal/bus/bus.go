@@ -3,9 +3,9 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,8 +32,8 @@ type Bus struct {
 	site      api.Site
 	replicas  int
 	retention time.Duration
-	records   bucket
-	leases    bucket
+	records   *bucket
+	leases    *bucket
 }
 
 // Open does no I/O.
@@ -50,8 +50,8 @@ func Open(nc *nats.Conn, cfg config.Config) (*Bus, error) {
 		return nil, err
 	}
 	b := &Bus{nc: nc, js: js, prefix: prefix, site: cfg.Site, replicas: max(cfg.NATS.Replicas, 1), retention: time.Duration(cfg.Retention.Events)}
-	b.records = bucket{b, "MAAS_" + string(cfg.Site) + "_RECORDS"}
-	b.leases = bucket{b, "MAAS_" + string(cfg.Site) + "_LEASE"}
+	b.records = &bucket{bus: b, name: "MAAS_" + string(cfg.Site) + "_RECORDS"}
+	b.leases = &bucket{bus: b, name: "MAAS_" + string(cfg.Site) + "_LEASE"}
 	return b, nil
 }
 
@@ -64,26 +64,24 @@ var errDisconnected = errors.New("not connected to NATS")
 
 // call bounds one exchange. It refuses while disconnected, when the library would
 // keep a write and send it long after its caller had given up.
-func (b *Bus) call(ctx context.Context) (context.Context, context.CancelFunc, error) {
+func (b *Bus) call(ctx context.Context, exchange func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
-		return nil, nil, err
+		return err
 	}
 	if !b.nc.IsConnected() {
-		return nil, nil, errDisconnected
+		return errDisconnected
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	return ctx, cancel, nil
+	defer cancel()
+	return exchange(ctx)
 }
 
 // repeat tries again when there is no answer: a cluster drops requests about a
 // stream or consumer that is still electing its first leader.
 func (b *Bus) repeat(ctx context.Context, try func(context.Context) error) (err error) {
-	for _, patience := range []time.Duration{time.Second, 2 * time.Second, callTimeout} {
-		if !b.nc.IsConnected() {
-			return errDisconnected
-		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		err = try(attempt)
+	for _, timeout := range []time.Duration{time.Second, 2 * time.Second, callTimeout} {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		err = b.call(attempt, try)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 			break
@@ -92,17 +90,26 @@ func (b *Bus) repeat(ctx context.Context, try func(context.Context) error) (err 
 	return err
 }
 
-func (b *Bus) state(ctx context.Context, name string) (jetstream.StreamState, error) {
-	ctx, cancel, err := b.call(ctx)
-	if err != nil {
-		return jetstream.StreamState{}, err
-	}
-	defer cancel()
-	stream, err := b.js.Stream(ctx, name)
-	if err != nil {
-		return jetstream.StreamState{}, fmt.Errorf("look at %s: %w", name, err)
-	}
-	return stream.CachedInfo().State, nil
+func (b *Bus) info(ctx context.Context, name string) (info jetstream.StreamInfo, err error) {
+	err = b.call(ctx, func(ctx context.Context) error {
+		stream, err := b.js.Stream(ctx, name)
+		if err == nil {
+			info = *stream.CachedInfo()
+		}
+		return err
+	})
+	return info, storeError("look at "+name, err)
+}
+
+func (b *Bus) publish(ctx context.Context, msg *nats.Msg, options ...jetstream.PublishOpt) (sequence uint64, err error) {
+	err = b.call(ctx, func(ctx context.Context) error {
+		ack, err := b.js.PublishMsg(ctx, msg, options...)
+		if err == nil {
+			sequence = ack.Sequence
+		}
+		return err
+	})
+	return sequence, err
 }
 
 // ErrHistoryLost says that a stream has been deleted or made anew under a running agent.
@@ -111,16 +118,16 @@ var ErrHistoryLost = errors.New("the site's records or events have been deleted 
 // Guard returns ErrHistoryLost once the records or the events are gone, or the events end
 // before reached: what was loaded from them must then be loaded again. Otherwise it returns nil when ctx ends.
 func (b *Bus) Guard(ctx context.Context, reached func() uint64) error {
-	for sleep(ctx, guardEvery) {
+	var created time.Time
+	for pause := time.Duration(0); sleep(ctx, pause); pause = guardEvery {
 		known := reached()
-		events, err := b.state(ctx, b.site.EventStream())
-		if err == nil && events.LastSeq < known {
-			return ErrHistoryLost
-		}
+		events, err := b.info(ctx, b.site.EventStream())
+		var records jetstream.StreamInfo
 		if err == nil {
-			_, err = b.state(ctx, b.records.stream())
+			records, err = b.info(ctx, b.records.stream())
+			created = cmp.Or(created, records.Created)
 		}
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && (events.State.LastSeq < known || !records.Created.Equal(created)) {
 			return ErrHistoryLost
 		}
 	}
@@ -139,14 +146,5 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 
 // StoreIntent appends an intent, byte for byte, to the intent stream, and returns its sequence.
 func (b *Bus) StoreIntent(ctx context.Context, kind api.Kind, caller string, data []byte) (uint64, error) {
-	ctx, cancel, err := b.call(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer cancel()
-	ack, err := b.js.Publish(ctx, b.site.IntentSubject(kind, caller), data)
-	if err != nil {
-		return 0, err
-	}
-	return ack.Sequence, nil
+	return b.publish(ctx, &nats.Msg{Subject: b.site.IntentSubject(kind, caller), Data: data})
 }

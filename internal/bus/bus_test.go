@@ -114,35 +114,40 @@ func TestAKeyCannotBeAWildcard(t *testing.T) {
 	t.Parallel()
 	b := ensured(t, bustest.Start(t).Connect(), config.Default())
 	for _, key := range []string{"", "secret.*", "r.>", "a b", "r..a", `a"b`, "a\r\n"} {
-		says(t, second(b.records.Get(t.Context(), key)), "cannot be a key")
-		says(t, second(b.records.Put(t.Context(), key, nil, 0)), "cannot be a key")
+		says(t, second(b.records.Get(t.Context(), key)), "invalid key")
+		says(t, second(b.records.Put(t.Context(), key, nil, 0)), "invalid key")
 	}
 }
 
-func TestWatchOutlastsARestartAndFindsAnUnmarkedDelete(t *testing.T) {
+func TestWatchGivesUpBeforeAMarkerCouldExpire(t *testing.T) {
 	t.Parallel()
 	node := bustest.Start(t)
 	b := ensured(t, node.Connect(), config.Default())
-	for _, key := range []string{"r.kept", "r.gone"} {
-		must(t, second(b.records.Put(t.Context(), key, []byte("a"), 0)))
-	}
-	seen := make(chan string, 10)
-	loaded := sync.OnceFunc(func() { seen <- "loaded" })
+	must(t, second(b.records.Put(t.Context(), "r.kept", []byte("a"), 0)))
+	loaded, ended := make(chan struct{}), make(chan error, 1)
+	reached := sync.OnceFunc(func() { close(loaded) })
 	background(t, func(ctx context.Context) {
-		_ = b.records.Watch(ctx, "r", func(e store.Entry) { seen <- fmt.Sprint(e.Key, " ", e.Deleted) }, func(uint64) { loaded() })
+		ended <- b.records.Watch(ctx, "r", func(store.Entry) {}, func(uint64) { reached() })
 	})
-	same(t, "at first", []string{receive(t, seen), receive(t, seen), receive(t, seen)}, []string{"r.kept false", "r.gone false", "loaded"})
-
-	stream, err := b.js.Stream(t.Context(), b.records.stream())
-	must(t, err)
-	must(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject(b.records.subject("r.gone"))))
+	receive(t, loaded)
 	node.Stop()
-	bustest.Eventually(t, "the disconnect", func() bool { return !b.nc.IsConnected() })
+	is(t, receive(t, ended), errBehind)
 	is(t, second(b.records.Put(t.Context(), "r.late", nil, 0)), errDisconnected)
-	node.Restart()
-	same(t, "after the restart", receive(t, seen), "r.gone true")
-	must(t, second(b.records.Put(t.Context(), "r.new", []byte("a"), 0)))
-	same(t, "then", receive(t, seen), "r.new false")
+}
+
+func TestGuardFindsRecordsThatWereMadeAnew(t *testing.T) {
+	t.Parallel()
+	b := ensured(t, bustest.Start(t).Connect(), config.Default())
+	looks := 0
+	is(t, b.Guard(t.Context(), func() uint64 {
+		if looks++; looks > 2 {
+			t.Fatal("it has not noticed")
+		} else if looks == 2 {
+			must(t, b.js.DeleteStream(t.Context(), b.records.stream()))
+			must(t, b.Ensure(t.Context()))
+		}
+		return 0
+	}), ErrHistoryLost)
 }
 
 func fill(t testing.TB, b *Bus, keys, size int) {
@@ -157,10 +162,10 @@ func countKeys(t testing.TB, b *Bus) (count int) {
 	return count
 }
 
-func TestLoadReadsPastOnePull(t *testing.T) {
+func TestLoadReadsMoreThanNATSBuffers(t *testing.T) {
 	t.Parallel()
 	nc := bustest.Start(t).Connect()
-	for keys, size := range map[int]int{loadBatch + 1: 10, 20: storetest.MaxValueSize} {
+	for keys, size := range map[int]int{5000: 10, 80: storetest.MaxValueSize} {
 		b := ensured(t, nc, siteConfig(api.Site(fmt.Sprint(keys)), 1))
 		fill(t, b, keys, size)
 		same(t, "keys", countKeys(t, b), keys)

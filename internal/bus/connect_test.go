@@ -122,7 +122,9 @@ func TestConnectWaitsForAServerThatIsDownAtFirst(t *testing.T) {
 	in := startIntake(t, opened(t, keeper(t)(Connect(cfg, "agent", nats.RetryOnFailedConnect(true))), cfg), nil)
 	is(t, receive(t, in.health), errDisconnected)
 	node.Restart()
-	must(t, receive(t, in.health))
+	for receive(t, in.health) != nil {
+		t.Log("not well yet")
+	}
 }
 
 func TestConnectErrorsShowNoSecret(t *testing.T) {

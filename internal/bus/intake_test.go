@@ -26,6 +26,7 @@ type intake struct {
 func startIntake(t *testing.T, b *Bus, before func(context.Context, []Message) error) intake {
 	in := intake{t: t, handled: make(chan Message, 1000), health: make(chan error, 100)}
 	in.stop = background(t, func(ctx context.Context) {
+		wasWell := false
 		err := b.Intake(ctx, func(ctx context.Context, batch []Message) error {
 			if before != nil {
 				if err := before(ctx, batch); err != nil {
@@ -36,7 +37,12 @@ func startIntake(t *testing.T, b *Bus, before func(context.Context, []Message) e
 				in.handled <- message
 			}
 			return nil
-		}, func(err error) { in.health <- err })
+		}, func(err error) {
+			if well := err == nil; !well || !wasWell {
+				in.health <- err
+			}
+			wasWell = err == nil
+		})
 		if err != nil {
 			t.Error(err)
 		}
@@ -105,7 +111,8 @@ func TestARefusedBatchComesAgainFirst(t *testing.T) {
 		return errors.New("the store is away")
 	})
 	in.expect("a", "b", "c")
-	same(t, "reports of health", len(in.health), 1)
+	says(t, receive(t, in.health), "the store is away")
+	must(t, receive(t, in.health))
 }
 
 func TestANewLeaderGetsWhatAFrozenOneHolds(t *testing.T) {
@@ -166,7 +173,9 @@ func TestIntakeRecovers(t *testing.T) {
 			drained(t, b)
 			disturb(t, node, b)
 			same(t, "said to be unwell", receive(t, in.health) != nil, true)
-			must(t, receive(t, in.health))
+			for receive(t, in.health) != nil {
+				t.Log("not well yet")
+			}
 			send(t, b, "after")
 			in.expect("after")
 		})

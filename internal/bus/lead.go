@@ -27,7 +27,7 @@ type LeadOptions struct {
 	TTL time.Duration
 	// Renew is the time between renewals, and defaults to a sixth of TTL. A standby looks four times as often.
 	Renew time.Duration
-	// Grace is how long a term outlives a lapsed lease, with held failing, in case NATS
+	// Grace is how long leading goes on after the lease has lapsed, with held failing, in case NATS
 	// comes back and nobody has taken over. The default is TTL: together they cover
 	// a NATS leader election.
 	Grace time.Duration
@@ -37,17 +37,17 @@ type LeadOptions struct {
 var (
 	// ErrLeaseLapsed may pass: the next renewal shows whether another agent has taken over.
 	ErrLeaseLapsed = errors.New("the site's lease could not be renewed in time")
-	// ErrLeaseLost is for good, and is also the cause of the end of the term's context.
+	// ErrLeaseLost is for good, and is also the cause of the end of the leader's context.
 	ErrLeaseLost = errors.New("this agent no longer has the site's lease")
 )
 
-// Lead campaigns for the site's lease, and runs term each time that it wins. The
-// term's context ends when the lease is lost or ctx ends. Its held is cheap, and fails
+// Lead campaigns for the site's lease, and runs lead each time that it wins.
+// Its context ends when the lease is lost or ctx ends. Its held is cheap, and fails
 // from the moment that another agent could have taken over: ask it before each write.
 //
-// When ctx ends, Lead waits for term, gives up the lease and returns nil. It
+// When ctx ends, Lead waits for lead, gives up the lease and returns nil. It
 // returns an error only if the connection is closed for good.
-func (b *Bus) Lead(ctx context.Context, options LeadOptions, term func(ctx context.Context, held func() error) error) error {
+func (b *Bus) Lead(ctx context.Context, options LeadOptions, lead func(ctx context.Context, held func() error) error) error {
 	options.TTL = cmp.Or(options.TTL, 6*time.Second)
 	options.Renew = cmp.Or(options.Renew, options.TTL/6)
 	options.Grace = cmp.Or(options.Grace, options.TTL)
@@ -59,7 +59,7 @@ func (b *Bus) Lead(ctx context.Context, options LeadOptions, term func(ctx conte
 	for lease.campaign(ctx) {
 		options.Logger.Info("took the site's lease", "agent", options.Agent)
 		began := time.Now()
-		err := lease.serve(ctx, term)
+		err := lease.serve(ctx, lead)
 		if ctx.Err() != nil {
 			break
 		}
@@ -76,22 +76,22 @@ func (b *Bus) Lead(ctx context.Context, options LeadOptions, term func(ctx conte
 	return nil
 }
 
-// serve runs one term, and renews until it has returned.
-func (l *lease) serve(ctx context.Context, term func(context.Context, func() error) error) error {
-	termCtx, endTerm := context.WithCancelCause(ctx)
-	defer endTerm(nil)
+// serve runs lead, and renews until it has returned.
+func (l *lease) serve(ctx context.Context, lead func(context.Context, func() error) error) error {
+	leading, stopLeading := context.WithCancelCause(ctx)
+	defer stopLeading(nil)
 	renewCtx, stopRenewing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopRenewing()
 	var lost atomic.Bool
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		l.keep(renewCtx)
+		l.renew(renewCtx)
 		lost.Store(true)
-		endTerm(ErrLeaseLost)
+		stopLeading(ErrLeaseLost)
 	}()
 
-	err := term(termCtx, func() error {
+	err := lead(leading, func() error {
 		if lost.Load() {
 			return ErrLeaseLost
 		}
@@ -101,15 +101,15 @@ func (l *lease) serve(ctx context.Context, term func(context.Context, func() err
 		}
 		return nil
 	})
-	err = cmp.Or(context.Cause(termCtx), err)
+	err = cmp.Or(context.Cause(leading), err)
 	stopRenewing()
 	<-stopped
 	l.release(ctx)
 	return err
 }
 
-// keep renews the lease until it is lost or ctx ends.
-func (l *lease) keep(ctx context.Context) {
+// renew rewrites the lease until it is lost or ctx ends.
+func (l *lease) renew(ctx context.Context) {
 	for pause := l.Renew; sleep(ctx, pause); {
 		err := l.write(ctx, l.value)
 		switch {

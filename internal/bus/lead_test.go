@@ -160,7 +160,7 @@ func TestALongOutageEndsTheTermAndAnotherFollows(t *testing.T) {
 func TestADeletedLeaseOrAnErrorEndsTheTermAndAnotherFollows(t *testing.T) {
 	t.Parallel()
 	b := opened(t, bustest.Start(t).Connect(), config.Default())
-	leader := startCandidate(t, b, lasting)
+	leader := startCandidate(t, b, LeadOptions{TTL: time.Hour, Renew: time.Second})
 	receive(t, leader.terms).end <- errors.New("the store is away")
 	next := receive(t, leader.terms)
 	must(t, b.js.DeleteStream(t.Context(), b.leases.stream()))

@@ -21,7 +21,7 @@ const leaseKey = "leader"
 // An empty value is a lease that was given up.
 type lease struct {
 	LeadOptions
-	bucket bucket
+	bucket *bucket
 	// value is this process's alone, even if another has the same name.
 	value []byte
 	// revision is the key's last known one, and mine says that it may hold value.
@@ -31,7 +31,7 @@ type lease struct {
 	renewed atomic.Pointer[time.Time]
 }
 
-func newLease(leases bucket, options LeadOptions) *lease {
+func newLease(leases *bucket, options LeadOptions) *lease {
 	value, _ := json.Marshal(map[string]string{"agent": options.Agent, "run": rand.Text()})
 	return &lease{LeadOptions: options, bucket: leases, value: value}
 }
@@ -81,7 +81,7 @@ func (l *lease) campaign(ctx context.Context) bool {
 // look reads the lease, and makes the bucket if need be.
 func (l *lease) look(ctx context.Context) (store.Entry, error) {
 	entry, err := l.read(ctx)
-	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if err = l.bucket.bus.Ensure(ctx); err == nil {
 			return l.read(ctx)
 		}
@@ -93,7 +93,11 @@ func (l *lease) look(ctx context.Context) (store.Entry, error) {
 func (l *lease) read(ctx context.Context) (store.Entry, error) {
 	ctx, cancel := l.bounded(ctx)
 	defer cancel()
-	return l.bucket.last(ctx, leaseKey)
+	entry, err := l.bucket.Get(ctx, leaseKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return store.Entry{Deleted: true}, nil
+	}
+	return entry, err
 }
 
 // bounded gives up on a lost reply soon enough to try again within the lease.
@@ -121,7 +125,7 @@ func (l *lease) write(ctx context.Context, value []byte) error {
 		}
 		entry, readErr := l.read(ctx)
 		switch {
-		case hasCode(readErr, jetstream.JSErrCodeStreamNotFound), readErr == nil && !bytes.Equal(entry.Value, l.value):
+		case errors.Is(readErr, jetstream.ErrStreamNotFound), readErr == nil && !bytes.Equal(entry.Value, l.value):
 			l.mine = false
 			return ErrLeaseLost
 		case readErr != nil, entry.Revision == l.revision:

@@ -28,73 +28,45 @@ type reader struct {
 	received uint64
 }
 
-type delivery struct {
-	msg  *nats.Msg
-	meta *nats.MsgMetadata
-}
-
-// pull waits for a first message, and returns it with those that are right behind.
-// The library's fetches wait for a full batch or not at all.
-func (r *reader) pull(ctx context.Context, most int) ([]delivery, error) {
-	nc, info := r.bus.nc, r.consumer.CachedInfo()
-	if !nc.IsConnected() {
-		return nil, errDisconnected
-	}
+// pull waits for a first message, and returns it with those that are right behind. It does not use the library's
+// consumers: they take an empty message with a Status header for NATS's own, so any caller could stop the intake for good.
+func (r *reader) pull(ctx context.Context) (batch []*nats.Msg, err error) {
+	nc := r.bus.nc
 	reconnects := nc.Stats().Reconnects
 	replies, err := nc.SubscribeSync(nc.NewInbox())
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = replies.Unsubscribe() }()
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"no_wait":true}`, most, pullBytes, pullWait)
-	if err := nc.PublishRequest(r.bus.prefix+"CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name, replies.Subject, request); err != nil {
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"no_wait":true}`, intakeBatch, pullBytes, pullWait)
+	if err := nc.PublishRequest(r.bus.prefix+"CONSUMER.MSG.NEXT."+r.bus.site.IntentStream()+"."+consumerName, replies.Subject, request); err != nil {
 		return nil, err
 	}
-
-	var batch []delivery
-	for silence := time.Duration(0); len(batch) < most; {
+	for heard := time.Now(); len(batch) < intakeBatch; {
 		wait, cancel := context.WithTimeout(ctx, retryPause)
 		msg, err := replies.NextMsgWithContext(wait)
 		cancel()
-		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && silence < pullWait+callTimeout {
-			if silence += retryPause; !nc.IsConnected() || nc.Stats().Reconnects != reconnects {
-				return nil, errDisconnected
-			}
-			continue
-		}
-		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", info.Stream, err)
-		}
-		// A stored message has a reply subject, whatever headers its sender gave it.
-		if msg.Reply == "" {
+		switch {
+		case !nc.IsConnected() || nc.Stats().Reconnects != reconnects:
+			return nil, errDisconnected
+		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && time.Since(heard) < pullWait+callTimeout:
+		case err != nil:
+			return nil, err
+		case msg.Reply != "": // A stored message has one, whatever headers its sender gave it.
+			batch, heard = append(batch, msg), time.Now()
+		default:
 			status, text := msg.Header.Get("Status"), msg.Header.Get("Description")
 			if status == "404" || status == "408" || text == "Message Size Exceeds MaxBytes" || text == "Batch Completed" {
-				break
+				return batch, nil
 			}
-			return nil, fmt.Errorf("read %s: %s %s", info.Stream, status, text)
+			return nil, errors.New(status + " " + text)
 		}
-		meta, err := msg.Metadata()
-		if err != nil {
-			return nil, err
-		}
-		if r.received++; meta.Sequence.Consumer != r.received || meta.NumDelivered > 1 {
-			return nil, errMissed
-		}
-		batch, silence = append(batch, delivery{msg, meta}), 0
-	}
-	if len(batch) == 0 {
-		return nil, r.check(ctx)
 	}
 	return batch, nil
 }
 
 // check finds a lost message that no later one has shown up, and a lost acknowledgement.
 func (r *reader) check(ctx context.Context) error {
-	ctx, cancel, err := r.bus.call(ctx)
-	if err != nil {
-		return err
-	}
-	defer cancel()
 	info, err := r.consumer.Info(ctx)
 	if err == nil && (info.Delivered.Consumer != r.received || info.NumAckPending > 0) {
 		return errMissed

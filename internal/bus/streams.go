@@ -37,7 +37,7 @@ type streamSpec struct {
 	size int64
 }
 
-// Ensure makes or updates the site's streams, buckets and consumer. It writes
+// Ensure makes or updates the site's streams and buckets. It writes
 // nothing when all is as it should be, and several agents may call it at once.
 func (b *Bus) Ensure(ctx context.Context) error {
 	// The intent stream is last, so that whoever can submit can also follow.
@@ -50,9 +50,6 @@ func (b *Bus) Ensure(ctx context.Context) error {
 		if err := b.repeat(ctx, func(ctx context.Context) error { return b.ensureStream(ctx, spec) }); err != nil {
 			return fmt.Errorf("set up the NATS stream %s: %w", spec.name, explain(err))
 		}
-	}
-	if err := b.repeat(ctx, b.ensureConsumer); err != nil {
-		return fmt.Errorf("set up the consumer of %s: %w", b.site.IntentStream(), err)
 	}
 	return nil
 }

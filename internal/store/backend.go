@@ -29,12 +29,12 @@ type Backend interface {
 	Put(ctx context.Context, key string, value []byte, revision uint64) (uint64, error)
 	// Get returns the latest committed value, never a replica's older one.
 	Get(ctx context.Context, key string) (Entry, error)
-	// Delete removes the key if it is still at revision, and leaves nothing of its value.
+	// Delete removes the key if it is still at revision, which must not be 0, and leaves nothing of its value.
 	Delete(ctx context.Context, key string, revision uint64) error
 	// Load calls each for the latest value of every key that starts with prefix and a dot.
 	Load(ctx context.Context, prefix string, each func(Entry)) error
-	// Watch is Load, and then each for every later write and delete in order, until ctx ends. After the
-	// load, and after each run of changes, it gives reached the revision up to which each has seen everything.
+	// Watch calls each for those values, and then for every later write and delete in order, until ctx ends or it
+	// may have missed one. From when it has caught up, it gives reached the revision up to which each has seen everything.
 	Watch(ctx context.Context, prefix string, each func(Entry), reached func(revision uint64)) error
 	// LastRevision is that of the latest committed write under the prefix, or 0. A delete may count.
 	LastRevision(ctx context.Context, prefix string) (uint64, error)

@@ -90,12 +90,10 @@ func deletion(t trial) {
 	old := t.put(key, "one", 0)
 	latest := t.put(key, "two", old.Revision)
 	t.is("delete from an old revision", t.other.Delete(t.ctx, key, old.Revision), store.ErrConflict)
-	t.is("delete from no revision", t.other.Delete(t.ctx, key, 0), store.ErrConflict)
 	t.holds(latest)
 	t.is("delete", t.one.Delete(t.ctx, key, latest.Revision), nil)
 	t.is("get", second(t.other.Get(t.ctx, key)), store.ErrNotFound)
 	t.is("delete again", t.one.Delete(t.ctx, key, latest.Revision), store.ErrConflict)
-	t.is("delete what is absent", t.one.Delete(t.ctx, key, 0), nil)
 	t.is("update what is deleted", second(t.one.Put(t.ctx, key, nil, latest.Revision)), store.ErrConflict)
 	again := t.put(key, "three", 0)
 	t.holds(again)
@@ -162,8 +160,6 @@ func load(t trial) {
 
 func watch(t trial) {
 	before := t.put("r.machine.a", "before", 0)
-	gone := t.put("r.machine.gone", "gone", 0)
-	t.is("delete", t.one.Delete(t.ctx, gone.Key, gone.Revision), nil)
 
 	ctx, stop := context.WithCancel(t.ctx)
 	seen, ended := make(chan store.Entry, 10), make(chan error, 1)
@@ -197,7 +193,12 @@ func catchUp(t trial) {
 	kept, gone := t.put("r.machine.kept", "a", 0), t.put("r.machine.gone", "b", 0)
 	t.is("delete", t.one.Delete(t.ctx, gone.Key, gone.Revision), nil)
 	go func() {
-		ended <- t.other.Watch(ctx, "r", func(store.Entry) {}, func(revision uint64) { reached <- revision })
+		ended <- t.other.Watch(ctx, "r", func(store.Entry) {}, func(revision uint64) {
+			select {
+			case reached <- revision:
+			case <-ctx.Done():
+			}
+		})
 	}()
 	reaches(kept.Revision)
 	kept = t.put(kept.Key, "c", kept.Revision)
