@@ -69,7 +69,7 @@ func TestIntentSchemaAgreesWithTheParser(t *testing.T) {
 	agree(t, must(schema.Intent()), parse, []string{
 		"{kind: commission, bmc: {type: IPMI, address: 192.0.2.1, user: a, password: 1234, parameters: {cipher_suite_id: 3}}, boot: never}",
 		"{kind: commission, machine: {serial: 12345}, options: {testing_scripts: none}, expect: {min_memory: 1024}}",
-		"{kind: allocate, id: 7, labels: {rack: 12, spare: true}, match: null, wait: 0, ttl: 1d12h, spread: zone}",
+		"{kind: allocate, id: 7, labels: {rack: 12, spare: true}, set: null, wait: 0, ttl: 1d12h, spread: zone}",
 		"{kind: deploy, members: [{name: a, user_data: b}], distro_series: 24.10, wait_for: cloud-init, on_failure: replace}",
 		"[{kind: power, allocation: a, state: on}, {kind: renew, allocation: a, ttl: 90s}, {kind: cancel, intent: auto-1}]",
 		"{kind: release, allocation: a, quick_erase: true}", `

@@ -222,6 +222,7 @@ func TestASubscriberThatJoinsInMidRunGetsTheWholePicture(t *testing.T) {
 	leader.post("/hooks/machine", hookToken, `{"system_id": "`+member+`"}`).is(202)
 	gone := slices.DeleteFunc(s.maas.Machines(), isOwned)[0].SystemID
 	s.asAdmin("DELETE", "machines/"+gone+"/", nil)
+	leader.post("/hooks/machine", hookToken, `{"system_id": "`+gone+`"}`).is(202)
 	leader.awaitShown("/v1/allocations/web", `"renamed"`)
 	leader.awaitShown("/v1/intents/stuck", `"message"`)
 	leader.awaitShown("/v1/machines/"+gone, "not_found")

@@ -59,7 +59,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 
 // A restore takes back outcomes, events and holds, so only the promises about others' work are judged here.
 func TestSoakWithRestores(t *testing.T) {
-	for round := range uint64(max(*soak/roundSize, 2)) {
+	for round := range uint64(max(*soak/roundSize, 4)) {
 		seed := max(*soakSeed, defaultSeed) + round
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
