@@ -7,8 +7,12 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// valueSize is what a value counts for besides its text, so that aliases can multiply neither.
-const valueSize = 64
+const (
+	// valueSize is what a value counts for besides its text, so that aliases can multiply neither.
+	valueSize = 64
+	// maxKeys has room for a login for each server of the largest inventory.
+	maxKeys = 50_000
+)
 
 var (
 	tooManyValues = fmt.Sprintf("has too many values: the limit is %d, counting each use of an alias; split it", MaxValues)
@@ -43,6 +47,9 @@ func (d *Document) check(depth int, size *int) error {
 func (d *Document) checkKeys(size *int) error {
 	if !d.is(yaml.MappingNode) {
 		return nil
+	}
+	if len(d.node.Content) > 2*maxKeys {
+		return d.fail("has more than the limit of %d keys", maxKeys)
 	}
 	lines := map[string]int{}
 	for pair := range slices.Chunk(d.node.Content, 2) {

@@ -209,6 +209,7 @@ func TestMistakesAreLocatedAndQuoteNoValue(t *testing.T) {
 		{strings.Repeat("[", 100_000), "nested more than 32 deep"},
 		{"a: " + strings.Repeat("[", 100_000), "nested more than 32 deep"},
 		{"a: &a [*a]", "nested more than 32 deep"},
+		{strings.Repeat("a:\n", 50_001), "f:1: has more than the limit of 50000 keys"},
 		{bomb, "has too many values"},
 		{strings.Repeat(" ", document.MaxSize+1), "f: is larger than the limit of 16 MiB"},
 	} {

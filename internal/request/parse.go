@@ -86,7 +86,10 @@ func decode(kind api.Kind, d *document.Document) (api.Request, *api.Error) {
 	// Without a kind, Decode names an unknown field, which may be the kind misspelt.
 	if checkKind(r.Kind) == nil {
 		for _, key := range d.Keys() {
-			if err := checkBelongs(r.Kind, key); err != nil && !d.Field(key).Null() {
+			if d.Field(key).Null() {
+				continue
+			}
+			if err := checkBelongs(r.Kind, key); err != nil {
 				return r, err
 			}
 		}
