@@ -126,6 +126,9 @@ func (a *Agent) prepare() (jobs []func(context.Context) error, err error) {
 	}
 	a.metrics.Gauges(a.snapshot)
 	jobs = append(jobs, a.campaign, a.serveQueries, a.watchPolicies, a.checkAtStart)
+	if a.server != nil {
+		jobs = append(jobs, func(ctx context.Context) error { a.server.Supervise(ctx, a.faults.disk.set); return nil })
+	}
 	if a.config.HTTP.Listen == "off" {
 		return jobs, nil
 	}

@@ -15,22 +15,22 @@ const remindEvery = time.Minute
 
 // faults are the things that the agent keeps trying, and is not ready without.
 type faults struct {
-	connection, lease, loading, intake, records, events *fault
+	disk, connection, lease, loading, intake, records, events *fault
 }
 
 func newFaults(log *slog.Logger) faults {
 	to := func(task string) *fault { return &fault{task: task, log: log} }
 	return faults{
-		connection: to("connect to NATS"), lease: to("read the site's lease"), loading: to("load the records"),
+		disk: to("write to state_dir"), connection: to("connect to NATS"), lease: to("read the site's lease"), loading: to("load the records"),
 		intake: to("read intents"), records: to("save records"), events: to("publish events"),
 	}
 }
 
 // first describes the fault that is nearest the root, or is "" if there is none.
 func (f faults) first() string {
-	for _, each := range []*fault{f.connection, f.lease, f.loading, f.intake, f.records, f.events} {
-		if text := each.describe(); text != "" {
-			return text
+	for _, each := range []*fault{f.disk, f.connection, f.lease, f.loading, f.intake, f.records, f.events} {
+		if cause := each.get(); cause != nil {
+			return "cannot " + each.task + ": " + cause.Error()
 		}
 	}
 	return ""
@@ -66,13 +66,10 @@ func (f *fault) forget() {
 	f.cause = nil
 }
 
-func (f *fault) describe() string {
+func (f *fault) get() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.cause == nil {
-		return ""
-	}
-	return "cannot " + f.task + ": " + f.cause.Error()
+	return f.cause
 }
 
 // afterWrite shows when NATS is connected and yet takes no writes, as with a full disk.

@@ -31,7 +31,10 @@ type ServerOptions struct {
 
 // Server is a NATS server inside the agent's process.
 type Server struct {
-	nats  *server.Server
+	cfg     config.Config
+	options ServerOptions
+	// nats is replaced when the server is restarted.
+	nats  atomic.Pointer[server.Server]
 	dir   stateDir
 	lock  *flock.Flock
 	url   string
@@ -41,15 +44,28 @@ type Server struct {
 
 // StartServer starts a NATS server on nats.listen, with JetStream under state_dir.
 func StartServer(cfg config.Config, options ServerOptions) (*Server, error) {
+	s := &Server{cfg: cfg, options: options, dir: stateDir(cfg.StateDir)}
 	settings, err := serverSettings(cfg, options.Open)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dir: stateDir(cfg.StateDir)}
 	if s.lock, err = s.dir.lock(); err != nil {
 		return nil, err
 	}
-	if err := s.start(cfg, options, settings); err != nil {
+	if s.token = string(cfg.NATS.Token); s.token == "" && !options.Open {
+		s.token, err = s.dir.makeToken()
+	}
+	if err == nil {
+		err = s.start(settings)
+	}
+	if err == nil {
+		// A restart keeps the port, even if the system chose it.
+		host, _, _ := net.SplitHostPort(cfg.NATS.Listen)
+		s.cfg.NATS.Listen = net.JoinHostPort(host, strconv.Itoa(s.nats.Load().Addr().(*net.TCPAddr).Port))
+		s.url = localURL(s.cfg.NATS.Listen, settings.TLSConfig != nil)
+		err = s.dir.write(urlFile, s.url)
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -83,42 +99,63 @@ func serverSettings(cfg config.Config, open bool) (*server.Options, error) {
 	return settings, nil
 }
 
-func (s *Server) start(cfg config.Config, options ServerOptions, settings *server.Options) (err error) {
-	if settings.JetStreamKey, err = s.dir.dataKey(string(cfg.Secrets.Key)); err != nil {
+func (s *Server) start(settings *server.Options) (err error) {
+	if settings.JetStreamKey, err = s.dir.dataKey(string(s.cfg.Secrets.Key)); err != nil {
 		return err
 	}
-	if s.token = string(cfg.NATS.Token); s.token == "" && !options.Open {
-		if s.token, err = s.dir.makeToken(); err != nil {
-			return err
-		}
-	}
-	gate, err := newGate(settings, cfg, s.token, options.Open)
+	gate, err := newGate(settings, s.cfg, s.token, s.options.Open)
 	if err != nil {
 		return err
 	}
 	settings.CustomClientAuthentication = gate
-	if s.nats, err = server.NewServer(settings); err != nil {
+	if gate.server, err = server.NewServer(settings); err != nil {
 		return fmt.Errorf("start the embedded NATS server: %w", err)
 	}
-	gate.server = s.nats
-	log := &serverLog{logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)).With("component", "nats-server")}
-	s.nats.SetLogger(log, false, false)
-	s.nats.Start()
+	log := &serverLog{logger: cmp.Or(s.options.Logger, slog.New(slog.DiscardHandler)).With("component", "nats-server")}
+	gate.server.SetLogger(log, false, false)
+	gate.server.Start()
+	s.nats.Store(gate.server)
 	if failure := log.fatal.Load(); failure != nil {
 		if strings.Contains(*failure, "listening on port") {
 			return fmt.Errorf("the embedded NATS server cannot listen on %s: set nats.listen to a free address, "+
-				"or nats.url to use a server that is running (%s)", cfg.NATS.Listen, *failure)
+				"or nats.url to use a server that is running (%s)", s.cfg.NATS.Listen, *failure)
 		}
 		return fmt.Errorf("start the embedded NATS server: %s", *failure)
 	}
-	if !s.nats.ReadyForConnections(time.Minute) {
+	if !gate.server.ReadyForConnections(time.Minute) {
 		return errors.New("the embedded NATS server did not start within a minute")
 	}
-	_, port, _ := net.SplitHostPort(s.nats.Addr().String())
-	host, _, _ := net.SplitHostPort(cfg.NATS.Listen)
-	s.url = localURL(net.JoinHostPort(host, port), settings.TLSConfig != nil)
-	return s.dir.write(urlFile, s.url)
+	return nil
 }
+
+// Supervise tells healthy how the server is, until ctx ends. After one failed write, as on a full disk, NATS takes
+// no more until it is restarted, so this restarts it once the disk has room.
+func (s *Server) Supervise(ctx context.Context, healthy func(error)) {
+	for sleep(ctx, guardEvery) {
+		failure := s.nats.Load().Healthz(nil).Error
+		if failure == "" {
+			healthy(nil)
+			continue
+		}
+		healthy(errors.New(failure))
+		if settings, err := serverSettings(s.cfg, s.options.Open); err == nil && s.dir.hasRoom() {
+			s.stop()
+			if err := s.start(settings); err != nil {
+				healthy(err)
+			}
+		}
+	}
+}
+
+func (s *Server) stop() {
+	if running := s.nats.Load(); running != nil {
+		running.Shutdown()
+		running.WaitForShutdown()
+	}
+}
+
+// InProcessConn implements nats.InProcessConnProvider, so that connections outlast a restart.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.Load().InProcessConn() }
 
 // localURL is how a process on the same host reaches a listening address.
 func localURL(listen string, secure bool) string {
@@ -136,17 +173,14 @@ func (s *Server) URL() string { return s.url }
 
 // Connect connects in process, as the operator.
 func (s *Server) Connect(name string, options ...nats.Option) (*nats.Conn, error) {
-	own := append(baseOptions(name), nats.InProcessServer(s.nats), nats.Token(s.token))
+	own := append(baseOptions(name), nats.InProcessServer(s), nats.Token(s.token))
 	return nats.Connect("", append(own, options...)...)
 }
 
 // Close stops the server and frees the state directory. Close its connections first.
 func (s *Server) Close() {
 	s.close.Do(func() {
-		if s.nats != nil {
-			s.nats.Shutdown()
-			s.nats.WaitForShutdown()
-		}
+		s.stop()
 		_ = os.Remove(s.dir.path(urlFile))
 		_ = s.lock.Unlock()
 	})

@@ -86,6 +86,15 @@ func (d stateDir) write(name, line string) error {
 	return dir.Close()
 }
 
+// hasRoom reports whether the disk takes one of JetStream's largest files. The bytes are random, since a disk may compress.
+func (d stateDir) hasRoom() bool {
+	const name = "nats.probe"
+	defer func() { _ = os.Remove(d.path(name)) }()
+	data := make([]byte, 8<<20)
+	_, _ = rand.Read(data)
+	return d.write(name, string(data)) == nil
+}
+
 func (d stateDir) makeToken() (string, error) {
 	token, err := d.read(tokenFile)
 	if err != nil || token != "" {
