@@ -103,6 +103,9 @@ func (a *Agent) open(ctx context.Context, held func() error) (*site.Site, error)
 	if err := a.bus.Ensure(ctx); err != nil {
 		return nil, err
 	}
+	if err := a.bus.ReportLostWrites(ctx); err != nil {
+		return nil, err
+	}
 	return site.Open(ctx, site.Options{
 		Config: a.config, Backend: leasedBackend{a.bus.Backend(), held, a.faults}, Policies: a.policies.Load, MayWrite: held,
 		CaughtUp: a.bus.CaughtUp, Health: a.ownHealth, Resolver: net.DefaultResolver, Metrics: a.metrics, Logger: a.log,
@@ -149,7 +152,14 @@ func (a *Agent) standBy(ctx context.Context, abort func(error)) (stop func()) {
 }
 
 func (a *Agent) mirror(ctx context.Context) error {
-	records := store.New(a.bus.Backend(), store.Options{Site: a.config.Site, Logger: a.log})
+	options := store.Options{Site: a.config.Site, Logger: a.log}
+	// A mirror does not find every kind of damage, and must not make the agent look ready while a leader would.
+	if errors.As(a.faults.loading.get(), new(*store.DamageError)) {
+		if err := store.New(a.bus.Backend(), options).Verify(ctx); err != nil {
+			return err
+		}
+	}
+	records := store.New(a.bus.Backend(), options)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.bus.Guard(ctx, records.Sequence) })
 	group.Go(func() error {

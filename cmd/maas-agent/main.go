@@ -91,7 +91,7 @@ Exit status: 0 success, 1 an intent or check did not succeed, 2 bad usage or inp
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Serve:", []*cobra.Command{c.runCommand(), c.demoCommand(), c.simulateCommand()}},
+		{"Serve:", []*cobra.Command{c.runCommand(), c.repairCommand(), c.demoCommand(), c.simulateCommand()}},
 		{"Ask for work:", []*cobra.Command{c.submitCommand(), c.planCommand(), c.importCommand(), c.cancelCommand()}},
 		{"Look:", []*cobra.Command{c.getCommand(), c.watchCommand(), c.checkCommand(), c.healthCommand()}},
 	} {

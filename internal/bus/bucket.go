@@ -25,6 +25,9 @@ type bucket struct {
 	bus    *Bus
 	name   string
 	opened atomic.Pointer[handles]
+	// identity and written, a recent revision, make up the recordsHeader.
+	identity atomic.Pointer[string]
+	written  atomic.Uint64
 }
 
 type handles struct {
@@ -85,6 +88,9 @@ func (k *bucket) Put(ctx context.Context, key string, value []byte, revision uin
 		}
 		return err
 	})
+	if err == nil {
+		k.written.Store(next)
+	}
 	return next, storeError("write "+key, err)
 }
 
@@ -137,6 +143,9 @@ type backend struct{ *bucket }
 // Publish implements store.Backend.
 func (b backend) Publish(ctx context.Context, subject, id string, data []byte) (uint64, error) {
 	msg := &nats.Msg{Subject: subject, Data: data, Header: nats.Header{"Content-Type": {"application/cloudevents+json"}}}
+	if identity := b.identity.Load(); identity != nil {
+		msg.Header.Set(recordsHeader, fmt.Sprint(*identity, b.written.Load()))
+	}
 	sequence, err := b.bus.publish(ctx, msg, jetstream.WithMsgID(id), jetstream.WithRetryAttempts(0))
 	return sequence, storeError("write "+subject, err)
 }

@@ -17,12 +17,23 @@ var errBehind = errors.New("NATS has stopped sending the changes to the records"
 
 // Load implements store.Backend.
 func (k *bucket) Load(ctx context.Context, prefix string, each func(store.Entry)) error {
+	listed, err := k.keys(ctx, prefix+".>")
+	if err != nil {
+		return err
+	}
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	latest, complete := map[string]store.Entry{}, false
-	err := k.Watch(watching, prefix, func(entry store.Entry) { latest[entry.Key] = entry }, func(uint64) { complete = true; stop() })
+	err = k.Watch(watching, prefix, func(entry store.Entry) { latest[entry.Key] = entry }, func(uint64) { complete = true; stop() })
 	if !complete {
 		return err
+	}
+	for _, key := range listed {
+		if _, sent := latest[key]; !sent {
+			if latest[key], err = k.missed(ctx, key); err != nil {
+				return err
+			}
+		}
 	}
 	for _, entry := range slices.SortedFunc(maps.Values(latest), func(a, b store.Entry) int { return cmp.Compare(a.Revision, b.Revision) }) {
 		if !entry.Deleted {

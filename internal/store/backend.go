@@ -31,7 +31,7 @@ type Backend interface {
 	Get(ctx context.Context, key string) (Entry, error)
 	// Delete removes the key if it is still at revision, which must not be 0, and leaves nothing of its value.
 	Delete(ctx context.Context, key string, revision uint64) error
-	// Load calls each for the latest value of every key that starts with prefix and a dot.
+	// Load calls each for the latest value of every key that starts with prefix and a dot. One that cannot be read has no value and no revision.
 	Load(ctx context.Context, prefix string, each func(Entry)) error
 	// Watch calls each for those values, and then for every later write and delete in order, until ctx ends or it
 	// may have missed one. From when it has caught up, it gives reached the revision up to which each has seen everything.

@@ -6,6 +6,9 @@ import (
 	"fmt"
 )
 
+// LossKey stands for records that are lost and cannot be named. Its value says what is known.
+const LossKey = recordPrefix + ".lost"
+
 // Damage is a stored value that the agent cannot use.
 type Damage struct {
 	Entry
@@ -51,14 +54,19 @@ func (s *Store) incomplete() (found []Damage) {
 	return found
 }
 
+// Verify gives the error that Load would, for a new Store, and writes nothing.
+func (s *Store) Verify(ctx context.Context) error {
+	_, err := s.read(ctx)
+	return err
+}
+
 // FindDamage reads a new Store's whole bucket, tombstones included, and writes nothing.
 func (s *Store) FindDamage(ctx context.Context) ([]Damage, error) {
 	var found DamageError
-	_, err := s.read(ctx)
-	if err = found.collect(err); err != nil {
+	if err := found.collect(s.Verify(ctx)); err != nil {
 		return nil, err
 	}
-	err = s.backend.Load(ctx, tombstonePrefix, func(entry Entry) {
+	err := s.backend.Load(ctx, tombstonePrefix, func(entry Entry) {
 		_, err := decode[tombstones](entry)
 		_ = found.collect(err) // A newer format has been refused above.
 	})
@@ -67,6 +75,9 @@ func (s *Store) FindDamage(ctx context.Context) ([]Damage, error) {
 
 // Discard deletes a damaged record, unless it has been written since. An intent's id stays used.
 func (s *Store) Discard(ctx context.Context, damage Damage) error {
+	if damage.Revision == 0 {
+		return fmt.Errorf("NATS can neither read nor delete %s, since its files are damaged: restore a backup, or start with empty state", damage.Key)
+	}
 	if table, id := splitKey(damage.Key); table == s.Intents.name {
 		if err := s.addTombstone(ctx, id, nil); err != nil {
 			return err

@@ -31,6 +31,8 @@ func decode[T any](entry Entry) (envelope[T], error) {
 	switch err := json.Unmarshal(entry.Value, &stored); {
 	case stored.Version > formatVersion:
 		return stored, fmt.Errorf("record %s: %w (format %d; this release reads up to %d)", entry.Key, ErrNewerStore, stored.Version, formatVersion)
+	case len(entry.Value) == 0:
+		return stored, damaged(entry, "NATS cannot read it")
 	case err != nil:
 		return stored, damaged(entry, "%.200s", err)
 	case stored.Version != formatVersion:

@@ -157,6 +157,9 @@ func (s *Store) apply(entry Entry, leading bool) (seen uint64, err error) {
 	if entry.Deleted {
 		return 0, nil
 	}
+	if entry.Key == LossKey {
+		return 0, damaged(entry, "%s", entry.Value)
+	}
 	if _, err = decode[struct{}](entry); err == nil && entry.Key != formatKey {
 		err = fmt.Errorf("record %s: %w", entry.Key, ErrNewerStore)
 	}
