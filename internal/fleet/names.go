@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -9,7 +10,9 @@ import (
 )
 
 const (
-	nameLifetime  = 10 * time.Minute
+	nameLifetime = 10 * time.Minute
+	// nameKept is how long a name that nothing asks for is remembered.
+	nameKept      = 7 * 24 * time.Hour
 	lookupTimeout = 3 * time.Second
 )
 
@@ -20,6 +23,8 @@ type names struct {
 	known    map[string]resolved
 	// stalled is when a lookup last timed out. A census must not wait that long for each of its names.
 	stalled time.Time
+	// pruned is when the names that are no longer asked for were last dropped.
+	pruned time.Time
 }
 
 type resolved struct {
@@ -50,6 +55,10 @@ func (n *names) resolve(ctx context.Context, power model.Power) model.Power {
 		n.mu.Lock()
 		if n.known[name] = last; lookup.Err() != nil && ctx.Err() == nil {
 			n.stalled = last.at
+		}
+		if time.Since(n.pruned) > time.Hour {
+			n.pruned = last.at
+			maps.DeleteFunc(n.known, func(_ string, old resolved) bool { return time.Since(old.at) > nameKept })
 		}
 		n.mu.Unlock()
 	}
