@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// A read is held in memory until it has been handled.
+	// A read is held in memory until it has been handled, which may be for a slow HTTP client. It has at least one event.
 	readCount = 512
-	readBytes = 4 << 20
+	readBytes = 64 << 10
 	// A subscriber hears of an event just before the stream has it, so a watch looks
 	// again after firstLook, then ever more slowly. The slowest finds what it did not hear.
 	firstLook   = 2 * time.Millisecond
@@ -155,7 +155,8 @@ func (r *eventReader) next(ctx context.Context) ([]Event, error) {
 	return events, nil
 }
 
-// read returns all of one batch or none of it.
+// read returns all of one batch or none of it. The library's GetMsg has no batches, and
+// a round trip for each event would make a distant client slow to catch up.
 func (r *eventReader) read(ctx context.Context) ([]Event, error) {
 	nc := r.client.nc
 	reconnects := nc.Stats().Reconnects
