@@ -73,6 +73,9 @@ func (a *standIn) take(message bus.Message) {
 		a.records[request.ID], a.bodies[request.ID] = record, string(message.Data)
 		a.emit("intent", record.ID, "accepted", record, message.Sequence)
 	case a.bodies[request.ID] == string(message.Data):
+		if request.ID == "large" {
+			record.Abridged, record.Revision, record.Machines = true, 0, nil
+		}
 		a.emit("intent", record.ID, "duplicate", record, message.Sequence)
 	default:
 		a.emit("intent", record.ID, "conflict", record, message.Sequence)

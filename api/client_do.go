@@ -100,6 +100,15 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 		if !ok || thread == nil {
 			return nil
 		}
+		if news.Abridged {
+			page, err := c.findIntent(ctx, news.ID)
+			if err != nil {
+				return err
+			}
+			if len(page.Items) > 0 {
+				news = page.Items[0]
+			}
+		}
 		changed := thread.record.update(news, what == "progress")
 		answered := thread.answer(news, what, event.Cause)
 		if thread.share() && (changed || answered) && progress != nil {

@@ -198,3 +198,11 @@ func TestWaitAndDoOutlastAGap(t *testing.T) {
 	waiting.succeeds()
 	doing.succeeds()
 }
+
+func TestDoAsksForTheRecordThatADuplicateLeavesOut(t *testing.T) {
+	r := newRig(t)
+	t.Cleanup(r.agent.start())
+	for range 2 {
+		r.do(api.Request{ID: "large", Kind: api.KindDeploy}).succeeds()
+	}
+}

@@ -29,14 +29,7 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(Intent)) (In
 		return nil
 	}
 	for {
-		var page Page[Intent]
-		err := c.persist(ctx, func() (err error) {
-			// A question that was lost in a restart is asked again soon.
-			ctx, cancel := context.WithTimeout(ctx, natsTimeout)
-			defer cancel()
-			page, err = c.Intents(ctx, Query{ID: id})
-			return err
-		})
+		page, err := c.findIntent(ctx, id)
 		if err == nil && len(page.Items) > 0 {
 			err = show(record.update(page.Items[0], false))
 		}
@@ -56,6 +49,17 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(Intent)) (In
 			return record, err
 		}
 	}
+}
+
+// findIntent waits out an outage. A question that was lost in a restart is asked again soon.
+func (c *Client) findIntent(ctx context.Context, id string) (page Page[Intent], err error) {
+	err = c.persist(ctx, func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, natsTimeout)
+		defer cancel()
+		page, err = c.Intents(ctx, Query{ID: id})
+		return err
+	})
+	return page, err
 }
 
 func (e Event) intent() (record Intent, what string, ok bool) {

@@ -48,6 +48,9 @@ type Intent struct {
 	CreatedAt time.Time `json:"created_at"`
 	// EndedAt is absent until there is an outcome.
 	EndedAt time.Time `json:"ended_at,omitzero"`
+	// Abridged marks a duplicate or conflict event that has no machines, labels or policies, and revision 0,
+	// because large intents are being resent too often. A query gives the whole record.
+	Abridged bool `json:"abridged,omitempty"`
 }
 
 // MachineSummary is what intents and allocations show of a machine.

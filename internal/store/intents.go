@@ -3,9 +3,17 @@ package store
 import (
 	"context"
 	"reflect"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// Repeats of records that are larger than smallAnswer share a budget, in bytes.
+const (
+	smallAnswer           = 4 << 10
+	largeAnswersPerSecond = 16 << 10
+	largeAnswersAtOnce    = 8 << 20
 )
 
 // TasksOf returns an open intent's tasks, in order.
@@ -77,7 +85,12 @@ func (s *Store) AnnounceIntent(ctx context.Context, intent *model.Intent, what s
 	if latest := s.Intents.Get(intent.ID()); latest != nil && latest.Digest == intent.Digest {
 		intent = latest
 	}
-	s.outbox.add(nil, "", []*event{s.newAnswer(cause, "intent", intent.ID(), what, intent.Public(s.TasksOf(intent)))})
+	public := intent.Public(s.TasksOf(intent))
+	// A short message can ask for a large record, and may do so in a loop.
+	if size := len(encode(public)); size > smallAnswer && !s.largeAnswers.AllowN(time.Now(), size) {
+		public.Abridged, public.Revision, public.Machines, public.Labels, public.Policies = true, 0, []api.IntentMachine{}, nil, nil
+	}
+	s.outbox.add(nil, "", []*event{s.newAnswer(cause, "intent", intent.ID(), what, public)})
 	return nil
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -48,10 +50,11 @@ type Store struct {
 	backend Backend
 	options Options
 	// writer makes each value unique, so that a write can be recognised after a lost reply.
-	writer string
-	tables map[string]table
-	locks  keyLocks
-	outbox outbox
+	writer       string
+	tables       map[string]table
+	locks        keyLocks
+	outbox       outbox
+	largeAnswers *rate.Limiter
 	// sequence is the place in the event stream up to which the records in memory are current.
 	sequence atomic.Uint64
 	// mirrored is the revision of the bucket up to which a standby has read.
@@ -66,6 +69,7 @@ type Store struct {
 func New(backend Backend, options Options) *Store {
 	s := &Store{backend: backend, options: options, writer: rand.Text()[:10], tables: map[string]table{}}
 	s.leading, s.supersede = context.WithCancel(context.Background())
+	s.largeAnswers = rate.NewLimiter(largeAnswersPerSecond, largeAnswersAtOnce)
 	s.outbox.ready = make(chan struct{}, 1)
 	s.Intents = newTable(s, "intent", (*model.Intent).ID)
 	s.Tasks = newTable(s, "task", (*model.Task).ID)
