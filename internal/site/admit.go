@@ -16,7 +16,7 @@ import (
 )
 
 // read makes a message into an intent, which may be a rejected one. With no usable id there is only the error.
-func (s *Site) read(message Message, ahead int) (*model.Intent, *api.Error) {
+func (s *Site) read(message Message, pending *room) (*model.Intent, *api.Error) {
 	r, refusal := request.Parse(api.Kind(message.Kind), message.Data)
 	if r.ID == "" {
 		return nil, refusal
@@ -33,10 +33,8 @@ func (s *Site) read(message Message, ahead int) (*model.Intent, *api.Error) {
 	if refusal == nil {
 		refusal = Admit(s.options.Config, message.Caller, r)
 	}
-	// What frees machines or ends intents is never turned away for lack of room.
-	relieves := r.Kind == api.KindRelease || r.Kind == api.KindCancel || r.Kind == api.KindRenew
-	if limit := s.options.Config.Limits.OpenIntents; refusal == nil && !relieves && s.Engine.OpenCount()+ahead >= limit {
-		refusal = model.Hinted(api.CodeQuota, "send it again later under a new id, or raise limits.open_intents", "%d intents are open already", limit)
+	if refusal == nil {
+		refusal = s.checkRoom(intent, pending)
 	}
 	if refusal != nil {
 		reject(intent, refusal)

@@ -36,15 +36,15 @@ func (s *Site) Accept(ctx context.Context, messages []Message) error {
 	// Intents that have nothing to do with each other are stored at once; the others in order, so that a crash cannot swap them.
 	var wave []*model.Intent
 	inWave := map[string]bool{}
-	unstored := false
+	unstored, pending := false, &room{}
 	flush := func() error {
 		announced, err := s.acceptAll(ctx, wave)
-		wave, unstored = nil, unstored || announced
+		wave, unstored, pending = nil, unstored || announced, &room{}
 		clear(inWave)
 		return err
 	}
 	for _, message := range messages {
-		intent, unreadable := s.read(message, len(wave))
+		intent, unreadable := s.read(message, pending)
 		if intent == nil {
 			s.options.Logger.Warn("dropped a message that has no usable id", "sequence", message.Sequence, "error", unreadable.Message)
 			s.announce("unreadable", fmt.Sprintf("message %d of the intent stream: %s", message.Sequence, unreadable.Message), message.Sequence)
@@ -61,6 +61,7 @@ func (s *Site) Accept(ctx context.Context, messages []Message) error {
 			inWave[key] = true
 		}
 		wave = append(wave, intent)
+		pending.add(intent, 1)
 	}
 	if err := flush(); err != nil || !unstored {
 		return err

@@ -37,7 +37,13 @@ func (s *Site) schedule(ctx context.Context) error {
 // prune keeps the history in memory within its retention. A write that fails here has ended the term.
 func (s *Site) prune(ctx context.Context) {
 	ended := slices.DeleteFunc(s.Store.Intents.All(), (*model.Intent).Open)
-	for _, intent := range spare(s, ended, func(intent *model.Intent) time.Time { return intent.EndedAt }) {
+	old, kept := len(spare(s, ended, func(intent *model.Intent) time.Time { return intent.EndedAt })), 0
+	for i, intent := range slices.Backward(ended) {
+		// Large intents go early, if the newer ones have used up their bytes.
+		excess := excessBytes(intent)
+		if kept += excess; i >= old && (excess == 0 || kept <= largeBytes) {
+			continue
+		}
 		if s.Store.Bury(ctx, intent) != nil {
 			return
 		}
@@ -50,7 +56,7 @@ func (s *Site) prune(ctx context.Context) {
 	}
 }
 
-// spare returns the records that are too old, or too many, to keep.
+// spare sorts the records by age, and returns those that are too old, or too many, to keep.
 func spare[T any](s *Site, records []*T, endedAt func(*T) time.Time) []*T {
 	retention := s.options.Config.Retention
 	slices.SortFunc(records, func(a, b *T) int { return endedAt(a).Compare(endedAt(b)) })

@@ -50,6 +50,7 @@ type Site struct {
 	*hold.Keeper
 	options Options
 	steward *steward.Steward
+	room    room
 	// planTurn lets one plan at a time ask things of MAAS.
 	planTurn chan struct{}
 }
@@ -99,6 +100,10 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 		Limits:  map[string]int{hold.SlotCommissioning: cfg.Limits.Commissioning, hold.SlotDeploying: cfg.Limits.Deploying},
 		CleanUp: s.EraseTime, Gate: s.identified, Meter: options.Metrics, Logger: options.Logger,
 	})
+	for _, intent := range s.Engine.OpenIntents() {
+		s.room.add(intent, 1)
+	}
+	s.Store.Intents.OnChange(s.room.intentChanged)
 	s.Store.Machines.OnChange(s.signalMachine)
 	handlers.Register(s.Keeper, cfg, options.Policies)
 	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, Logger: options.Logger})
