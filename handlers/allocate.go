@@ -40,7 +40,11 @@ func (h *handlers) allocateSteps() []engine.Step {
 		{Name: hold.StepErase, Run: h.eraseFirst},
 		{Name: "storage", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			if took(t) {
-				if err := h.Reserve(ctx, t); err != nil {
+				record := h.Reserve
+				if allocationOf(t).Source == sourceAdopted {
+					record = h.Adopt
+				}
+				if err := record(ctx, t); err != nil {
 					return false, err
 				}
 			}
@@ -54,7 +58,9 @@ func (h *handlers) allocateSteps() []engine.Step {
 		})},
 		{Name: stepConfigure, Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			worked, err := h.configureUnderFreeName(ctx, t)
-			t.Configured = err == nil
+			if err == nil && !configured(&t.Task) {
+				t.Phase = phaseConfigured
+			}
 			return worked, err
 		})},
 	}
@@ -62,7 +68,7 @@ func (h *handlers) allocateSteps() []engine.Step {
 
 // eraseFirst moves on to another machine if the chosen one is taken, or cannot be rid of another party's data.
 func (h *handlers) eraseFirst(ctx context.Context, t *engine.Task) engine.Result {
-	if !took(t) || t.Undoing || t.Intent.Request.Adopt && !t.StandsIn {
+	if !took(t) || t.Undoing() || allocationOf(t).Source == sourceAdopted {
 		return engine.Skip()
 	}
 	result := h.HandOver(ctx, t)
@@ -82,7 +88,7 @@ func (h *handlers) eraseFirst(ctx context.Context, t *engine.Task) engine.Result
 		return hold.Outcome(err)
 	}
 	t.Unlock(engine.MachineSignal(t.SystemID))
-	t.Passed = model.With(t.Passed, t.SystemID)
+	allocationOf(t).Passed = model.With(allocationOf(t).Passed, t.SystemID)
 	return startOver(t)
 }
 
@@ -90,17 +96,14 @@ func (h *handlers) eraseFirst(ctx context.Context, t *engine.Task) engine.Result
 func (h *handlers) giveBackSteps() []engine.Step {
 	return []engine.Step{
 		{Name: "release", Run: func(ctx context.Context, t *engine.Task) engine.Result {
-			if t.Intent.Request.Adopt && !t.StandsIn {
+			if allocationOf(t).Source == sourceAdopted {
 				return hold.Outcome(h.Disown(ctx, t))
 			}
-			return h.Release(ctx, t, api.Erasing{}, "given back: intent "+t.Intent.ID()+" did not succeed")
+			return h.Release(ctx, t, hold.ReleaseOptions{Comment: "given back: intent " + t.Intent.ID() + " did not succeed", OwnDeployment: started(&t.Task)})
 		}},
 		{Name: "restore", Run: h.Restore},
 	}
 }
-
-// took reports whether the task has taken its machine, and so may give it back.
-func took(t *engine.Task) bool { return t.Token != "" && t.SystemID != "" }
 
 func newToken() string { return "maas-agent-" + strings.ToLower(rand.Text()) }
 
@@ -153,14 +156,17 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 		return engine.Wait("%s", waitingFor(result.Shortfall)).Until(waitEnds)
 	}
 
-	token := newToken()
+	token, state := newToken(), allocateState{Source: sourceChosen}
+	if r.Adopt {
+		state.Source = sourceAdopted
+	}
 	for _, d := range drafts {
 		if r.Adopt && r.Kind == api.KindDeploy {
 			if err := h.checkSame(ctx, c.Intent, d); err != nil {
 				return hold.Outcome(err)
 			}
 		}
-		d.task.Token, d.steps = token, plannedSteps(r, d)
+		d.task.Token, d.task.State, d.steps = token, engine.Encode(state), plannedSteps(r, d)
 		if !r.Adopt && h.HasOthersData(d.record, h.partyOf(o)) {
 			d.steps = slices.Insert(d.steps, 0, hold.StepErase)
 		}

@@ -22,7 +22,7 @@ func (h *handlers) completeBMC(ctx context.Context, t *engine.Task, record *mode
 	case (record.PowerType == "" || record.PowerType == "manual" && bmc.Address != "") && bmc.Type != "":
 	case power.Host != "" && !power.HasLogin && bmc.Password != "":
 		bmc = api.BMC{Type: record.PowerType, User: bmc.User, Password: bmc.Password}
-	case t.Placeholder.SystemID != "" && record.PowerType == "redfish" && power.Node == nil && fleet.PowerOf(bmc).Node["node_id"] != "":
+	case placeholderOf(t).SystemID != "" && record.PowerType == "redfish" && power.Node == nil && fleet.PowerOf(bmc).Node["node_id"] != "":
 		// A server enlists without its node id, and MAAS would then power the first system at that address.
 		bmc = api.BMC{Type: record.PowerType, Parameters: map[string]api.Scalar{"node_id": api.Scalar(fleet.PowerOf(bmc).Node["node_id"])}}
 	default:

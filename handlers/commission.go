@@ -18,7 +18,7 @@ import (
 
 func (h *handlers) commissionHandler() engine.Handler {
 	unknown := func(t *engine.Task) bool { return t.SystemID == "" }
-	made := func(t *engine.Task) bool { return t.Placeholder.Hostname != "" }
+	made := func(t *engine.Task) bool { return placeholderOf(t).Hostname != "" }
 	return engine.Handler{
 		Claim: h.claimCommission,
 		Steps: slices.Concat(
@@ -175,8 +175,8 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 	}
 	noteStart(t, record)
 	// An intent need not wait for the log to show what it has done itself.
-	halfWay := record.Status == model.StatusBroken && !t.Started && !t.Try.SentAt.IsZero()
-	if !halfWay && !t.Started {
+	halfWay := record.Status == model.StatusBroken && t.Phase != phaseCommissioning && !t.Try.SentAt.IsZero()
+	if !halfWay && t.Phase != phaseCommissioning {
 		if halfWay, err = h.halfWay(ctx, record); err != nil {
 			return hold.Outcome(err)
 		}
@@ -187,17 +187,19 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 		return engine.Fail(commissionable(record))
 	case commissioning(record):
 		// Tests alone, run on a machine that was Ready, are no commissioning.
-		t.Commissioned = t.Commissioned || record.Status == model.StatusCommissioning || record.Unsettled
-		if record.Owner == "" && record.CPUCount == 0 && !t.Started {
+		if record.Status == model.StatusCommissioning || record.Unsettled {
+			noteObserved(t)
+		}
+		if record.Owner == "" && record.CPUCount == 0 && t.Phase != phaseCommissioning {
 			return engine.Wait("waiting for the server to finish enlisting")
 		}
 		return whileScriptsRun(t, engine.Wait("waiting for MAAS to finish %s", record.Status))
-	case t.Started && record.Status != model.StatusReady:
+	case t.Phase == phaseCommissioning && record.Status != model.StatusReady:
 		return h.commissioningFailed(ctx, t, record)
 	case record.Status == model.StatusReady:
 		// A server that enlists by itself runs MAAS's default scripts, without the intent's options.
-		wanted := r.Recommission && !t.Commissioned || t.Commissioned && r.Options != nil || !t.Try.SentAt.IsZero()
-		if t.Started || !wanted {
+		wanted := r.Recommission && t.Phase == phaseNotCommissioned || t.Phase != phaseNotCommissioned && r.Options != nil || !t.Try.SentAt.IsZero()
+		if t.Phase == phaseCommissioning || !wanted {
 			t.FreeSlot()
 			return engine.Done()
 		}
@@ -239,8 +241,8 @@ func (h *handlers) queuedToCommission() engine.Result {
 // could not start also gets a new id, but leaves the machine New, Broken, or Ready with an owner.
 func noteStart(t *engine.Task, record *model.MachineRecord) {
 	stuck := record.Status == model.StatusNew || record.Status == model.StatusBroken || record.Status == model.StatusReady && record.Owner != ""
-	if !t.Try.SentAt.IsZero() && record.CommissioningID != t.Try.Before && !stuck {
-		t.Started, t.Commissioned = true, true
+	if !t.Try.SentAt.IsZero() && record.CommissioningID != engine.State[commissionState](t).PreviousRun && !stuck {
+		t.Phase = phaseCommissioning
 	}
 }
 
@@ -255,7 +257,7 @@ func (h *handlers) startCommissioning(ctx context.Context, t *engine.Task, seen 
 	} else if record == nil || record.Status != seen.Status || record.CommissioningID != seen.CommissioningID {
 		return again()
 	}
-	t.Try.Before = record.CommissioningID
+	engine.State[commissionState](t).PreviousRun = record.CommissioningID
 	if record.Status == model.StatusFailedTesting {
 		if err := h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.MarkBroken(ctx, record.SystemID, whyBroken) }); err != nil {
 			return hold.Outcome(err)
@@ -266,7 +268,7 @@ func (h *handlers) startCommissioning(ctx context.Context, t *engine.Task, seen 
 	if err != nil {
 		return hold.Outcome(err)
 	}
-	t.Started, t.Commissioned = true, true
+	t.Phase = phaseCommissioning
 	return again()
 }
 
@@ -281,7 +283,7 @@ func (h *handlers) commissioningFailed(ctx context.Context, t *engine.Task, reco
 
 // abort stops commissioning that the intent began.
 func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
-	if !t.Started {
+	if t.Phase != phaseCommissioning {
 		if halfWay, _ := h.halfWay(ctx, h.Store.Machines.Get(t.SystemID)); halfWay { // A note is not worth another try.
 			t.Note("it is left Broken, on its way from Failed testing; the next commission intent goes on from there")
 		}
@@ -300,7 +302,7 @@ func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
 	if _, err := h.Explain(ctx, t, t.SystemID); err != nil {
 		return hold.Outcome(err)
 	}
-	err = h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return h.MAAS.Abort(ctx, t.SystemID) })
+	err = h.Abort(ctx, t, record)
 	if err != nil && !maas.IsUnreachable(err) && !maas.IsUncertain(err) && !maas.IsPowerBusy(err) {
 		t.Note("commissioning goes on, since MAAS did not abort it: %v", err)
 		return engine.Done()

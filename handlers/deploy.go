@@ -19,9 +19,9 @@ const (
 )
 
 func (h *handlers) deployHandler() engine.Handler {
-	pending := func(t *engine.Task) bool { return !t.Deployed }
-	resetting := func(t *engine.Task) bool { return t.Redeploy && !t.Configured }
-	reset := engine.Step{Name: stepReset, Run: h.Reset}
+	pending := func(t *engine.Task) bool { return !deployed(&t.Task) }
+	resetting := func(t *engine.Task) bool { return t.Phase == phaseResetting }
+	reset := engine.Step{Name: stepReset, Run: h.reset}
 	return engine.Handler{
 		Claim: h.claimDeploy,
 		Steps: slices.Concat(
@@ -39,35 +39,46 @@ func (h *handlers) deployHandler() engine.Handler {
 		),
 		// The others go on if they would be kept anyway.
 		AllOrNothing: func(intent *model.Intent, failed *model.Task) bool {
-			return failed.Token != "" && !failed.StandsIn && (intent.Request.OnFailure != api.OnFailureKeep || !failed.Started)
+			return failed.Token != "" && engine.StateOf[allocateState](failed).Source != sourceStandIn &&
+				(intent.Request.OnFailure != api.OnFailureKeep || !started(failed))
 		},
 		Settle: h.settleDeploy,
 	}
 }
 
+// reset leaves a failed member as it is if the intent has stopped before its release.
+func (h *handlers) reset(ctx context.Context, t *engine.Task) engine.Result {
+	record := h.Store.Machines.Get(t.SystemID)
+	if t.Undoing() && (!record.Held() || record.Status == model.StatusFailedDeployment && !record.Hold.Releasing()) {
+		t.Phase = phasePreparing
+		return engine.Skip()
+	}
+	return h.Reset(ctx, t)
+}
+
 // givesBack reports whether a deploy that did not succeed gives the task's machine back.
 func givesBack(t *engine.Task) bool {
 	// A stand-in stays where the member that it replaced would have.
-	if !took(t) || t.StandsIn && (t.Deployed && t.Error == nil || t.Configured && !t.Intent.Request.Adopt) {
+	if !took(t) || allocationOf(t).Source == sourceStandIn && (deployed(&t.Task) && t.Error == nil || configured(&t.Task) && !t.Intent.Request.Adopt) {
 		return false
 	}
 	if t.Intent.Request.OnFailure != api.OnFailureKeep || t.Intent.Outcome == api.StateCancelled {
 		return true
 	}
-	return !t.Started && !slices.ContainsFunc(t.Siblings(), func(other *model.Task) bool { return other.Started })
+	return !started(&t.Task) && !slices.ContainsFunc(t.Siblings(), started)
 }
 
 // assemble holds deployments back until every machine of an all-or-nothing request is ready for one.
 func assemble(_ context.Context, t *engine.Task) engine.Result {
-	if t.Token == "" || len(t.Failed) > 0 {
+	if t.Token == "" || len(allocationOf(t).Failed) > 0 {
 		return engine.Skip()
 	}
 	siblings := t.Siblings()
 	// The hours that another machine gets for its erase do not count against this one.
-	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return other.Allowance > 0 && !other.Started }) {
+	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return other.Allowance > 0 && !started(other) }) {
 		t.Allowance = max(t.Allowance, time.Since(t.Intent.StoredAt))
 	}
-	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Configured && len(other.Failed) == 0 }) {
+	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return other.Phase == phasePreparing }) {
 		return engine.Wait("waiting for the other machines to be configured")
 	}
 	return engine.Skip()
@@ -85,7 +96,11 @@ func (h *handlers) deploy(ctx context.Context, t *engine.Task) engine.Result {
 	}
 	switch record.Status {
 	case model.StatusDeployed:
-		t.Deployed = true
+		if t.Phase == phaseDeploying {
+			t.Phase = phaseDeployed
+		} else {
+			t.Phase = phaseFound
+		}
 		t.FreeSlot()
 		return engine.Done()
 	case model.StatusDeploying:
@@ -93,14 +108,16 @@ func (h *handlers) deploy(ctx context.Context, t *engine.Task) engine.Result {
 	case model.StatusFailedDeployment:
 		return h.deploymentFailed(ctx, t, record, "")
 	case model.StatusAllocated:
-		if t.Try.Accepted {
+		if t.Try.Accepted() {
 			undone, err := h.Undone(ctx, record)
 			if err != nil {
 				return hold.Outcome(err)
 			}
-			t.Try.Accepted = !undone
+			if undone {
+				t.Try.Answer = ""
+			}
 		}
-		if !t.Try.Accepted {
+		if !t.Try.Accepted() {
 			return h.startDeployment(ctx, t)
 		}
 	}
@@ -141,7 +158,7 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 	_, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		record.Hold.Nameless = record.Hold.Nameless || r.InstallKVM || r.RegisterVMHost // MAAS overwrites the agent_name for these.
 		record.Hold.Booted, record.Hold.Deployment = false, deploymentOf(r, record.Hold.Token, text)
-		if t.Try.Unanswered {
+		if t.Try.Answer == model.AnswerPending {
 			record.Hold.AskedAt = t.Try.SentAt
 		}
 		// From here on the disks hold the caller's data, whoever comes to release the machine.
@@ -153,8 +170,8 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 	if err != nil {
 		return hold.Outcome(err)
 	}
-	started := t.Started
-	t.Started = true
+	phase := t.Phase
+	t.Phase = phaseDeploying
 	err = h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
 		return h.MAAS.Deploy(ctx, t.SystemID, maas.Deployment{
 			DistroSeries: r.DistroSeries, HWEKernel: r.HWEKernel, Comment: r.Comment, UserData: userData, AgentName: record.Hold.Token,
@@ -162,7 +179,7 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 		})
 	})
 	if err != nil {
-		return h.deployRefused(ctx, t, record, started, err)
+		return h.deployRefused(ctx, t, record, phase, err)
 	}
 	if latest := h.Store.Machines.Get(t.SystemID); latest != nil && !hasRow(latest, t.Set) {
 		return refuse(api.CodeMAASFailed, "send it again under a new id", "MAAS undid the settings of %s just as it began to deploy", latest.Hostname)
@@ -189,8 +206,7 @@ func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Res
 			}
 		}
 	}
-	started := slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return task.Started })
-	if !started || len(c.Tasks) == 1 && c.Tasks[0].Token != "" && c.Intent.Request.OnFailure == "" {
+	if !slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return started(&task) }) || len(c.Tasks) == 1 && c.Tasks[0].Token != "" && c.Intent.Request.OnFailure == "" {
 		return h.settle(ctx, c)
 	}
 	_, err := h.Compare(ctx, c.Intent.Allocation, h.Engine.Started())
@@ -211,8 +227,8 @@ func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Res
 	return h.settle(ctx, c)
 }
 
-// deployRefused answers for a deploy call that gave an error. The record and started are from before the call.
-func (h *handlers) deployRefused(ctx context.Context, t *engine.Task, record *model.MachineRecord, started bool, err error) engine.Result {
+// deployRefused answers for a deploy call that gave an error. The record and phase are from before the call.
+func (h *handlers) deployRefused(ctx context.Context, t *engine.Task, record *model.MachineRecord, phase model.TaskPhase, err error) engine.Result {
 	result := hold.LastTry(t, err)
 	switch {
 	case maas.IsConflict(err):
@@ -223,7 +239,7 @@ func (h *handlers) deployRefused(ctx context.Context, t *engine.Task, record *mo
 		return h.deploymentFailed(ctx, t, record, result.Failure().Message)
 	}
 	// Nothing has been written to the disks, so a mistyped series costs no hours of erasing.
-	if t.Started = started; !started {
+	if t.Phase = phase; phase != phaseDeploying {
 		if _, err := h.Update(ctx, t.SystemID, func(latest *model.MachineRecord) { latest.EraseOwed = record.EraseOwed }); err != nil {
 			return hold.Outcome(err)
 		}

@@ -140,7 +140,7 @@ func (h *handlers) claimMembers(ctx context.Context, c *engine.Claim, records []
 		return hold.Outcome(err)
 	}
 	for _, d := range drafts {
-		if d.steps = plannedSteps(r, d); d.task.Redeploy {
+		if d.steps = plannedSteps(r, d); d.task.Phase == phaseResetting {
 			d.steps = slices.Insert(d.steps, 0, stepReset)
 			keepAnnotations(d)
 		}
@@ -158,15 +158,15 @@ func (h *handlers) draftMember(record *model.MachineRecord, set *api.Set) (*draf
 		d = amend(record, nil)
 	case status == model.StatusDeployed:
 		d = amend(record, nil)
-		d.task.Deployed = true
+		d.task.Phase = phaseFound
 		d.task.Note("it was deployed already")
-	case record.Hold.Releasing:
+	case record.Hold.Releasing():
 		return nil, model.Hinted(api.CodeWrongState, "send its release again, then grow the allocation",
 			"%s is being given back, and is %s", record.Hostname, status)
 	case status == model.StatusFailedDeployment:
 		// A release drops the file systems that were made while the machine was Allocated.
 		d = amend(record, new(render.Merge(api.Set{Storage: record.Hold.Member.Set.Storage}, deref(set))))
-		d.task.Redeploy, d.willAllocate = true, true
+		d.task.Phase, d.willAllocate = phaseResetting, true
 	case status == model.StatusReady:
 		d.willAllocate = true
 	case status == model.StatusDeploying:

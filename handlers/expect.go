@@ -44,7 +44,7 @@ func (h *handlers) checkHardware(ctx context.Context, t *engine.Task, record *mo
 	mismatch, failure := h.mismatch(ctx, t.Intent, record)
 	switch {
 	// A mistyped key is no reason to take a machine that was Ready out of use.
-	case mismatch == model.MismatchExpect, mismatch == model.MismatchKeys && t.Commissioned:
+	case mismatch == model.MismatchExpect, mismatch == model.MismatchKeys && t.Phase != phaseNotCommissioned:
 		return cmp.Or(h.quarantineMismatch(ctx, t, record, mismatch, failure), failure)
 	case failure != nil || !record.Quarantined():
 		return failure

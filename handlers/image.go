@@ -28,10 +28,10 @@ func imageOf(intent *model.Intent) string {
 // strikes counts the machines that have failed an intent's deployment, unless it has worked on one.
 func strikes(tasks ...*model.Task) (failures int) {
 	for _, task := range tasks {
-		if task.Deployed && task.Started {
+		if task.Phase == phaseDeployed {
 			return 0
 		}
-		failures += len(task.Failed)
+		failures += len(engine.StateOf[allocateState](task).Failed)
 	}
 	return failures
 }
@@ -41,47 +41,47 @@ func strikes(tasks ...*model.Task) (failures int) {
 func (h *handlers) trustImage(t *engine.Task) engine.Result {
 	// Asking for the siblings has the task woken by each of them, which only a doubt is worth.
 	others := slices.DeleteFunc(h.Store.TasksOf(t.Intent), func(other *model.Task) bool { return other.Index == t.Index })
-	if !replaces(t.Intent) || strikes(append(others, &t.Task)...) < failuresToStop {
+	if !replaces(t.Intent) || strikes(append(others, t.Snapshot())...) < failuresToStop {
 		return engine.Done()
 	}
 	others = t.Siblings()
-	if strikes(append(others, &t.Task)...) < failuresToStop {
+	if strikes(append(others, t.Snapshot())...) < failuresToStop {
 		return engine.Done()
 	}
 	t.FreeSlot()
-	failure := t.Failure
+	failure := allocationOf(t).Failure
 	for _, other := range others {
-		if other.Step == stepDeploy && other.Started && !other.Done && other.Slot != "" {
+		if other.Step == stepDeploy && started(other) && !other.Done() && other.Slot != "" {
 			return engine.Wait("waiting to see whether the deployment works on any machine")
 		}
-		failure = cmp.Or(failure, other.Failure)
+		failure = cmp.Or(failure, engine.StateOf[allocateState](other).Failure)
 	}
 	return refuse(api.CodeMAASFailed, "", "%s", failure)
 }
 
 // acquit lifts quarantines when the image is the likelier cause.
 func (h *handlers) acquit(ctx context.Context, t *engine.Task) engine.Result {
-	if !replaces(t.Intent) || len(t.Failed) == 0 {
+	if !replaces(t.Intent) || len(allocationOf(t).Failed) == 0 {
 		return engine.Skip()
 	}
 	siblings := t.Siblings()
-	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Undoing }) {
+	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Undoing() }) {
 		return engine.Wait("waiting for the other machines to stop")
 	}
-	failures := strikes(append(siblings, &t.Task)...)
+	failures := strikes(append(siblings, t.Snapshot())...)
 	if failures == 0 {
 		return engine.Skip()
 	}
-	if suspects := h.quarantinedFor(imageOf(t.Intent)); len(model.With(suspects, t.Failed...)) >= failuresToStop {
-		if others := model.Without(suspects, t.Failed...); failures < failuresToAcquit && len(others) > 0 {
+	if suspects := h.quarantinedFor(imageOf(t.Intent)); len(model.With(suspects, allocationOf(t).Failed...)) >= failuresToStop {
+		if others := model.Without(suspects, allocationOf(t).Failed...); failures < failuresToAcquit && len(others) > 0 {
 			t.Note("this image has also failed on %d other machines and worked on none since, so it is suspect and their quarantines are lifted", len(others))
 		}
-		t.Acquitted = model.With(t.Acquitted, suspects...)
+		allocationOf(t).Cleared = model.With(allocationOf(t).Cleared, suspects...)
 	}
 	if failures >= failuresToAcquit {
-		t.Acquitted = model.With(t.Acquitted, t.Failed...)
+		allocationOf(t).Cleared = model.With(allocationOf(t).Cleared, allocationOf(t).Failed...)
 	}
-	for _, id := range t.Acquitted {
+	for _, id := range allocationOf(t).Cleared {
 		record, err := h.Fleet.Known(ctx, id)
 		if err == nil && record != nil && record.Quarantined() {
 			if err = h.Send(ctx, t, id, func() (*model.Machine, error) { return nil, h.MAAS.Untag(ctx, id, model.QuarantineTag) }); err == nil {

@@ -59,7 +59,7 @@ func (h *handlers) membersOf(allocation string) []model.Member {
 func (h *handlers) joining(allocation string) (tasks []*model.Task) {
 	for _, intent := range h.Engine.About(allocation) {
 		for _, task := range h.Store.TasksOf(intent) {
-			if task.Token != "" && !task.Done && !task.Undoing {
+			if task.Token != "" && !task.Done() && !task.Undoing() {
 				tasks = append(tasks, task)
 			}
 		}
@@ -78,7 +78,7 @@ func (h *handlers) zonesOf(allocation string) map[string]int {
 	}
 	counts := map[string]int{}
 	for _, record := range machines {
-		if record != nil && !record.Hold.Releasing {
+		if record != nil && !record.Hold.Releasing() {
 			counts[record.Zone]++
 		}
 	}

@@ -26,7 +26,7 @@ func (h *handlers) orPass(work func(context.Context, *engine.Task) (worked bool,
 	return func(ctx context.Context, t *engine.Task) engine.Result {
 		var worked bool
 		err := hold.ErrTaken
-		if !slices.Contains(t.Passed, t.SystemID) {
+		if !slices.Contains(allocationOf(t).Passed, t.SystemID) {
 			worked, err = work(ctx, t)
 		}
 		switch gone := h.Store.Machines.Get(t.SystemID); {
@@ -38,7 +38,7 @@ func (h *handlers) orPass(work func(context.Context, *engine.Task) (worked bool,
 		case !took(t):
 			return hold.Outcome(h.Lost(ctx, gone))
 		}
-		t.Passed = model.With(t.Passed, t.SystemID)
+		allocationOf(t).Passed = model.With(allocationOf(t).Passed, t.SystemID)
 		t.Note("%s (%s) was chosen, but was taken or changed before MAAS allocated it", t.Summary.Hostname, t.SystemID)
 		if result := h.Abandon(ctx, t); !result.Passed() {
 			return result
@@ -62,17 +62,17 @@ func (h *handlers) chooseAnother(ctx context.Context, t *engine.Task) engine.Res
 		t.Try.Until = time.Now().Add(time.Duration(t.Intent.Request.Wait))
 	}
 	// One that was in other hands may come back. One that MAAS refused while Ready would be refused again.
-	t.Passed = slices.DeleteFunc(slices.Clone(t.Passed), func(id string) bool {
+	allocationOf(t).Passed = slices.DeleteFunc(slices.Clone(allocationOf(t).Passed), func(id string) bool {
 		record := h.Store.Machines.Get(id)
 		return record == nil || !hold.Idle(record)
 	})
-	if len(t.Passed) >= maxPassed {
+	if len(allocationOf(t).Passed) >= maxPassed {
 		return refuse(api.CodeMAASRefused, "check the match, above all storage and interfaces",
-			"MAAS would not allocate %d Ready machines that seem to fit: %s", len(t.Passed), strings.Join(t.Passed, ", "))
+			"MAAS would not allocate %d Ready machines that seem to fit: %s", len(allocationOf(t).Passed), strings.Join(allocationOf(t).Passed, ", "))
 	}
 	t.Watch(fleet.StatusSignal)
 	o := orderFor(t)
-	o.exclude, o.since = slices.Concat(t.Passed, t.Failed), t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
+	o.exclude, o.since = slices.Concat(allocationOf(t).Passed, allocationOf(t).Failed), t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
 	h.queue(t, o)
 	drafts, result, err := h.chooseInTurn(ctx, o)
 	switch {
@@ -90,8 +90,8 @@ func (h *handlers) chooseAnother(ctx context.Context, t *engine.Task) engine.Res
 		return engine.Wait("%s", waitingFor(result.Shortfall)).Until(t.Try.Until)
 	}
 	h.line.leave(o.place)
-	if t.Failure != "" {
-		result.Shortfall.Message = t.Failure + "; and there is no replacement: " + result.Shortfall.Message
+	if allocationOf(t).Failure != "" {
+		result.Shortfall.Message = allocationOf(t).Failure + "; and there is no replacement: " + result.Shortfall.Message
 	}
 	return engine.Fail(result.Shortfall)
 }
@@ -105,7 +105,7 @@ func orderFor(t *engine.Task) order {
 func (h *handlers) configureUnderFreeName(ctx context.Context, t *engine.Task) (worked bool, err error) {
 	var refused []string
 	o := orderFor(t)
-	o.adopt = t.Intent.Request.Adopt && !t.StandsIn
+	o.adopt = allocationOf(t).Source == sourceAdopted
 	o.barred = func(lock string) bool { return t.Barred(lock) || slices.Contains(refused, lock) }
 	for {
 		if worked, err = h.Configure(ctx, t); !hold.NameInUse(err) || !took(t) || len(refused) == maxRefusedNames {

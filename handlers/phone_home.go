@@ -75,7 +75,7 @@ func (h *handlers) checkPhoneHome(ctx context.Context, intent *model.Intent) err
 }
 
 func (h *handlers) awaitBoot(ctx context.Context, t *engine.Task) engine.Result {
-	if t.Intent.Request.WaitFor != api.WaitForCloudInit || !t.Deployed {
+	if t.Intent.Request.WaitFor != api.WaitForCloudInit || !deployed(&t.Task) {
 		return engine.Skip()
 	}
 	record, err := h.Known(ctx, t.SystemID)

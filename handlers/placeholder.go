@@ -58,7 +58,7 @@ func lastingName(record *model.MachineRecord) string {
 }
 
 func (h *handlers) createPlaceholder(ctx context.Context, t *engine.Task) engine.Result {
-	r, p := t.Intent.Request, &t.Placeholder
+	r, p := t.Intent.Request, placeholderOf(t)
 	if err := h.locatePlaceholder(ctx, t); err != nil || p.SystemID != "" {
 		return hold.Outcome(err)
 	}
@@ -125,7 +125,7 @@ func madeUpMAC() string {
 
 // locatePlaceholder finds the record of a create that has had no clear answer.
 func (h *handlers) locatePlaceholder(ctx context.Context, t *engine.Task) error {
-	p := &t.Placeholder
+	p := placeholderOf(t)
 	if p.Hostname == "" || p.SystemID != "" {
 		return nil
 	}
@@ -138,14 +138,14 @@ func (h *handlers) locatePlaceholder(ctx context.Context, t *engine.Task) error 
 
 // takenOver reports whether a server has enlisted into the placeholder, from its record alone.
 func takenOver(t *engine.Task, record *model.MachineRecord) bool {
-	known := []string{t.Placeholder.MAC, deref(t.Intent.Request.Machine).MAC}
-	return t.Placeholder.Taken || record.CPUCount > 0 || len(model.Without(record.Public().MACs, known...)) > 0 ||
+	known := []string{placeholderOf(t).MAC, deref(t.Intent.Request.Machine).MAC}
+	return placeholderOf(t).Taken || record.CPUCount > 0 || len(model.Without(record.Public().MACs, known...)) > 0 ||
 		record.Status == model.StatusTesting || record.Status == model.StatusReady
 }
 
 // lookAgain reads the placeholder and its login, which is all that enlistment changes at first.
 func (h *handlers) lookAgain(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
-	p := &t.Placeholder
+	p := placeholderOf(t)
 	record, err := h.Fleet.Fresh(ctx, p.SystemID)
 	if err != nil || record == nil {
 		return nil, err
@@ -154,7 +154,7 @@ func (h *handlers) lookAgain(ctx context.Context, t *engine.Task) (*model.Machin
 		return record, nil
 	}
 	bmc, err := h.bmc(ctx, t.Intent)
-	if _, lost := errors.AsType[*api.Error](err); lost && t.Undoing {
+	if _, lost := errors.AsType[*api.Error](err); lost && t.Undoing() {
 		return record, nil // With no login to compare, the placeholder must go all the same.
 	} else if err != nil {
 		return nil, err

@@ -28,7 +28,7 @@ var bootEvent = regexp.MustCompile(`PXE|TFTP Request|HTTP Request|Loading epheme
 func (h *handlers) twin(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
 	keys := h.keysOf(ctx, t.Intent)
 	t.Watch(keys.Signals()...)
-	return h.Fleet.Twin(keys, t.Placeholder.SystemID)
+	return h.Fleet.Twin(keys, placeholderOf(t).SystemID)
 }
 
 // latestTwin is twin for a step that must be sure of it as of a time.
@@ -41,7 +41,7 @@ func (h *handlers) latestTwin(ctx context.Context, t *engine.Task, since time.Ti
 
 // bootPlaceholder starts the server, and ends when the task has its real record.
 func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.Result {
-	p := &t.Placeholder
+	p := placeholderOf(t)
 	if p.SystemID == "" {
 		return engine.Skip()
 	}
@@ -56,12 +56,12 @@ func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.R
 		p.Taken = takenOver(t, record)
 	}
 	if p.Taken && record != nil {
-		if t.Commissioned = true; record.Status == model.StatusNew && record.CPUCount == 0 && !t.Started {
+		if noteObserved(t); record.Status == model.StatusNew && record.CPUCount == 0 && t.Phase != phaseCommissioning {
 			t.FreeSlot()
 			return engine.Wait("the server is enlisting") // Commissioning it now would restart it half-way.
 		}
 		// A server that has booted by itself from the record's MAC may be at another BMC, whose address it has now reported.
-		if !t.Started && deref(t.Intent.Request.Machine).MAC != "" {
+		if t.Phase != phaseCommissioning && deref(t.Intent.Request.Machine).MAC != "" {
 			if _, err := h.Fleet.ReadPower(ctx, p.SystemID); err != nil {
 				return hold.Outcome(err)
 			}
@@ -71,7 +71,7 @@ func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.R
 	if twin, err := h.twin(ctx, t); err != nil {
 		return hold.Outcome(err)
 	} else if twin != nil {
-		t.Started, t.Commissioned = false, false
+		t.Phase = phaseNotCommissioned
 		return h.bind(ctx, t, twin)
 	}
 	switch {
@@ -81,7 +81,7 @@ func (h *handlers) bootPlaceholder(ctx context.Context, t *engine.Task) engine.R
 		return engine.Wait("waiting for someone to switch the server on")
 	case commissioning(record):
 		return whileScriptsRun(t, engine.Wait("waiting for the server to boot and enlist"))
-	case t.Started || record.Status != model.StatusNew:
+	case t.Phase == phaseCommissioning || record.Status != model.StatusNew:
 		return h.bootFailed(ctx, t, record)
 	}
 	return h.bootIfAllowed(ctx, t, record)
@@ -123,7 +123,7 @@ func (h *handlers) bootIfAllowed(ctx context.Context, t *engine.Task, record *mo
 	if state != "off" {
 		if _, err := h.lookAgain(ctx, t); err != nil {
 			return hold.Outcome(err)
-		} else if t.Placeholder.Taken {
+		} else if placeholderOf(t).Taken {
 			return again()
 		}
 	}
@@ -162,8 +162,8 @@ func (h *handlers) bootFailed(ctx context.Context, t *engine.Task, record *model
 		return hold.Outcome(err)
 	}
 	// A record that the server has booted into is real enough to keep, with its logs.
-	if t.Placeholder.Taken || slices.ContainsFunc(events, func(event maas.Event) bool { return bootEvent.MatchString(event.Type) }) {
-		t.Placeholder.Taken, t.Started = true, true
+	if placeholderOf(t).Taken || slices.ContainsFunc(events, func(event maas.Event) bool { return bootEvent.MatchString(event.Type) }) {
+		placeholderOf(t).Taken, t.Phase = true, phaseCommissioning
 		return h.bind(ctx, t, record)
 	}
 	reason, err := h.Explain(ctx, t, record.SystemID)

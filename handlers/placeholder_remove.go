@@ -13,12 +13,12 @@ import (
 
 // removePlaceholder deletes the placeholder of a server that has a record of its own.
 func (h *handlers) removePlaceholder(ctx context.Context, t *engine.Task) engine.Result {
-	p := &t.Placeholder
+	p := placeholderOf(t)
 	if err := h.locatePlaceholder(ctx, t); err != nil {
 		return hold.Outcome(err)
 	}
 	// Until it is deleted, the placeholder's name makes MAAS refuse a create that comes late. None is as late as a server's boot.
-	if settled := p.AskedAt.Add(h.Grace); (p.SystemID == "" || t.Undoing && p.SystemID != t.SystemID) && time.Now().Before(settled) {
+	if settled := p.AskedAt.Add(h.Grace); (p.SystemID == "" || t.Undoing() && p.SystemID != t.SystemID) && time.Now().Before(settled) {
 		return engine.Wait("a create call got no answer, and MAAS may yet act on it").Until(settled)
 	}
 	if p.SystemID == "" || p.SystemID == t.SystemID {
@@ -48,7 +48,7 @@ func (h *handlers) removePlaceholder(ctx context.Context, t *engine.Task) engine
 // withdrawPlaceholder cleans up after an intent that stopped early. A server that
 // the agent has powered on and that has not enlisted is powered off again.
 func (h *handlers) withdrawPlaceholder(ctx context.Context, t *engine.Task) engine.Result {
-	p := &t.Placeholder
+	p := placeholderOf(t)
 	if err := h.locatePlaceholder(ctx, t); err != nil {
 		return hold.Outcome(err)
 	}
@@ -70,9 +70,9 @@ func (h *handlers) withdrawPlaceholder(ctx context.Context, t *engine.Task) engi
 	case !h.recognisable(ctx, t, record):
 		// It may have enlisted unrecognised, and be in someone's use.
 	case commissioning(record):
-		err = h.Send(ctx, t, p.SystemID, func() (*model.Machine, error) { return h.MAAS.Abort(ctx, p.SystemID) })
-	case t.Started && record.PowerState == "on" && !t.Try.Accepted:
-		err = h.Send(ctx, t, p.SystemID, func() (*model.Machine, error) { return h.MAAS.PowerOff(ctx, p.SystemID) })
+		err = h.Abort(ctx, t, record)
+	case t.Phase == phaseCommissioning && record.PowerState == "on" && !t.Try.Accepted():
+		err = h.PowerOff(ctx, t, record)
 	}
 	if maas.IsUnreachable(err) || maas.IsPowerBusy(err) || ctx.Err() != nil {
 		return hold.Outcome(err)

@@ -26,8 +26,8 @@ func (h *handlers) powerHandler() engine.Handler {
 	return engine.Handler{
 		Claim: h.claimPower,
 		Steps: append(
-			when(asks(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.MAAS.PowerOff)}),
-			when(asks(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.MAAS.PowerOn)})...),
+			when(asks(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.PowerOff)}),
+			when(asks(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.powerOn)})...),
 		Settle: h.settle,
 	}
 }
@@ -84,8 +84,12 @@ func mayHaveUserData(record *model.MachineRecord) bool {
 	return record.Hold.Deployment == nil || record.Hold.Deployment.UserData != ""
 }
 
+func (h *handlers) powerOn(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	return h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.PowerOn(ctx, record.SystemID) })
+}
+
 // switchTo asks the BMC first, and makes a power call only if the state differs.
-func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (*model.Machine, error)) func(context.Context, *engine.Task) engine.Result {
+func (h *handlers) switchTo(want api.Power, call func(context.Context, *engine.Task, *model.MachineRecord) error) func(context.Context, *engine.Task) engine.Result {
 	return func(ctx context.Context, t *engine.Task) engine.Result {
 		if time.Now().Before(t.Try.Until) {
 			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
@@ -108,7 +112,7 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (
 		case sent < powerPatience:
 			t.Try.Until = time.Now().Add(max(powerPoll, sent/2))
 			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
-		case t.Try.Accepted:
+		case t.Try.Accepted():
 			return refuse(api.CodeMAASFailed, "check its BMC", "%s is still %s, %s after MAAS was asked", record.Hostname, state, api.Duration(powerPatience))
 		}
 		seen := *record
@@ -116,12 +120,7 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, string) (
 		if refusal := switchable(&seen, want); refusal != nil {
 			return engine.Fail(refusal)
 		}
-		if want == api.PowerOff {
-			if err := h.MayStop(ctx, t, record); err != nil {
-				return hold.Outcome(err)
-			}
-		}
-		if err := h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return call(ctx, t.SystemID) }); err != nil {
+		if err := call(ctx, t, record); err != nil {
 			if !maas.IsUncertain(err) {
 				t.Try.SentAt = time.Time{}
 			}

@@ -13,6 +13,14 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
+// phaseReserved is for a release that has taken a Ready machine, only to have it erased.
+const phaseReserved model.TaskPhase = "reserved"
+
+type releaseState struct {
+	// LastReady is MAAS's event at which the machine was last Ready before a forced release, or -1.
+	LastReady int `json:"last_ready,omitempty"`
+}
+
 // A machine that a release has not finished with stays held, with any erase still owed, unless it was only reserved to be erased.
 func (h *handlers) releaseHandler() engine.Handler {
 	return engine.Handler{
@@ -126,7 +134,7 @@ func (h *handlers) lostUnerased(r api.Request, allocation *model.Allocation) (lo
 }
 
 func awaitsRestore(record *model.MachineRecord) bool {
-	return record.Held() && record.Hold.Releasing && hold.Idle(record)
+	return record.Held() && record.Hold.Releasing() && hold.Idle(record)
 }
 
 // expire settles the race with a renew under the allocation's own write.
@@ -179,18 +187,18 @@ func (h *handlers) previewRelease(r api.Request, d *draft) {
 func (h *handlers) release(ctx context.Context, t *engine.Task) engine.Result {
 	r := t.Intent.Request
 	if t.Allocation == "" {
-		return h.ForceRelease(ctx, t, erasingOf(r), r.Comment)
+		return h.ForceRelease(ctx, t, hold.ReleaseOptions{Erase: erasingOf(r), Comment: r.Comment}, &engine.State[releaseState](t).LastReady)
 	}
-	if took(t) && !t.Configured {
+	if took(t) && t.Phase != phaseReserved {
 		if err := h.Reserve(ctx, t); err != nil {
 			return hold.Outcome(err)
 		}
-		t.Configured = true
+		t.Phase = phaseReserved
 	}
 	erasing := erasingOf(r)
 	// The allocation's own flags hold however it comes to be released.
-	if record := h.Store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned {
+	if record := h.Store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
 		erasing = hold.Owe(erasing, h.OnRelease(record))
 	}
-	return h.Release(ctx, t, erasing, r.Comment)
+	return h.Release(ctx, t, hold.ReleaseOptions{Erase: erasing, Comment: r.Comment})
 }

@@ -31,7 +31,7 @@ func (h *handlers) replaceSteps() []engine.Step {
 			for i := range t.Member.Matches {
 				t.Member.Matches[i].SystemID, t.Member.Matches[i].Hostname = "", ""
 			}
-			t.Note("replaced: %s", t.Failure)
+			t.Note("replaced: %s", allocationOf(t).Failure)
 			return startOver(t)
 		}},
 	}
@@ -48,15 +48,15 @@ func (h *handlers) deploymentFailed(ctx context.Context, t *engine.Task, record 
 	}
 	noteFailure(t, record, reason)
 	t.FreeSlot()
-	if t.Redeploy = false; replaces(t.Intent) {
+	if replaces(t.Intent) {
 		return engine.Goto(stepQuarantine)
 	}
-	return refuse(api.CodeMAASFailed, "MAAS's last events are in the result; on_failure: replace would try another machine", "%s", t.Failure)
+	return refuse(api.CodeMAASFailed, "MAAS's last events are in the result; on_failure: replace would try another machine", "%s", allocationOf(t).Failure)
 }
 
 func noteFailure(t *engine.Task, record *model.MachineRecord, reason string) {
-	t.Failed = model.With(t.Failed, record.SystemID)
-	t.Failure = fmt.Sprintf("%s (%s) failed to deploy: %s", record.Hostname, record.SystemID, reason)
+	allocationOf(t).Failed = model.With(allocationOf(t).Failed, record.SystemID)
+	allocationOf(t).Failure = fmt.Sprintf("%s (%s) failed to deploy: %s", record.Hostname, record.SystemID, reason)
 }
 
 func (h *handlers) quarantine(ctx context.Context, t *engine.Task) engine.Result {
@@ -69,10 +69,10 @@ func (h *handlers) quarantine(ctx context.Context, t *engine.Task) engine.Result
 	}
 	if err == nil {
 		_, err = h.Store.UpdateMachine(ctx, t.SystemID, func(record *model.MachineRecord) string {
-			if record.Quarantine == t.Failure {
+			if record.Quarantine == allocationOf(t).Failure {
 				return ""
 			}
-			record.Quarantine, record.Tags = t.Failure, slices.Sorted(slices.Values(model.With(record.Tags, model.QuarantineTag)))
+			record.Quarantine, record.Tags = allocationOf(t).Failure, slices.Sorted(slices.Values(model.With(record.Tags, model.QuarantineTag)))
 			record.LastFailure = model.Failure{Image: imageOf(t.Intent), At: time.Now().UTC()}
 			return "quarantined"
 		})
@@ -84,22 +84,24 @@ func (h *handlers) quarantine(ctx context.Context, t *engine.Task) engine.Result
 	if given := t.Intent.Request.MaxReplacements; given != nil {
 		limit = *given
 	}
-	if len(t.Failed) > limit {
-		return refuse(api.CodeMAASFailed, "MAAS's last events are in the result", "%s; and max_replacements (%d) is used up", t.Failure, limit)
+	if len(allocationOf(t).Failed) > limit {
+		return refuse(api.CodeMAASFailed, "MAAS's last events are in the result", "%s; and max_replacements (%d) is used up", allocationOf(t).Failure, limit)
 	}
 	// From here the task keeps the member's place, in the allocation and in its caller's quota.
-	t.StandsIn = t.StandsIn || t.Token == "" || t.Intent.Request.Adopt
+	if state := allocationOf(t); state.Source != sourceChosen {
+		state.Source = sourceStandIn
+	}
 	if t.Token == "" {
 		t.Token = newToken()
 	}
-	t.Configured, t.Started = false, false
+	t.Phase = phaseReplacing
 	return engine.Done()
 }
 
 // retire releases a bad machine. What broke its deployment may break its release too, and an erase can take
 // hours, so in both cases it is set aside and the replacement goes ahead.
 func (h *handlers) retire(ctx context.Context, t *engine.Task) engine.Result {
-	result := h.Release(ctx, t, api.Erasing{}, "replaced: it failed to deploy")
+	result := h.Release(ctx, t, hold.ReleaseOptions{Comment: "replaced: it failed to deploy"})
 	record := h.Store.Machines.Get(t.SystemID)
 	if result.Passed() || result.Retries() || !record.Held() {
 		return result
@@ -122,7 +124,7 @@ func hasFixedAddress(record *model.MachineRecord) bool {
 
 // explain saves MAAS's last words about a deployment that did not end well, before a release buries them.
 func (h *handlers) explain(ctx context.Context, t *engine.Task) engine.Result {
-	if !t.Started || slices.Contains(t.Failed, t.SystemID) {
+	if !started(&t.Task) || slices.Contains(allocationOf(t).Failed, t.SystemID) {
 		return engine.Skip()
 	}
 	record, err := h.Fleet.Fresh(ctx, t.SystemID)
@@ -145,7 +147,7 @@ func (h *handlers) explain(ctx context.Context, t *engine.Task) engine.Result {
 		t.Error = model.Hinted(t.Error.Code, t.Error.Hint, "%s: %s; MAAS's last message: %s", record.Hostname, t.Error.Message, reason)
 	case record.Status == model.StatusFailedDeployment:
 		noteFailure(t, record, reason)
-		t.Note("%s", t.Failure)
+		t.Note("%s", allocationOf(t).Failure)
 	}
 	return engine.Done()
 }

@@ -56,7 +56,7 @@ func (h *handlers) findServer(ctx context.Context, t *engine.Task) engine.Result
 	switch {
 	case record != nil && !record.IsPlaceholder():
 		return h.bind(ctx, t, record)
-	case record != nil && creatable(r) && record.Hostname != t.Placeholder.Hostname:
+	case record != nil && creatable(r) && record.Hostname != placeholderOf(t).Hostname:
 		return h.clearPlaceholder(ctx, t, record)
 	case creatable(r):
 		return engine.Done()

@@ -92,7 +92,7 @@ func (h *handlers) renderAll(intent *model.Intent, barred func(lock string) bool
 func (h *handlers) lingeringNames() map[string]bool {
 	names := map[string]bool{}
 	for _, record := range h.Store.Machines.All() {
-		if record.Hold.Releasing && record.Hold.Baseline.AddsAddress() {
+		if record.Hold.Releasing() && record.Hold.Baseline.AddsAddress() {
 			for _, name := range record.Hold.Baseline.Fields["hostname"].Ours {
 				names[name] = true
 			}

@@ -59,7 +59,7 @@ func (h *handlers) mustFollow(intent, earlier *model.Intent) bool {
 		return false // The machine's lock orders them.
 	}
 	return slices.ContainsFunc(h.Store.TasksOf(earlier), func(task *model.Task) bool {
-		return task.Token != "" && !task.Done && !r.Grow
+		return task.Token != "" && !task.Done() && !r.Grow
 	})
 }
 

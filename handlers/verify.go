@@ -17,7 +17,7 @@ func (h *handlers) verify(ctx context.Context, t *engine.Task) engine.Result {
 		return hold.Outcome(err)
 	}
 	// The intent applies the ready policies itself, under its own settings.
-	if t.Commissioned || record.Due.Trigger == model.TriggerReady {
+	if t.Phase != phaseNotCommissioned || record.Due.Trigger == model.TriggerReady {
 		record, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Due, record.Unsettled = model.Due{}, true })
 		if err != nil {
 			return hold.Outcome(err)

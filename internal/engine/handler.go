@@ -60,7 +60,7 @@ func guard[T any](ctx context.Context, e *Engine, intent *model.Intent, run func
 
 // Deadline is when the task times out. A clean-up has time of its own.
 func (t *Task) Deadline() time.Time {
-	if t.Undoing {
+	if t.Undoing() {
 		return t.Intent.DecidedAt.Add(t.engine.options.CleanUp)
 	}
 	return t.Intent.Deadline.Add(t.Allowance)

@@ -151,7 +151,7 @@ func (e *Engine) advance(ctx context.Context, id string) (again time.Time) {
 	over, fatal := true, false
 	var failed []*model.Task
 	for _, task := range e.store.TasksOf(intent) {
-		over = over && task.Done && task.Undoing == intent.Undoing()
+		over = over && task.Done() && task.Undoing() == intent.Undoing()
 		if task.Error != nil {
 			failed = append(failed, task)
 			fatal = fatal || handler.AllOrNothing != nil && handler.AllOrNothing(intent, task)

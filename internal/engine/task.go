@@ -24,6 +24,8 @@ type Task struct {
 	Intent *model.Intent
 
 	watch
+	// state is the decoded State, once a step has asked for it.
+	state    any
 	unlocked []string
 	// asked says that the step wanted its slot in this turn.
 	asked bool
@@ -34,7 +36,7 @@ type Task struct {
 // Save stores the task. A step may write to MAAS only after it has returned nil.
 // Past the deadline it refuses, so a late task can finish but cannot act.
 func (t *Task) Save(ctx context.Context) error {
-	if !t.Undoing {
+	if !t.Undoing() {
 		if t.engine.store.Intents.Get(t.Intent.ID()).Undoing() {
 			return errStopped
 		}
@@ -51,7 +53,7 @@ func (t *Task) Save(ctx context.Context) error {
 // Checkpoint stores how far the task has come, before a change to another record after which
 // an earlier step must not run again. It permits no write to MAAS.
 func (t *Task) Checkpoint(ctx context.Context) error {
-	t.engine.summarize(&t.Task)
+	t.engine.summarize(t.Snapshot())
 	if err := t.engine.store.SaveTask(ctx, t.Task); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -19,7 +20,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 		return time.Time{}
 	}
 	intent := e.store.Intents.Get(stored.Intent)
-	if intent == nil || !intent.Open() || stored.Done && stored.Undoing == intent.Undoing() {
+	if intent == nil || !intent.Open() || stored.Done() && stored.Undoing() == intent.Undoing() {
 		return time.Time{}
 	}
 	t := &Task{Task: *stored, Intent: intent, watch: watch{e, id}}
@@ -28,9 +29,9 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	if intent.Undoing() {
 		steps = e.handlers[intent.Request.Kind].Undo
 	}
-	if t.Undoing != intent.Undoing() {
+	if t.Undoing() != intent.Undoing() {
 		t.endStep(true)
-		t.Undoing, t.Done, t.Step = true, false, ""
+		t.Status, t.Step = model.TaskUndoing, ""
 		e.pauses.clear(id)
 	}
 	if until := e.pauses.get(id).until; time.Now().Before(until) {
@@ -47,8 +48,8 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 	}
 	// A failure that ends the intent keeps its slot for the clean-up, since its machine may still be at work.
 	fatal := e.handlers[intent.Request.Kind].AllOrNothing
-	cleansUp := t.Error != nil && !t.Undoing && fatal != nil && fatal(intent, &t.Task)
-	if t.Done && !cleansUp || t.Queued() && !t.asked {
+	cleansUp := t.Error != nil && !t.Undoing() && fatal != nil && fatal(intent, t.Snapshot())
+	if t.Done() && !cleansUp || t.Queued() && !t.asked {
 		t.FreeSlot()
 	}
 	err := t.Checkpoint(ctx)
@@ -64,10 +65,10 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 			slots.leave(t.turn())
 		}
 	}
-	if t.Done || t.Undoing != stored.Undoing || t.Configured != stored.Configured || t.Deployed != stored.Deployed || len(t.Failed) != len(stored.Failed) {
+	if t.Status != stored.Status || t.Phase != stored.Phase || !bytes.Equal(t.State, stored.State) {
 		e.Signal(tasksSignal(intent.ID()))
 	}
-	if t.Done {
+	if t.Done() {
 		e.signals.forget(id)
 		e.pauses.clear(id)
 		e.intents.Add(intent.ID(), intent.Arrival)
@@ -79,11 +80,11 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 func (t *Task) giveUp(ctx context.Context) error {
 	turn := t.Task
 	t.Task = *t.engine.store.Tasks.Get(t.id)
-	t.Locks, t.Undoing, t.Step, t.Set = turn.Locks, turn.Undoing, turn.Step, api.Set{}
+	t.Locks, t.Status, t.Step, t.Set, t.state = turn.Locks, turn.Status, turn.Step, api.Set{}, nil
 	t.fail(tooLarge())
 	t.endStep(true)
 	t.FreeSlot()
-	t.Done = true
+	t.Finish()
 	return t.Checkpoint(ctx)
 }
 
@@ -128,7 +129,7 @@ func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.T
 		t.endStep(result.verdict != verdictSkip)
 		t.engine.pauses.clear(t.id)
 	}
-	t.Done = true
+	t.Finish()
 	return time.Time{}
 }
 
@@ -146,7 +147,7 @@ func (t *Task) bound(result Result) Result {
 	case !t.overdue():
 	case result.verdict == verdictWait:
 		return Fail(timedOut(t.Intent, t.Step, result.message))
-	case result.verdict == verdictRetry && !t.Undoing: // A clean-up outlasts any outage.
+	case result.verdict == verdictRetry && !t.Undoing(): // A clean-up outlasts any outage.
 		return Fail(timedOut(t.Intent, t.Step, result.Failure().Message))
 	}
 	return result
@@ -154,7 +155,7 @@ func (t *Task) bound(result Result) Result {
 
 func (t *Task) fail(cause *api.Error) {
 	t.engine.logger(t.Intent).Warn("step failed", "machine", t.SystemID, "step", t.Step, "code", cause.Code, "error", cause.Message)
-	if t.Undoing {
+	if t.Undoing() {
 		t.Note("the clean-up stopped at step %s: %s", t.Step, cause.Message)
 		return
 	}

@@ -49,7 +49,7 @@ func (f *Fleet) formerUsers(user string) ([]string, error) {
 
 // holding reports whether MAAS should have a machine allocated to the agent.
 func holding(record *model.MachineRecord) bool {
-	return record != nil && record.Hold.Owned && !record.Hold.Releasing && record.Owner != "" && record.Marked
+	return record != nil && record.Hold.Owned() && !record.Hold.Releasing() && record.Owner != "" && record.Marked
 }
 
 // refOf leaves out the hour and the wording, which an upgrade of MAAS can change.

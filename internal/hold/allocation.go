@@ -91,7 +91,7 @@ func (k *Keeper) publishMembers(allocation *model.Allocation, ending string) {
 	for _, record := range k.Fleet.Members(allocation.Name) {
 		summary := record.Summary()
 		// One that is about to be let go stays as it last was while it was ours.
-		if record.Hold.Owned && !record.Hold.Releasing && !k.ownedByUs(record) {
+		if record.Hold.Owned() && !record.Hold.Releasing() && !k.ownedByUs(record) {
 			if at := slices.IndexFunc(allocation.Machines, isMachine(record.SystemID)); at >= 0 {
 				summary = allocation.Machines[at]
 			}

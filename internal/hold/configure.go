@@ -39,7 +39,7 @@ func (k *Keeper) Changes(ctx context.Context, machine *model.Machine, set api.Se
 
 // LayOut makes the task's storage changes that MAAS allows only while the machine is Ready.
 func (k *Keeper) LayOut(ctx context.Context, t *engine.Task) (worked bool, err error) {
-	if record := k.Store.Machines.Get(t.SystemID); t.Set.Storage == nil || record.Held() && record.Hold.Owned {
+	if record := k.Store.Machines.Get(t.SystemID); t.Set.Storage == nil || record.Held() && record.Hold.Owned() {
 		return false, nil
 	}
 	return k.converge(ctx, t, api.Set{Storage: t.Set.Storage}, model.Change.NeedsReady)
@@ -181,7 +181,7 @@ func (k *Keeper) writable(ctx context.Context, t *engine.Task) (*model.MachineRe
 		return record, nil
 	case k.LooksOurs(record):
 		return record, nil
-	case record.Held() && !record.Hold.Owned && t.Token != "":
+	case record.Held() && !record.Hold.Owned() && t.Token != "":
 		return nil, ErrTaken
 	}
 	return k.Confirm(ctx, t)

@@ -88,7 +88,7 @@ const quickIsWeak = "a quick erase leaves most data readable, and MAAS may not r
 func (k *Keeper) leaveDPU(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
 	refusal := cannotEraseDPU(record, "clean it by other means; then a release that names it and has force makes it available")
 	switch {
-	case record.Hold.Releasing || record.Hold.Owned || !record.Held():
+	case record.Hold.Releasing() || record.Hold.Owned() || !record.Held():
 		t.Note("%s; %s", refusal.Message, refusal.Hint)
 		return engine.Done()
 	case !t.Intent.Request.Force:

@@ -3,23 +3,23 @@ package hold
 import (
 	"context"
 
-	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // ForceRelease releases a machine that the agent does not hold, once: never also from its next user.
-func (k *Keeper) ForceRelease(ctx context.Context, t *engine.Task, erasing api.Erasing, comment string) engine.Result {
+// readyAt keeps, between turns, the event at which the machine was last Ready before that, or -1.
+func (k *Keeper) ForceRelease(ctx context.Context, t *engine.Task, o ReleaseOptions, readyAt *int) engine.Result {
 	record, err := k.Known(ctx, t.SystemID)
 	if err != nil {
 		return Outcome(err)
 	}
 	if t.Try.SentAt.IsZero() {
-		if record, err = k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = Owe(r.EraseOwed, erasing) }); err != nil {
+		if record, err = k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = Owe(r.EraseOwed, o.Erase) }); err != nil {
 			return Outcome(err)
 		}
 	}
-	if result, over := k.follow(ctx, t, record); over {
+	if result, over := k.follow(ctx, t, record, o); over {
 		return result
 	}
 
@@ -34,11 +34,11 @@ func (k *Keeper) ForceRelease(ctx context.Context, t *engine.Task, erasing api.E
 			lastReady = event.ID
 		}
 	}
-	if t.LastReady == 0 {
-		t.LastReady = lastReady
+	if *readyAt == 0 {
+		*readyAt = lastReady
 	}
-	if record.Status == model.StatusReady || lastReady > t.LastReady {
+	if record.Status == model.StatusReady || lastReady > *readyAt {
 		return k.handedOn(ctx, t, record)
 	}
-	return k.send(ctx, t, record, comment)
+	return k.send(ctx, t, record, o)
 }

@@ -24,7 +24,7 @@ func (k *Keeper) HandOver(ctx context.Context, t *engine.Task) engine.Result {
 	if record == nil || allocation == nil {
 		return engine.Skip()
 	}
-	if begun := record.Hold.Token == t.Token && (record.EraseOwed.Erase || record.Hold.Releasing); !begun {
+	if begun := record.Hold.Token == t.Token && (record.EraseOwed.Erase || record.Hold.Releasing()); !begun {
 		needed, err := k.needsErase(ctx, record, allocation.Caller)
 		if err == nil && !needed {
 			return engine.Skip()
@@ -40,7 +40,7 @@ func (k *Keeper) HandOver(ctx context.Context, t *engine.Task) engine.Result {
 		}
 		t.Note("%s is erased first, since someone else has used it", record.Hostname)
 	}
-	if result := k.Release(ctx, t, k.BetweenCallers, "erased for its next user"); !result.Passed() {
+	if result := k.Release(ctx, t, ReleaseOptions{Erase: k.BetweenCallers, Comment: "erased for its next user"}); !result.Passed() {
 		return result
 	}
 	_, err := k.Store.UpdateAllocation(ctx, t.Allocation, func(a *model.Allocation) string {
@@ -59,7 +59,7 @@ func (k *Keeper) HandOver(ctx context.Context, t *engine.Task) engine.Result {
 // needsErase asks MAAS's log, which also knows of erases by others and of deployments from before the agent's time.
 func (k *Keeper) needsErase(ctx context.Context, record *model.MachineRecord, caller string) (bool, error) {
 	unknown := k.BetweenCallers.Erase && caller != "" && len(record.DataOf) == 0
-	if record.Hold.Owned || !unknown && !k.HasOthersData(record, caller) {
+	if record.Hold.Owned() || !unknown && !k.HasOthersData(record, caller) {
 		return false, nil
 	}
 	events, err := k.MAAS.MachineEvents(ctx, record.SystemID, 200)

@@ -97,14 +97,18 @@ func (k *Keeper) Send(ctx context.Context, t *engine.Task, id string, write func
 		return err
 	}
 	before := t.Try
-	t.Try.SentAt, t.Try.Accepted, t.Try.Unanswered = time.Now(), false, true
+	t.Try.SentAt, t.Try.Answer = time.Now(), model.AnswerPending
 	t.Try.Rounds++
 	if err := t.Save(ctx); err != nil {
 		t.Try = before
 		return err
 	}
 	err := k.Fleet.Write(ctx, id, write)
-	t.Try.Accepted, t.Try.Unanswered = err == nil, maas.IsUncertain(err)
+	if err == nil {
+		t.Try.Answer = model.AnswerAccepted
+	} else if !maas.IsUncertain(err) {
+		t.Try.Answer = ""
+	}
 	return err
 }
 

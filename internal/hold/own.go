@@ -22,7 +22,7 @@ var inUse = []model.Status{model.StatusAllocated, model.StatusDeploying, model.S
 // Our release ends in New instead if the machine has never passed commissioning.
 func Idle(record *model.MachineRecord) bool {
 	if record.Status == model.StatusNew {
-		return record.Hold.Releasing && record.Owner == ""
+		return record.Hold.Releasing() && record.Owner == ""
 	}
 	return record.Status == model.StatusReady && (record.Owner == "" || record.Marked)
 }
@@ -40,7 +40,7 @@ func changedHands(before, now *model.MachineRecord) bool {
 
 // ownedByUs is false for a machine that someone else has marked broken or begun to release, which keeps its owner.
 func (k *Keeper) ownedByUs(record *model.MachineRecord) bool {
-	if record.Status == model.StatusBroken || leaving(record) && !record.Hold.Releasing {
+	if record.Status == model.StatusBroken || leaving(record) && !record.Hold.Releasing() {
 		return false
 	}
 	rescued := record.Owner != "" && record.Owner == record.Hold.Rescuer
@@ -49,7 +49,7 @@ func (k *Keeper) ownedByUs(record *model.MachineRecord) bool {
 
 // LooksOurs judges a held machine by its last known state, which lacks the agent_name.
 func (k *Keeper) LooksOurs(record *model.MachineRecord) bool {
-	if !record.Hold.Owned {
+	if !record.Hold.Owned() {
 		return record.Held() && (Idle(record) || record.Status.InRescue())
 	}
 	return k.ownedByUs(record) && record.Annotations[model.MarkKey] == record.Hold.Mark(k.Site)
@@ -68,7 +68,7 @@ func (k *Keeper) Ours(ctx context.Context, id string) (record *model.MachineReco
 	if record = k.Store.Machines.Get(id); err != nil || !record.Held() || !k.ownedByUs(record) {
 		return record, false, err
 	}
-	stuck := record.Hold.Releasing && record.Status == model.StatusFailedReleasing
+	stuck := record.Hold.Releasing() && record.Status == model.StatusFailedReleasing
 	switch {
 	case named || stuck:
 		return record, true, nil
@@ -122,9 +122,9 @@ func (k *Keeper) Confirm(ctx context.Context, t *engine.Task) (*model.MachineRec
 		return nil, err
 	case record == nil:
 		return nil, Deleted(t.SystemID)
-	case ours || !record.Hold.Owned && k.LooksOurs(record):
+	case ours || !record.Hold.Owned() && k.LooksOurs(record):
 		return record, nil
-	case Idle(record) && record.Hold.Token == t.Token && !t.Undoing:
+	case Idle(record) && record.Hold.Token == t.Token && !t.Undoing():
 		return nil, k.allocateAgain(ctx, record)
 	}
 	return nil, k.Lost(ctx, record)
@@ -184,7 +184,7 @@ func (k *Keeper) LetGo(ctx context.Context, record *model.MachineRecord) (messag
 // oweOnLeaving owes the allocation's erase for a member that ran a deployment, whoever started that.
 func (k *Keeper) oweOnLeaving(record *model.MachineRecord) {
 	allocation := k.Store.Allocations.Get(record.Hold.Allocation)
-	if allocation == nil || !record.Hold.Owned {
+	if allocation == nil || !record.Hold.Owned() {
 		return
 	}
 	if len(record.DataOf) > 0 {

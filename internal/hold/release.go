@@ -14,6 +14,16 @@ import (
 // maxReleases is how often one step has MAAS accept a release. More than one is needed when an erase was skipped.
 const maxReleases = 3
 
+// ReleaseOptions say how a machine is given back.
+type ReleaseOptions struct {
+	Erase   api.Erasing
+	Comment string
+	// KeepSettings is for a machine that is to be allocated again at once.
+	KeepSettings bool
+	// OwnDeployment says that the task itself started what the machine runs, and so may undo it.
+	OwnDeployment bool
+}
+
 // CheckRelease refuses, before anything is written, a release that MAAS would refuse or would not erase as asked.
 func (k *Keeper) CheckRelease(ctx context.Context, record *model.MachineRecord, erasing api.Erasing) error {
 	applied, err := k.appliedErase(ctx, record, Owe(record.EraseOwed, erasing))
@@ -32,27 +42,27 @@ func (k *Keeper) CheckRelease(ctx context.Context, record *model.MachineRecord, 
 }
 
 // Release gives a held machine back, and waits until it is Ready with any erase that is owed done.
-func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasing, comment string) engine.Result {
+func (k *Keeper) Release(ctx context.Context, t *engine.Task, o ReleaseOptions) engine.Result {
 	record, err := k.Fleet.Known(ctx, t.SystemID)
 	if err != nil {
 		return Outcome(err)
 	}
 	if !record.Held() || record.Hold.Allocation != t.Allocation {
-		return unheld(t, record, erasing)
+		return unheld(t, record, o.Erase)
 	}
 	if record, _, err = k.settleAsk(ctx, t.SystemID); err != nil || record == nil {
 		return Outcome(err)
 	}
 	// Arriving after the release, it would take the machine again.
-	if settled := record.Hold.AskedAt.Add(k.Grace); (Idle(record) || record.Hold.Owned) && time.Now().Before(settled) {
+	if settled := record.Hold.AskedAt.Add(k.Grace); (Idle(record) || record.Hold.Owned()) && time.Now().Before(settled) {
 		return engine.Wait("an allocate or deploy call got no answer, and MAAS may yet act on it").Until(settled)
 	}
-	if t.Try.Before == 0 {
-		if record, err = k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = Owe(r.EraseOwed, erasing) }); err != nil {
+	if t.Try.Releases == 0 {
+		if record, err = k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = Owe(r.EraseOwed, o.Erase) }); err != nil {
 			return Outcome(err)
 		}
 	}
-	if result, over := k.follow(ctx, t, record); over {
+	if result, over := k.follow(ctx, t, record, o); over {
 		return result
 	}
 
@@ -61,12 +71,12 @@ func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasin
 	case err != nil || record == nil:
 		return Outcome(err)
 	case Idle(record):
-		return k.finish(ctx, t, record, erasing, comment)
+		return k.finish(ctx, t, record, o)
 	case leaving(record):
 		return engine.Wait("MAAS reports %s", record.Status)
 	case ours:
-		return k.send(ctx, t, record, comment)
-	case record.Hold.Releasing || !record.Hold.Owned && t.Token != "":
+		return k.send(ctx, t, record, o)
+	case record.Hold.Releasing() || !record.Hold.Owned() && t.Token != "":
 		return k.handedOn(ctx, t, record)
 	}
 	message, err := k.LetGo(ctx, record)
@@ -74,7 +84,7 @@ func (k *Keeper) Release(ctx context.Context, t *engine.Task, erasing api.Erasin
 		return Outcome(err)
 	}
 	t.Note("%s", message)
-	return unheld(t, record, erasing)
+	return unheld(t, record, o.Erase)
 }
 
 func leaving(record *model.MachineRecord) bool {
@@ -82,7 +92,7 @@ func leaving(record *model.MachineRecord) bool {
 }
 
 // follow answers for a release that is under way, has failed or is plainly over.
-func (k *Keeper) follow(ctx context.Context, t *engine.Task, record *model.MachineRecord) (result engine.Result, over bool) {
+func (k *Keeper) follow(ctx context.Context, t *engine.Task, record *model.MachineRecord, o ReleaseOptions) (result engine.Result, over bool) {
 	if !leaving(record) {
 		endErasing(t)
 	}
@@ -93,33 +103,33 @@ func (k *Keeper) follow(ctx context.Context, t *engine.Task, record *model.Machi
 			k.allowErasing(t)
 		}
 		// Once it is Ready anyone may take it, so what can go back now does.
-		if record.Hold.Releasing && !t.Redeploy {
+		if record.Hold.Releasing() && !o.KeepSettings {
 			stillLeaving := func(r *model.MachineRecord) bool { return leaving(r) && k.ownedByUs(r) }
 			if err := k.putBack(ctx, t, stillLeaving, model.Change.AnyState); err != nil {
 				return Outcome(err), true
 			}
 		}
 		return engine.Wait("MAAS reports %s", record.Status), true
-	case t.Try.Accepted && (record.Status == model.StatusFailedReleasing || record.Status == model.StatusFailedDiskErasing):
+	case t.Try.Accepted() && (record.Status == model.StatusFailedReleasing || record.Status == model.StatusFailedDiskErasing):
 		reason, err := k.Explain(ctx, t, t.SystemID)
 		if err != nil {
 			return Outcome(err), true
 		}
 		return engine.Fail(model.Hinted(api.CodeMAASFailed, "mend the cause and send a release again; any erase is still owed",
 			"%s is %s: %s", record.Hostname, record.Status, reason)), true
-	case Idle(record) && !record.EraseOwed.Erase && (t.Try.Accepted || !record.Hold.Asked && !record.Hold.Owned):
+	case Idle(record) && !record.EraseOwed.Erase && (t.Try.Accepted() || record.Hold.State == model.HoldReserved):
 		return engine.Done(), true
 	}
 	return result, false
 }
 
 // finish sees to it that a Ready machine is not handed on with an erase still owed.
-func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.MachineRecord, erasing api.Erasing, comment string) engine.Result {
+func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.MachineRecord, o ReleaseOptions) engine.Result {
 	if !record.EraseOwed.Erase {
 		return engine.Done()
 	}
 	// An old erase does not answer a new request for a machine that was taken just for that.
-	if record.Hold.Releasing || record.Hold.Owned || !erasing.Erase {
+	if record.Hold.Releasing() || record.Hold.Owned() || !o.Erase.Erase {
 		if erased, err := k.acquitFor(ctx, t, record); err != nil || erased {
 			return Outcome(err)
 		}
@@ -140,22 +150,22 @@ func (k *Keeper) finish(ctx context.Context, t *engine.Task, record *model.Machi
 	if err == nil {
 		err = k.mark(ctx, t, record.Hold.Mark(k.Site))
 	}
-	if t.Try.Accepted = false; err != nil {
+	if t.Try.Answer = ""; err != nil {
 		return Outcome(err)
 	}
-	return k.send(ctx, t, record, comment)
+	return k.send(ctx, t, record, o)
 }
 
-func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.MachineRecord, comment string) engine.Result {
+func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.MachineRecord, o ReleaseOptions) engine.Result {
 	if record.Locked {
 		return engine.Fail(Locked(record))
 	}
-	if err := k.MayStop(ctx, t, record); err != nil {
+	if err := k.mayStop(ctx, t, record, o.OwnDeployment); err != nil {
 		return Outcome(err)
 	} else if record.Status.InRescue() {
 		return engine.Fail(InRescue(record))
 	}
-	if t.Try.Before >= maxReleases {
+	if t.Try.Releases >= maxReleases {
 		return engine.Fail(model.Hinted(api.CodeMAASFailed, "see its events in MAAS; any erase is still owed",
 			"MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
 	}
@@ -168,24 +178,24 @@ func (k *Keeper) send(ctx context.Context, t *engine.Task, record *model.Machine
 	}
 	if record.Held() {
 		// MAAS drops the agent_name as soon as it tries, even if it then fails.
-		if _, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.Releasing, r.Hold.Nameless = true, true }); err != nil {
+		if _, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.State, r.Hold.Nameless = model.HoldReleasing, true }); err != nil {
 			return Outcome(err)
 		}
 	}
 	err = k.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
-		return k.MAAS.Release(ctx, t.SystemID, askable(record, record.EraseOwed), comment)
+		return k.MAAS.Release(ctx, t.SystemID, askable(record, record.EraseOwed), o.Comment)
 	})
 	switch {
 	case maas.IsVMHost(err):
 		return k.releaseRefused(ctx, t, record, err)
 	case maas.IsConflict(err):
 		return engine.Retry(Outcome(err).Failure(), conflictTries) // It may have begun to release a moment ago.
-	case t.Undoing && maas.IsPassing(err) && !maas.IsBMCFailure(err) && time.Now().Before(t.Deadline()):
+	case t.Undoing() && maas.IsPassing(err) && !maas.IsBMCFailure(err) && time.Now().Before(t.Deadline()):
 		return engine.Retry(err, 0) // Nobody would send this release again.
 	case err != nil:
 		return LastTry(t, err)
 	}
-	t.Try.Before++
+	t.Try.Releases++
 	noteMethod(t, applied)
 	return engine.Wait("MAAS is releasing it").Until(time.Now())
 }

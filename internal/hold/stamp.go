@@ -78,9 +78,9 @@ func (k *Keeper) Unstamped(name string) (carrier *model.MachineRecord) {
 	}
 	for _, record := range k.Fleet.Members(name) {
 		busy := k.Store.Intents.Get(k.Engine.LockedBy(engine.MachineSignal(record.SystemID)))
-		leaves := record.Hold.Releasing || busy != nil && (busy.Request.Kind == api.KindRelease || busy.Undoing())
+		leaves := record.Hold.Releasing() || busy != nil && (busy.Request.Kind == api.KindRelease || busy.Undoing())
 		switch {
-		case !record.Hold.Owned || !k.LooksOurs(record):
+		case !record.Hold.Owned() || !k.LooksOurs(record):
 		case record.Stamp() >= allocation.Stamp:
 			return nil
 		case !leaves && !record.Locked && record.Owner == k.Fleet.Status().User && (carrier == nil || record.Stamp() > carrier.Stamp()):

@@ -21,6 +21,15 @@ var ErrTaken = errors.New("someone else took the machine first")
 
 // Reserve records that the task's allocation holds its machine. It comes before any write to the machine.
 func (k *Keeper) Reserve(ctx context.Context, t *engine.Task) error {
+	return k.hold(ctx, t, model.HoldReserved)
+}
+
+// Adopt is Reserve for a machine that the agent's MAAS user has allocated already.
+func (k *Keeper) Adopt(ctx context.Context, t *engine.Task) error {
+	return k.hold(ctx, t, model.HoldAllocated)
+}
+
+func (k *Keeper) hold(ctx context.Context, t *engine.Task, state model.HoldState) error {
 	if record := k.Store.Machines.Get(t.SystemID); record == nil {
 		return ErrTaken
 	} else if record.Hold.Token == t.Token {
@@ -30,10 +39,9 @@ func (k *Keeper) Reserve(ctx context.Context, t *engine.Task) error {
 	if err := t.Save(ctx); err != nil {
 		return err
 	}
-	adopted := t.Intent.Request.Adopt && !t.StandsIn
 	_, err := k.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		record.Drift = ""
-		record.Hold = model.Hold{Allocation: t.Allocation, Token: t.Token, Member: t.Member, Owned: adopted, Nameless: adopted}
+		record.Hold = model.Hold{Allocation: t.Allocation, Token: t.Token, Member: t.Member, State: state, Nameless: state == model.HoldAllocated}
 	})
 	return err
 }
@@ -48,9 +56,9 @@ func (k *Keeper) Allocate(ctx context.Context, t *engine.Task) (worked bool, err
 		return false, ErrTaken
 	case !record.Held():
 		return false, k.Lost(ctx, record)
-	case record.Hold.Owned && k.LooksOurs(record):
+	case record.Hold.Owned() && k.LooksOurs(record):
 		return t.Try.Rounds > 0, nil
-	case !record.Hold.Owned:
+	case !record.Hold.Owned():
 		err = k.acquire(ctx, t, k.constraints(t))
 	case t.Intent.Request.Adopt && record.Hold.Token == t.Token:
 		if record, err = k.Fleet.Fresh(ctx, t.SystemID); err == nil && (record == nil || !k.ownedByUs(record)) {
@@ -105,7 +113,7 @@ func (k *Keeper) acquire(ctx context.Context, t *engine.Task, constraints []api.
 		return ErrTaken
 	}
 	earlier := record.Hold
-	if _, err := k.Update(ctx, id, func(r *model.MachineRecord) { r.Hold.Asked, r.Hold.AskedAt = true, time.Now() }); err != nil {
+	if _, err := k.Update(ctx, id, func(r *model.MachineRecord) { r.Hold.State, r.Hold.AskedAt = model.HoldAsked, time.Now() }); err != nil {
 		return err
 	}
 	refusal := k.Send(ctx, t, id, func() (*model.Machine, error) { return k.MAAS.Allocate(ctx, id, earlier.Token, constraints...) })
@@ -114,7 +122,9 @@ func (k *Keeper) acquire(ctx context.Context, t *engine.Task, constraints []api.
 	}
 	_, err = k.Update(ctx, id, func(r *model.MachineRecord) {
 		// An earlier call that got no answer may still be on its way, whatever became of this one.
-		r.Hold.AskedAt, r.Hold.Owned = earlier.AskedAt, r.Hold.Owned || refusal == nil
+		if r.Hold.AskedAt = earlier.AskedAt; refusal == nil {
+			r.Hold.State = model.HoldAllocated
+		}
 	})
 	if err != nil || !maas.IsConflict(refusal) {
 		return errors.Join(err, refusal)
@@ -128,13 +138,13 @@ func (k *Keeper) acquire(ctx context.Context, t *engine.Task, constraints []api.
 
 // settleAsk finds out whether an allocate call with no clear answer has worked.
 func (k *Keeper) settleAsk(ctx context.Context, id string) (record *model.MachineRecord, ours bool, err error) {
-	if record = k.Store.Machines.Get(id); !record.Held() || !record.Hold.Asked || record.Hold.Owned {
-		return record, record.Held() && record.Hold.Owned, nil
+	if record = k.Store.Machines.Get(id); !record.Held() || record.Hold.State != model.HoldAsked {
+		return record, record.Held() && record.Hold.Owned(), nil
 	}
 	if record, ours, err = k.Ours(ctx, id); err != nil || !ours {
 		return record, false, err
 	}
-	record, err = k.Update(ctx, id, func(r *model.MachineRecord) { r.Hold.Owned, r.Hold.AskedAt = true, time.Time{} })
+	record, err = k.Update(ctx, id, func(r *model.MachineRecord) { r.Hold.State, r.Hold.AskedAt = model.HoldAllocated, time.Time{} })
 	return record, err == nil, err
 }
 
@@ -144,7 +154,7 @@ func (k *Keeper) Abandon(ctx context.Context, t *engine.Task) engine.Result {
 	if err := t.Save(ctx); err != nil {
 		return Outcome(err)
 	}
-	if result := k.Release(ctx, t, api.Erasing{}, ""); !result.Passed() {
+	if result := k.Release(ctx, t, ReleaseOptions{}); !result.Passed() {
 		return result
 	}
 	return k.Restore(ctx, t)

@@ -43,7 +43,7 @@ func (k *Keeper) emptyVMHosts(ctx context.Context, record *model.MachineRecord) 
 // releaseRefused deletes the VM hosts for which MAAS has refused a release. The record is from before that call.
 func (k *Keeper) releaseRefused(ctx context.Context, t *engine.Task, record *model.MachineRecord, refusal error) engine.Result {
 	if _, err := k.Update(ctx, t.SystemID, func(r *model.MachineRecord) {
-		r.Hold.Releasing, r.Hold.Nameless = record.Hold.Releasing, record.Hold.Nameless // MAAS has changed nothing.
+		r.Hold.State, r.Hold.Nameless = record.Hold.State, record.Hold.Nameless // MAAS has changed nothing.
 	}); err != nil {
 		return Outcome(err)
 	}

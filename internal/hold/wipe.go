@@ -10,16 +10,29 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// MayStop is asked before every release and power-off, with the machine as just read. It refuses one that would
+// PowerOff switches off a machine that has just been read.
+func (k *Keeper) PowerOff(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	if err := k.mayStop(ctx, t, record, false); err != nil {
+		return err
+	}
+	return k.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return k.MAAS.PowerOff(ctx, record.SystemID) })
+}
+
+// Abort stops the commissioning of a machine that has just been read, which switches it off.
+func (k *Keeper) Abort(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	return k.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return k.MAAS.Abort(ctx, record.SystemID) })
+}
+
+// mayStop is asked before every release and power-off, with the machine as just read. It refuses one that would
 // rest on an inference: a time-out, or an intent from records that MAAS has since left behind.
-func (k *Keeper) MayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+func (k *Keeper) mayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord, ownDeployment bool) error {
 	intent := t.Intent
 	asked := intent.Request.Kind == api.KindRelease || intent.Request.Kind == api.KindPower
 	running := record.Status == model.StatusDeployed || record.Status.InRescue()
 	switch {
 	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && Idle(record):
 		return nil
-	case !asked && !t.Started:
+	case !asked && !ownDeployment:
 		return k.leave(ctx, t, record, "another intent or person has deployed it")
 	case !asked && running && guessed(intent):
 		return k.leave(ctx, t, record, "it may well be healthy")
@@ -29,7 +42,7 @@ func (k *Keeper) MayStop(ctx context.Context, t *engine.Task, record *model.Mach
 		return k.sameDeployment(ctx, intent, record)
 	}
 	since := intent.AcceptedAt
-	if t.Undoing {
+	if t.Undoing() {
 		since = intent.DecidedAt
 	}
 	allocation, err := k.Compare(ctx, record.Hold.Allocation, since)

@@ -125,7 +125,7 @@ func (i *Intent) state(tasks []*Task) api.State {
 	for _, task := range tasks {
 		if task.Queued() {
 			state = api.StateQueued
-		} else if !task.Done {
+		} else if !task.Done() {
 			return api.StateRunning
 		}
 	}

@@ -86,18 +86,14 @@ type Hold struct {
 	// MarkedFor is the allocation that the mark names, if the machine has since been set aside in another.
 	MarkedFor string `json:"marked_for,omitempty"`
 	// Token is the agent_name in MAAS, and part of the mark.
-	Token  string `json:"token"`
-	Member Member `json:"member"`
-	// Asked says that an allocate was sent, and AskedAt when an allocate or deploy was that MAAS may yet act on.
-	Asked   bool      `json:"asked,omitempty"`
+	Token  string    `json:"token"`
+	Member Member    `json:"member"`
+	State  HoldState `json:"state,omitempty"`
+	// AskedAt is when an allocate or deploy was sent that MAAS may yet act on.
 	AskedAt time.Time `json:"asked_at,omitzero"`
-	// Owned says that MAAS has allocated the machine to us. Under mark: false it has not.
-	Owned bool `json:"owned,omitempty"`
 	// Nameless says that MAAS may have dropped the agent_name, so that the mark must do as proof.
-	Nameless bool `json:"nameless,omitempty"`
-	// Releasing says that the agent has asked MAAS to release the machine.
-	Releasing bool      `json:"releasing,omitempty"`
-	Baseline  *Baseline `json:"baseline,omitempty"`
+	Nameless bool      `json:"nameless,omitempty"`
+	Baseline *Baseline `json:"baseline,omitempty"`
 	// BootTokens are digests of the phone-home tokens of the current deployment.
 	BootTokens []string `json:"boot_tokens,omitempty"`
 	Booted     bool     `json:"booted,omitempty"`
@@ -108,6 +104,23 @@ type Hold struct {
 	// Attention says why the agent has left the machine for a person to decide on.
 	Attention api.Attention `json:"attention,omitzero"`
 }
+
+// HoldState is how far MAAS has been told of a hold.
+type HoldState string
+
+// Under mark: false a hold stays HoldReserved. HoldAsked follows an allocate call, whatever came of it.
+const (
+	HoldReserved  HoldState = ""
+	HoldAsked     HoldState = "asked"
+	HoldAllocated HoldState = "allocated"
+	HoldReleasing HoldState = "releasing"
+)
+
+// Owned reports whether MAAS has allocated the machine to the agent under this hold.
+func (h Hold) Owned() bool { return h.State == HoldAllocated || h.State == HoldReleasing }
+
+// Releasing reports whether the agent has asked MAAS to release the machine.
+func (h Hold) Releasing() bool { return h.State == HoldReleasing }
 
 // The reasons for a hold's Attention.
 const (

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -16,9 +17,11 @@ type Task struct {
 	// Allocation holds the machine, or is to.
 	Allocation string `json:"allocation,omitempty"`
 
-	Step    string `json:"step,omitempty"`
-	Undoing bool   `json:"undoing,omitempty"`
-	Done    bool   `json:"done,omitempty"`
+	Status TaskStatus `json:"status,omitempty"`
+	Step   string     `json:"step,omitempty"`
+	// Phase and State belong to the intent's kind, which names its phases and has a type for the rest.
+	Phase TaskPhase       `json:"phase,omitempty"`
+	State json.RawMessage `json:"state,omitempty"`
 	// Try belongs to the current step, and is cleared with it.
 	Try Try `json:"try,omitzero"`
 	// Locks are the machines, names and identities that no other task may use meanwhile.
@@ -38,28 +41,6 @@ type Task struct {
 	Baseline *Baseline `json:"baseline,omitempty"`
 	// LaidOut says that a layout which cannot be recognised afterwards has been applied.
 	LaidOut bool `json:"laid_out,omitempty"`
-	// Configured says that the machine is held and set up, so the other members may deploy.
-	Configured bool `json:"configured,omitempty"`
-	// Started says that this task asked MAAS to commission or deploy; Deployed, that deploying worked.
-	Started  bool `json:"started,omitempty"`
-	Deployed bool `json:"deployed,omitempty"`
-	// Commissioned says that the machine went through commissioning during the task, whoever started it.
-	Commissioned bool        `json:"commissioned,omitempty"`
-	Placeholder  Placeholder `json:"placeholder,omitzero"`
-	// LastReady is the MAAS event at which the machine was last Ready before a forced release, or -1.
-	LastReady int `json:"last_ready,omitempty"`
-
-	// Passed are machines that someone else took first, and Failed those that did not deploy.
-	Passed []string `json:"passed,omitempty"`
-	Failed []string `json:"failed,omitempty"`
-	// Failure is why the last of Failed did not deploy.
-	Failure string `json:"failure,omitempty"`
-	// Acquitted are the machines whose quarantine the clean-up lifts.
-	Acquitted []string `json:"acquitted,omitempty"`
-	// Redeploy says that the member's last deployment failed, so that it must be released and allocated first.
-	Redeploy bool `json:"redeploy,omitempty"`
-	// StandsIn says that the task replaced a member which an earlier intent had allocated.
-	StandsIn bool `json:"stands_in,omitempty"`
 
 	Summary  api.MachineSummary `json:"summary"`
 	Message  string             `json:"message,omitempty"`
@@ -78,12 +59,9 @@ type Task struct {
 type Try struct {
 	// SentAt is stored before the write. Even one that MAAS answers with an error may have happened.
 	SentAt time.Time `json:"sent_at,omitzero"`
-	// Accepted says that MAAS answered yes.
-	Accepted bool `json:"accepted,omitempty"`
-	// Unanswered says that MAAS has said neither yes nor no.
-	Unanswered bool `json:"unanswered,omitempty"`
-	// Before is a counter of MAAS's from before the write, by which its effect can be told later.
-	Before int `json:"before,omitempty"`
+	Answer Answer    `json:"answer,omitempty"`
+	// Releases counts those that MAAS has accepted.
+	Releases int `json:"releases,omitempty"`
 	// Rounds counts the step's writes, and Faults its errors.
 	Rounds int `json:"rounds,omitempty"`
 	Faults int `json:"faults,omitempty"`
@@ -91,17 +69,45 @@ type Try struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// Placeholder is a record that the agent makes in MAAS for a server that MAAS does not know.
-type Placeholder struct {
-	// Hostname is random and is stored first, so that the record can be found after a lost reply.
-	Hostname string `json:"hostname"`
-	SystemID string `json:"system_id,omitempty"`
-	// MAC is made up, for the power types that need one.
-	MAC string `json:"mac,omitempty"`
-	// Taken says that the server has enlisted into this record, which is then the real one.
-	Taken bool `json:"taken,omitempty"`
-	// AskedAt is when a create was sent that MAAS has not answered.
-	AskedAt time.Time `json:"asked_at,omitzero"`
+// Answer is what MAAS has said to a write.
+type Answer string
+
+// A write that was refused, or never sent, has no Answer.
+const (
+	AnswerPending  Answer = "pending"
+	AnswerAccepted Answer = "accepted"
+)
+
+// Accepted reports whether MAAS has said yes to the step's last write.
+func (t Try) Accepted() bool { return t.Answer == AnswerAccepted }
+
+// TaskPhase is how far a task has come, in its kind's own words.
+type TaskPhase string
+
+// TaskStatus says which list of steps a task is in, and whether it has finished that.
+type TaskStatus string
+
+// A task goes on to the undo steps only if its intent does not succeed.
+const (
+	TaskWorking TaskStatus = ""
+	TaskDone    TaskStatus = "done"
+	TaskUndoing TaskStatus = "undoing"
+	TaskUndone  TaskStatus = "undone"
+)
+
+// Undoing reports whether the task has begun to clean up.
+func (t *Task) Undoing() bool { return t.Status == TaskUndoing || t.Status == TaskUndone }
+
+// Done reports whether the task has no step left.
+func (t *Task) Done() bool { return t.Status == TaskDone || t.Status == TaskUndone }
+
+// Finish ends the task's list of steps.
+func (t *Task) Finish() {
+	if t.Undoing() {
+		t.Status = TaskUndone
+	} else {
+		t.Status = TaskDone
+	}
 }
 
 // Member is what an allocation wants of one machine. A replacement inherits it.
@@ -142,9 +148,9 @@ func (t *Task) Public() api.IntentMachine {
 	}
 	public.IPAddresses, public.Tags = orEmpty(public.IPAddresses), orEmpty(public.Tags)
 	switch {
-	case t.Done && t.FailedStep != "":
+	case t.Done() && t.FailedStep != "":
 		public.Step = t.FailedStep
-	case t.Done && len(t.Steps) > 0:
+	case t.Done() && len(t.Steps) > 0:
 		public.Step = t.Steps[len(t.Steps)-1].Name
 	case t.Queued(), t.Step == "":
 		public.Step = "queued"

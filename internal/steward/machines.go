@@ -61,7 +61,7 @@ func (s *Steward) lookAtMachine(ctx context.Context, id string) (again time.Time
 func (s *Steward) checkHold(ctx context.Context, record *model.MachineRecord) error {
 	id, lock := record.SystemID, engine.MachineSignal(record.SystemID)
 	restoreSpent := false
-	if record.Hold.Releasing && hold.Idle(record) {
+	if record.Hold.Releasing() && hold.Idle(record) {
 		// A release that timed out or was cancelled has got there after all. It is finished once:
 		// if the machine comes back to Ready after that has failed too, someone wants it there.
 		restore := fmt.Sprintf("auto-restore-%s-%s", id, record.Hold.Token[len(record.Hold.Token)-8:])
@@ -82,7 +82,7 @@ func (s *Steward) checkHold(ctx context.Context, record *model.MachineRecord) er
 	defer s.Engine.Unlock(driftCheck, lock)
 	s.checked[id] = record
 	latest, ours, err := s.Ours(ctx, id)
-	if err == nil && latest.Held() && !ours && (latest.Hold.Owned || !s.LooksOurs(latest)) && (restoreSpent || !latest.Hold.Releasing || !hold.Idle(latest)) {
+	if err == nil && latest.Held() && !ours && (latest.Hold.Owned() || !s.LooksOurs(latest)) && (restoreSpent || !latest.Hold.Releasing() || !hold.Idle(latest)) {
 		var message string
 		if message, err = s.LetGo(ctx, latest); err == nil {
 			s.options.Logger.Warn("a held machine has drifted", "machine", id, "allocation", latest.Hold.Allocation, "drift", message)

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// This file is the only reader of format 1.
+// This file and migrate_records.go are the only readers of format 1.
 
 // oldRecords gives the JSON of a record in format 1, or nil.
 type oldRecords func(table, id string) json.RawMessage
@@ -21,26 +21,11 @@ var migrations = []struct {
 	rewrite func(record json.RawMessage, old oldRecords) (json.RawMessage, error)
 }{
 	{"task", migrateTask},
-	{"allocation", migrateAllocation},
+	{"allocation", unchanged},
 	{"machine", migrateMachine},
-	{"intent", migrateIntent},
-	{"survey", migrateSurvey},
+	{"intent", unchanged},
+	{"survey", unchanged},
 }
-
-func migrateTask(record json.RawMessage, _ oldRecords) (json.RawMessage, error) { return record, nil }
-
-func migrateAllocation(record json.RawMessage, _ oldRecords) (json.RawMessage, error) {
-	return record, nil
-}
-
-func migrateMachine(record json.RawMessage, _ oldRecords) (json.RawMessage, error) {
-	return record, nil
-}
-
-// migrateIntent also gets each tombstone, which is an ended intent with few fields. Digests must not change.
-func migrateIntent(record json.RawMessage, _ oldRecords) (json.RawMessage, error) { return record, nil }
-
-func migrateSurvey(record json.RawMessage, _ oldRecords) (json.RawMessage, error) { return record, nil }
 
 // inOldFormat reports whether an entry is yet to be migrated.
 func inOldFormat(entry Entry) bool {
@@ -128,7 +113,7 @@ func (s *Store) migrateTombstones(ctx context.Context) error {
 			var record json.RawMessage
 			var stored envelope[json.RawMessage]
 			if json.Unmarshal(entry.Value, &stored) == nil && stored.Record != nil {
-				record, _ = migrateIntent(*stored.Record, func(string, string) json.RawMessage { return nil })
+				record = *stored.Record
 			}
 			if err := s.addTombstone(ctx, strings.TrimPrefix(entry.Key, "tomb."), record); err != nil {
 				return err

@@ -74,11 +74,11 @@ func TestACallerThatHangsUpDoesNotStopTheLeader(t *testing.T) {
 }
 
 func TestANewLeaderStopsTheOldOnesWrites(t *testing.T) {
-	for _, done := range []bool{false, true} {
+	for _, status := range []model.TaskStatus{model.TaskWorking, model.TaskDone} {
 		onBench(t, func(b bench) {
 			old := b.load(b.memory)
 			b.begin(old, "i")
-			b.check(old.SaveTask(b.Context(), model.Task{Intent: "i", Done: done}))
+			b.check(old.SaveTask(b.Context(), model.Task{Intent: "i", Status: status}))
 			current := b.load(b.memory)
 
 			for what, err := range map[string]error{

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"log/slog"
 	"maps"
 	"net/url"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 var writeStore = flag.String("write-store", "", "write testdata/store-NAME.json with this code; the store of a release is never written again")
@@ -128,9 +130,9 @@ func TestAStoreOfEachReleaseIsOpenedAndFinished(t *testing.T) {
 				text, err := os.ReadFile(file)
 				r.check(err)
 				r.check(json.Unmarshal(text, &saved))
-				saved.checkFields(t)
 				goldenSetUp(r)
 				saved.restore(r)
+				checkFields(r)
 				finishGolden(r)
 			})
 		})
@@ -159,11 +161,17 @@ func finishGolden(r *rig) {
 	}
 }
 
-// checkFields finds a stored field that this release would no longer read, and a record with no version.
-func (saved savedSite) checkFields(t *testing.T) {
+// checkFields migrates the bucket, and finds a stored field that this release would not read, or a record with no version.
+func checkFields(r *rig) {
+	t := r.T
 	t.Helper()
-	unmet := map[string]bool{"r.intent": true, "r.task": true, "r.machine": true, "r.allocation": true, "r.survey": true, "tomb": true}
-	for key, value := range saved.Records {
+	r.check(store.New(r.Memory, store.Options{Site: r.Config.Site, Logger: slog.New(slog.DiscardHandler)}).Load(t.Context()))
+	unmet := map[string]bool{"r.intent": true, "r.task": true, "r.machine": true, "r.allocation": true, "r.survey": true}
+	for _, entry := range r.Memory.Entries() {
+		key, value := entry.Key, entry.Value
+		if !strings.HasPrefix(key, "r.") {
+			continue
+		}
 		var stored struct {
 			Version int
 			Record  json.RawMessage
@@ -173,7 +181,7 @@ func (saved savedSite) checkFields(t *testing.T) {
 		}
 		for kind, record := range map[string]any{
 			"r.intent": new(model.Intent), "r.task": new(model.Task), "r.machine": new(model.MachineRecord),
-			"r.allocation": new(model.Allocation), "r.survey": new(model.Survey), "tomb": new(model.Intent),
+			"r.allocation": new(model.Allocation), "r.survey": new(model.Survey),
 		} {
 			if !strings.HasPrefix(key, kind+".") || stored.Record == nil {
 				continue

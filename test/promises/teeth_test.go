@@ -68,7 +68,7 @@ func allocating(recordFirst bool) func(context.Context, *site.Site, *engine.Task
 			err = s.Reserve(ctx, t)
 		}
 		if err == nil && !recordFirst {
-			_, err = s.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Hold.Owned = true })
+			_, err = s.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Hold.State = model.HoldAllocated })
 		}
 		if err == nil {
 			_, err = s.Allocate(ctx, t)
