@@ -37,9 +37,13 @@ type Options struct {
 	CleanUp time.Duration
 	// Gate is asked before each turn of a task. Its Wait puts the turn off without a word,
 	// and its Retry stands for the step's own.
-	Gate   func(*Task) Result
-	Meter  Meter
-	Logger *slog.Logger
+	Gate func(*Task) Result
+	// Context returns the context for an intent's turns, and Pool names the pool of workers for its tasks.
+	// A pool that is busy holds up no other.
+	Context func(context.Context, *model.Intent) context.Context
+	Pool    func(*model.Intent) string
+	Meter   Meter
+	Logger  *slog.Logger
 }
 
 // Engine runs the intents of one leader's term.
@@ -65,13 +69,20 @@ type Engine struct {
 func New(records *store.Store, options Options) *Engine {
 	e := &Engine{
 		store: records, options: options, started: time.Now(),
-		line: queue.New(), intents: queue.New(), tasks: queue.New(),
+		line: queue.New(), intents: queue.New(),
 		signals: signals{watchers: map[string]map[string]struct{}{}, watching: map[string][]string{}},
 		locks:   locks{holders: map[string]string{}},
 		limits:  map[string]*limit{},
 		open:    openIntents{ids: map[string][]string{}, byTopic: map[string][]string{}},
 		pauses:  pauses{byID: map[string]paused{}},
 	}
+	e.tasks = queue.NewPooled(func(task string) string {
+		id, _, _ := strings.Cut(task, ".")
+		if intent := records.Intents.Get(id); intent != nil && options.Pool != nil {
+			return options.Pool(intent)
+		}
+		return ""
+	})
 	for name, size := range options.Limits {
 		e.limits[name] = &limit{size: size, holders: map[string]struct{}{}}
 	}

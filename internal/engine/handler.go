@@ -55,6 +55,9 @@ func guard[T any](ctx context.Context, e *Engine, intent *model.Intent, run func
 			result = Fail(model.Hinted(api.CodeInternal, "report it, with the panic in the agent's log", "the agent has met a bug of its own"))
 		}
 	}()
+	if e.options.Context != nil {
+		ctx = e.options.Context(ctx, intent)
+	}
 	return run(ctx, turn)
 }
 

@@ -4,12 +4,20 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/maas-agent/maas-agent/internal/maas"
 )
 
-// batches join the reads that are asked for while one of their kind is under way.
+// batches join the reads that are asked for while one of their kind is under way. Each flow has its own,
+// or a read of one machine would wait for a large job's, and then take as long.
 type batches struct {
 	mu            sync.Mutex
-	next, running map[string]*batch
+	next, running map[batchKey]*batch
+}
+
+type batchKey struct {
+	kind string
+	flow maas.Flow
 }
 
 type batch struct {
@@ -23,14 +31,15 @@ type batch struct {
 
 // join never shares a read that began before it was called.
 func (b *batches) join(ctx context.Context, kind string, ids []string, read func(ids []string) ([]string, error)) ([]string, error) {
+	key := batchKey{kind, maas.FlowOf(ctx)}
 	b.mu.Lock()
-	joined, following := b.next[kind]
+	joined, following := b.next[key]
 	if !following {
 		joined = &batch{done: make(chan struct{})}
-		b.next[kind] = joined
+		b.next[key] = joined
 	}
 	joined.ids = append(joined.ids, ids...)
-	ahead := b.running[kind]
+	ahead := b.running[key]
 	b.mu.Unlock()
 
 	if following {
@@ -51,8 +60,8 @@ func (b *batches) join(ctx context.Context, kind string, ids []string, read func
 		}
 	}
 	b.mu.Lock()
-	delete(b.next, kind)
-	b.running[kind] = joined
+	delete(b.next, key)
+	b.running[key] = joined
 	b.mu.Unlock()
 
 	slices.Sort(joined.ids)
@@ -60,8 +69,8 @@ func (b *batches) join(ctx context.Context, kind string, ids []string, read func
 	joined.abandoned = joined.err != nil && ctx.Err() != nil
 
 	b.mu.Lock()
-	if b.running[kind] == joined {
-		delete(b.running, kind)
+	if b.running[key] == joined {
+		delete(b.running, key)
 	}
 	b.mu.Unlock()
 	close(joined.done)

@@ -50,7 +50,7 @@ func (f *Fleet) censusIfDue(ctx context.Context) {
 		return
 	}
 	f.activity.giveWay(ctx, last.took, censusShare)
-	f.warn(ctx, "the census of machines", f.censusSince(maas.Background(ctx), time.Now(), censusShare))
+	f.warn(ctx, "the census of machines", f.censusSince(maas.WithPriority(ctx, maas.Background), time.Now(), censusShare))
 }
 
 // censusFor makes sure of a census that began after an intent was accepted, and reads what it found, if that is little.

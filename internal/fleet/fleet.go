@@ -100,7 +100,7 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		store: records, maas: client, options: options, started: time.Now(),
 		index:      index{ids: map[string][]string{}},
 		names:      names{resolver: options.Resolver, known: map[string]resolved{}},
-		batches:    batches{next: map[string]*batch{}, running: map[string]*batch{}},
+		batches:    batches{next: map[batchKey]*batch{}, running: map[batchKey]*batch{}},
 		hints:      hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
 		catalog:    catalog{turn: make(chan struct{}, 1), vlans: map[int]*cached[model.VLAN]{}},
 		censusTurn: make(chan struct{}, 1), powersTurn: make(chan struct{}, 1), learnWake: make(chan struct{}, 1),

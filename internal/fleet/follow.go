@@ -23,7 +23,7 @@ const (
 	// longestPause bounds the time between polls of a MAAS that is slow or failing.
 	longestPause = 30 * time.Second
 	// dueBatch machines are read between two polls, so that a backlog does not hide the latest changes.
-	dueBatch = 50
+	dueBatch = maas.ListSize
 	// dueTries are made before the stored place in the log moves past a machine that cannot be read.
 	dueTries = 5
 )
@@ -51,7 +51,7 @@ func (f *Fleet) follow(ctx context.Context) {
 	var lastTook time.Duration
 	for failures := 0; ; {
 		began := time.Now()
-		polling, spent := maas.Meter(maas.Urgent(ctx))
+		polling, spent := maas.Meter(maas.WithPriority(ctx, maas.Watch))
 		err := f.connectAndPoll(polling, place)
 		// One slow answer may only have been behind a long request. Two say that MAAS is slow.
 		period := min(min(spent(), lastTook)*pollShare, longestPause)
@@ -59,7 +59,7 @@ func (f *Fleet) follow(ctx context.Context) {
 		switch {
 		case err == nil:
 			failures = 0
-			f.readDue(maas.Urgent(ctx), place)
+			f.readDue(maas.WithPriority(ctx, maas.Watch), place)
 		case maas.IsUnreachable(err) && !errors.Is(err, maas.ErrBadKey): // The client spaces its own probes.
 		default:
 			if failures++; failures == 1 && f.Status().Trouble == nil {

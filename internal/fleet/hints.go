@@ -45,7 +45,7 @@ func (f *Fleet) takeHints(ctx context.Context) {
 		f.hints.refs = map[api.MachineRef]struct{}{}
 		f.hints.mu.Unlock()
 
-		metered, spent := maas.Meter(maas.Background(ctx))
+		metered, spent := maas.Meter(maas.WithPriority(ctx, maas.Background))
 		f.warn(ctx, "following a hint", f.followHints(metered, refs))
 		rest(ctx, max(time.Second, spent()*(hintShare-1)))
 	}

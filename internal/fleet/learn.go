@@ -97,10 +97,10 @@ func (f *Fleet) begin(ctx context.Context) error {
 			break
 		}
 		giveWay()
-		if err := f.read(maas.Background(ctx), ids); err != nil {
+		if err := f.read(maas.WithPriority(ctx, maas.Background), ids); err != nil {
 			return err
 		}
 	}
 	giveWay()
-	return f.censusSince(maas.Background(ctx), time.Time{}, 0)
+	return f.censusSince(maas.WithPriority(ctx, maas.Background), time.Time{}, 0)
 }

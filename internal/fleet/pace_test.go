@@ -74,7 +74,7 @@ func TestRefreshingWaitsForIntents(t *testing.T) {
 		}
 		w.Must(`{kind: allocate, count: 1}`)
 		start := time.Now()
-		busy := requestsDuring(w, func() { w.Must(`{kind: allocate, count: 40}`) })
+		busy := requestsDuring(w, func() { w.Must(`{kind: allocate, count: 24}`) })
 		took := time.Since(start)
 		if idle := requestsDuring(w, func() { w.Pass(took) }); refreshes(busy) > 0 || refreshes(idle) < 2 {
 			w.T.Errorf("in %s: %d refreshes during the intent, %d after it", took, refreshes(busy), refreshes(idle))

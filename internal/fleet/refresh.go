@@ -15,8 +15,7 @@ import (
 const (
 	// resyncShare keeps the refreshing of the whole fleet to one part in this many of MAAS's time.
 	resyncShare = 35
-	// chunkSize machines take MAAS two or three seconds, which is the longest that an intent should wait behind them.
-	chunkSize = 25
+	chunkSize   = maas.ListSize
 	// silence is how long the log may say nothing of a machine under way before it is asked about.
 	silence = 2 * time.Minute
 	// longUnderWay is when a machine under way is refreshed like any other. Until then its next status brings a read.
@@ -36,7 +35,7 @@ func (f *Fleet) CheckWaiting(ctx context.Context) {
 		}
 	}
 	for _, status := range slices.Sorted(maps.Keys(waiting)) {
-		_, err := f.search(maas.Background(ctx), maas.Filter{IDs: waiting[status], NotStatus: []model.Status{status}})
+		_, err := f.search(maas.WithPriority(ctx, maas.Background), maas.Filter{IDs: waiting[status], NotStatus: []model.Status{status}})
 		f.warn(ctx, "checking the machines under way", err)
 	}
 }
@@ -81,7 +80,7 @@ func (f *Fleet) readGently(ctx context.Context, ids []string, share float64) (fa
 		rest(ctx, time.Until(ended.Add(times(cost, share-1))))
 		f.activity.giveWay(ctx, cost, share)
 
-		metered, spent := maas.Meter(maas.Background(ctx))
+		metered, spent := maas.Meter(maas.WithPriority(ctx, maas.Background))
 		failed, err := f.readAround(metered, chunk)
 		f.warn(ctx, "refreshing BMC addresses", f.refreshPowers(metered, chunk))
 		f.mu.Lock()

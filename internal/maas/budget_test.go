@@ -60,7 +60,7 @@ func TestOrderOfRequests(t *testing.T) {
 		ctx := t.Context()
 		cancelled, cancel := context.WithCancel(ctx)
 		metered, spent := Meter(ctx)
-		contexts := []context.Context{ctx, Background(ctx), ctx, cancelled, metered, Urgent(ctx)}
+		contexts := []context.Context{ctx, WithPriority(ctx, Background), ctx, cancelled, metered, WithPriority(ctx, Watch)}
 		var all sync.WaitGroup
 		for i, id := range []string{"first", "background", "second", "cancelled", "third", "urgent"} {
 			all.Go(func() { _ = c.Delete(contexts[i], id) })
@@ -77,7 +77,7 @@ func TestOrderOfRequests(t *testing.T) {
 	})
 }
 
-func TestUrgentPassesWritesThatWaitForBMCs(t *testing.T) {
+func TestTheEventLogPassesWritesThatWaitForBMCs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &slowMAAS{delay: time.Minute}
 		c := clientWith(t, Options{Concurrency: 3, Transport: server})
@@ -87,7 +87,7 @@ func TestUrgentPassesWritesThatWaitForBMCs(t *testing.T) {
 		}
 		synctest.Wait()
 		start := time.Now()
-		if _, err := c.Machine(Urgent(t.Context()), "abc"); err != nil || time.Since(start) != time.Minute {
+		if _, err := c.Machine(WithPriority(t.Context(), Watch), "abc"); err != nil || time.Since(start) != time.Minute {
 			t.Errorf("after %s: %v", time.Since(start), err)
 		}
 		if all.Wait(); server.most != 3 {
@@ -100,7 +100,7 @@ func TestConcurrencyFollowsMAAS(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &slowMAAS{delay: 100 * time.Millisecond}
 		c := clientWith(t, Options{Concurrency: 5, Transport: server})
-		got := []int{server.readMany(Background(t.Context()), c, 10), server.readMany(t.Context(), c, 10)}
+		got := []int{server.readMany(WithPriority(t.Context(), Background), c, 10), server.readMany(t.Context(), c, 10)}
 		server.delay = 10 * time.Second
 		server.readMany(t.Context(), c, 4)
 		got = append(got, server.readMany(t.Context(), c, 10))
@@ -194,4 +194,45 @@ func TestNoOutage(t *testing.T) {
 			server.readMany(t.Context(), c, 1)
 		}
 	}
+}
+
+func TestFlowsShareTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &slowMAAS{}
+		c := clientWith(t, Options{Rate: 4, Transport: server})
+		var all sync.WaitGroup
+		for name, flow := range map[string]Flow{"a": {"a", Bulk}, "b": {"b", Bulk}, "small": {"a", Normal}} {
+			for range 100 {
+				all.Go(func() { _ = c.Delete(WithFlow(t.Context(), flow), name) })
+			}
+			synctest.Wait()
+		}
+		all.Wait()
+		got := map[string]int{}
+		for _, name := range server.asked[10:70] {
+			got[name]++
+		}
+		if got["a"] != 10 || got["b"] != 10 || got["small"] != 40 {
+			t.Errorf("60 turns went to %v", got)
+		}
+	})
+}
+
+func TestTheEventLogDoesNotTakeAllOfALowRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := clientWith(t, Options{Rate: 0.5, Transport: &slowMAAS{}})
+		polling, stop := context.WithTimeout(WithPriority(t.Context(), Watch), time.Minute)
+		defer stop()
+		go func() {
+			for polling.Err() == nil {
+				_, _ = c.Machine(polling, "abc")
+			}
+		}()
+		synctest.Wait()
+		for _, priority := range []Priority{Normal, Bulk, Background} {
+			if _, _ = c.Machine(WithPriority(t.Context(), priority), "abc"); polling.Err() != nil {
+				t.Errorf("priority %d had no turn while the log was polled", priority)
+			}
+		}
+	})
 }

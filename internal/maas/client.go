@@ -34,7 +34,7 @@ type Options struct {
 	CACert string
 	// Timeout bounds one request, not counting its wait for the budget.
 	Timeout time.Duration
-	// Concurrency is the most requests under way at once. From 3 up, one of them is kept for Urgent requests.
+	// Concurrency is the most requests under way at once. From 3 up, one of them is kept for the event log.
 	Concurrency int
 	// Rate is the most requests in a second; 0 is no limit.
 	Rate float64
@@ -180,12 +180,12 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	if err != nil {
 		return err
 	}
-	lane := laneOf(ctx)
-	if !c.budget.acquire(ctx, lane, outage) {
+	flow := FlowOf(ctx)
+	if !c.budget.acquire(ctx, flow, outage) {
 		return cmp.Or(ctx.Err(), error(c.breaker.refusal(r)))
 	}
 	if err := c.mayLeave(ctx, r); err != nil {
-		c.budget.release(lane, paceUnknown)
+		c.budget.release(flow.Priority, loadUnknown)
 		return err
 	}
 	timeout := c.options.Timeout
@@ -195,7 +195,7 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	result := c.send(ctx, r, timeout, into)
 	// The breaker comes first, so that the queue does not follow this request into an outage.
 	changed := c.breaker.record(result)
-	c.budget.release(lane, result.pace(ctx, r))
+	c.budget.release(flow.Priority, result.load(ctx, r))
 	if changed {
 		c.breaker.announce()
 	}

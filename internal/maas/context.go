@@ -7,26 +7,25 @@ import (
 )
 
 type (
-	laneKey    struct{}
+	flowKey    struct{}
 	patientKey struct{}
 	meterKey   struct{}
 )
 
-// Urgent puts a context's requests ahead of all that are waiting.
-func Urgent(ctx context.Context) context.Context {
-	return context.WithValue(ctx, laneKey{}, laneUrgent)
+// WithFlow has a context's requests count against a flow.
+func WithFlow(ctx context.Context, flow Flow) context.Context {
+	return context.WithValue(ctx, flowKey{}, flow)
 }
 
-// Background makes a context's requests yield to all others, and go one at a time.
-func Background(ctx context.Context) context.Context {
-	return context.WithValue(ctx, laneKey{}, laneBackground)
+// WithPriority is WithFlow for the agent's own requests.
+func WithPriority(ctx context.Context, priority Priority) context.Context {
+	return WithFlow(ctx, Flow{Priority: priority})
 }
 
-func laneOf(ctx context.Context) lane {
-	if l, ok := ctx.Value(laneKey{}).(lane); ok {
-		return l
-	}
-	return laneNormal
+// FlowOf returns the flow that a context's requests count against.
+func FlowOf(ctx context.Context) Flow {
+	flow, _ := ctx.Value(flowKey{}).(Flow)
+	return flow
 }
 
 // Patient gives a context's requests 15 minutes each, for calls on the whole fleet.

@@ -140,7 +140,7 @@ func TestMachinesFilter(t *testing.T) {
 			filter          Filter
 			found, requests int
 		}{
-			{Filter{IDs: ids}, 101, 2},
+			{Filter{IDs: ids}, 101, 5},
 			{Filter{IDs: ids, NotStatus: []model.Status{model.StatusReady}}, 0, 2},
 			{Filter{MACs: []string{"junk", strings.ReplaceAll(first.MACs[0], ":", "-")}}, 1, 1},
 			{Filter{Hostnames: []string{first.Hostname}, Arch: "amd64", MinCPUCount: 8, MinMemory: 1024}, 1, 1},

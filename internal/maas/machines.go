@@ -14,8 +14,12 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// batchSize keeps a query well within nginx's request line, and a reply within seconds of MAAS's time.
-const batchSize = 100
+const (
+	// batchSize keeps a query well within nginx's request line.
+	batchSize = 100
+	// ListSize machines take MAAS two or three seconds, which is the longest that urgent work should wait behind them.
+	ListSize = 25
+)
 
 // MaxNotIDs fill about two thirds of nginx's request line. Unlike IDs, they cannot be sent in batches.
 const MaxNotIDs = 400
@@ -80,9 +84,13 @@ func (f Filter) queries() []url.Values {
 
 	// MAAS finds a MAC only in its own spelling, and fails the whole list for a malformed one.
 	macs := convert(f.MACs, func(mac string) string { mac, _ = model.ParseMAC(mac); return mac })
-	queries := inBatches([]url.Values{shared}, "id", f.IDs)
-	queries = inBatches(queries, "hostname", f.Hostnames)
-	return inBatches(queries, "mac_address", macs)
+	size := ListSize
+	if len(f.NotStatus) > 0 {
+		size = batchSize // It asks which of them have changed, and those are few.
+	}
+	queries := inBatches([]url.Values{shared}, "id", f.IDs, size)
+	queries = inBatches(queries, "hostname", f.Hostnames, batchSize)
+	return inBatches(queries, "mac_address", macs, batchSize)
 }
 
 // hardware holds the constraints that a list and an allocation share.
@@ -103,12 +111,12 @@ func (f Filter) hardware() url.Values {
 }
 
 // inBatches narrows each query to values, a batch at a time.
-func inBatches(queries []url.Values, name string, values []string) []url.Values {
+func inBatches(queries []url.Values, name string, values []string, size int) []url.Values {
 	if len(values) == 0 {
 		return queries
 	}
 	var narrowed []url.Values
-	for batch := range slices.Chunk(sorted(slices.Clone(values)), batchSize) {
+	for batch := range slices.Chunk(sorted(slices.Clone(values)), size) {
 		for _, query := range queries {
 			query = maps.Clone(query)
 			query[name] = batch

@@ -19,7 +19,7 @@ func (c *Client) Powers(ctx context.Context, ids []string) (map[string]model.Pow
 	if len(ids) == 0 {
 		return map[string]model.Power{}, nil
 	}
-	return c.powers(ctx, inBatches([]url.Values{{}}, "id", ids))
+	return c.powers(ctx, inBatches([]url.Values{{}}, "id", ids, batchSize))
 }
 
 // AllPowers is Powers for the whole fleet, in one request.

@@ -67,18 +67,18 @@ const (
 	slowBytes = 100_000
 )
 
-func (o outcome) pace(ctx context.Context, r request) pace {
+func (o outcome) load(ctx context.Context, r request) load {
 	switch {
 	case o.status == http.StatusTooManyRequests:
-		return paceSlow
+		return loadHeavy
 	case r.writes() || r.op == opQueryPower || isPatient(ctx):
-		return paceUnknown // these may wait for a BMC, or are long by nature
+		return loadUnknown // these may wait for a BMC, or are long by nature
 	case o.took > slowRead+time.Duration(o.size)*time.Second/slowBytes:
-		return paceSlow
+		return loadHeavy
 	case o.err != nil:
-		return paceUnknown
+		return loadUnknown
 	}
-	return paceQuick
+	return loadLight
 }
 
 // send makes the request now, whatever the budget and the breaker say.

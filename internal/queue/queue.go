@@ -11,16 +11,25 @@ import (
 
 // Queue hands out keys lowest rank first.
 type Queue struct {
+	poolOf func(key string) string
+	// wake tells Run that a pool may need another worker.
+	wake chan struct{}
+
 	mu      sync.Mutex
 	items   map[string]*item
-	ready   byRank
+	pools   map[string]*pool
 	added   uint64
 	stopped bool
-	wake    chan struct{}
+}
+
+// pool exists while it has keys that are due, or workers.
+type pool struct {
+	ready   byRank
+	workers int
 }
 
 type item struct {
-	key string
+	key, pool string
 	// added breaks ties between equal ranks.
 	rank, added      uint64
 	waiting, running bool
@@ -28,10 +37,16 @@ type item struct {
 }
 
 // New returns an empty queue.
-func New() *Queue { return &Queue{items: map[string]*item{}, wake: make(chan struct{}, 1)} }
+func New() *Queue { return NewPooled(func(string) string { return "" }) }
+
+// NewPooled returns a queue that has workers for each pool, so that a key waits only for those of its own pool.
+func NewPooled(poolOf func(key string) string) *Queue {
+	return &Queue{poolOf: poolOf, items: map[string]*item{}, pools: map[string]*pool{}, wake: make(chan struct{}, 1)}
+}
 
 // Add makes a key due now.
 func (q *Queue) Add(key string, rank uint64) {
+	pool := q.poolOf(key)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.stopped {
@@ -50,22 +65,33 @@ func (q *Queue) Add(key string, rank uint64) {
 		it.timer = nil
 	}
 	q.added++
-	it.waiting, it.rank, it.added = true, rank, q.added
+	it.waiting, it.pool, it.rank, it.added = true, pool, rank, q.added
 	if !it.running {
 		q.push(it)
 	}
 }
 
-// Run calls work for each key that is due, until ctx ends. Work returns when the
-// key is next due by itself, or the zero time for never.
+// Run calls work for each key that is due, on that many workers for each pool, until ctx ends.
+// Work returns when the key is next due by itself, or the zero time for never.
 func (q *Queue) Run(ctx context.Context, workers int, work func(ctx context.Context, key string) time.Time) {
 	var running sync.WaitGroup
-	for range workers {
-		running.Go(func() {
-			for it := q.next(ctx); it != nil; it = q.next(ctx) {
-				q.finish(it, work(ctx, it.key))
+	for ctx.Err() == nil {
+		q.mu.Lock()
+		for name, p := range q.pools {
+			for ; p.workers < workers && len(p.ready) > 0; p.workers++ {
+				it := p.pop()
+				running.Go(func() {
+					for ; it != nil; it = q.next(ctx, name) {
+						q.finish(it, work(ctx, it.key))
+					}
+				})
 			}
-		})
+		}
+		q.mu.Unlock()
+		select {
+		case <-q.wake:
+		case <-ctx.Done():
+		}
 	}
 	running.Wait()
 
@@ -80,34 +106,32 @@ func (q *Queue) Run(ctx context.Context, workers int, work func(ctx context.Cont
 }
 
 func (q *Queue) push(it *item) {
-	heap.Push(&q.ready, it)
-	q.signal()
-}
-
-func (q *Queue) signal() {
+	if q.pools[it.pool] == nil {
+		q.pools[it.pool] = &pool{}
+	}
+	heap.Push(&q.pools[it.pool].ready, it)
 	select {
 	case q.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (q *Queue) next(ctx context.Context) *item {
-	for ctx.Err() == nil {
-		q.mu.Lock()
-		if len(q.ready) > 0 {
-			it := heap.Pop(&q.ready).(*item)
-			it.waiting, it.running = false, true
-			if len(q.ready) > 0 {
-				q.signal()
-			}
-			q.mu.Unlock()
-			return it
-		}
-		q.mu.Unlock()
-		select {
-		case <-q.wake:
-		case <-ctx.Done():
-		}
+func (p *pool) pop() *item {
+	it := heap.Pop(&p.ready).(*item)
+	it.waiting, it.running = false, true
+	return it
+}
+
+// next returns a worker's next key, or nil when the worker is to end.
+func (q *Queue) next(ctx context.Context, name string) *item {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p := q.pools[name]
+	if len(p.ready) > 0 && ctx.Err() == nil {
+		return p.pop()
+	}
+	if p.workers--; p.workers == 0 {
+		delete(q.pools, name)
 	}
 	return nil
 }

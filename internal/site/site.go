@@ -98,7 +98,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	})
 	s.Engine = engine.New(s.Store, engine.Options{
 		Limits:  map[string]int{hold.SlotCommissioning: cfg.Limits.Commissioning, hold.SlotDeploying: cfg.Limits.Deploying},
-		CleanUp: s.EraseTime, Gate: s.identified, Meter: options.Metrics, Logger: options.Logger,
+		CleanUp: s.EraseTime, Gate: s.identified, Context: withFlow, Pool: poolOf, Meter: options.Metrics, Logger: options.Logger,
 	})
 	for _, intent := range s.Engine.OpenIntents() {
 		s.room.add(intent, 1)
