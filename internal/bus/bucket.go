@@ -68,7 +68,7 @@ func storeError(what string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, jetstream.ErrKeyExists), errors.Is(err, jetstream.ErrKeyRevisionMismatch):
+	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence), hasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant):
 		return store.ErrConflict
 	case errors.Is(err, jetstream.ErrKeyNotFound):
 		return store.ErrNotFound
