@@ -1,4 +1,4 @@
-package schema_test
+package schemas_test
 
 import (
 	"bytes"
@@ -17,8 +17,8 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/request"
-	"github.com/maas-agent/maas-agent/internal/schema"
 	"github.com/maas-agent/maas-agent/policies"
+	"github.com/maas-agent/maas-agent/schemas"
 )
 
 func must[T any](value T, err error) T {
@@ -66,7 +66,7 @@ func TestIntentSchemaAgreesWithTheParser(t *testing.T) {
 		_, err := request.ReadFile(path, must(os.ReadFile(path)))
 		return err
 	}
-	agree(t, must(schema.Intent()), parse, []string{
+	agree(t, must(schemas.Files.ReadFile("intent.json")), parse, []string{
 		"{kind: commission, bmc: {type: IPMI, address: 192.0.2.1, user: a, password: 1234, parameters: {cipher_suite_id: 3}}, boot: never}",
 		"{kind: commission, machine: {serial: 12345}, options: {testing_scripts: none}, expect: {min_memory: 1024}}",
 		"{kind: allocate, id: 7, labels: {rack: 12, spare: true}, set: null, wait: 0, ttl: 1d12h, spread: zone}",
@@ -98,7 +98,7 @@ func TestPoliciesSchemaAgreesWithTheParser(t *testing.T) {
 		_, err := policies.Load("", []string{path})
 		return err
 	}
-	agree(t, must(schema.Policies()), parse, []string{
+	agree(t, must(schemas.Files.ReadFile("policies.json")), parse, []string{
 		"policies:",
 		"policies: [{name: a, trigger: discovered, commission: {options: {skip_bmc_config: true}}}]",
 		`[{name: a, trigger: allocate, when: 'intent.caller == "ci"', deny: not for CI}]`,
@@ -113,7 +113,7 @@ func TestConfigSchemaAgreesWithTheParser(t *testing.T) {
 		_, err := config.Load(config.Source{File: path})
 		return err
 	}
-	agree(t, must(schema.Config()), parse, []string{
+	agree(t, must(schemas.Files.ReadFile("config.json")), parse, []string{
 		"{site: lab, maas: {url: 'http://maas.example', api_key: 'a:b:c', rate: 0.5}, poll: null, http: {listen: off}}",
 		"{callers: {ci: {kinds: [deploy], max_ttl: 2d}, lab: {kinds: power}, bare: null}, policy_files: '*.yaml'}",
 		"{credentials: {rack: {user: root, password_file: example.yaml}}, policies: [{name: a, trigger: ready, set: {pool: a}}]}",
@@ -153,7 +153,7 @@ func full[T any]() T {
 }
 
 func TestAsyncAPIDescribesWhatIsSent(t *testing.T) {
-	data := must(schema.Get("asyncapi"))
+	data := must(schemas.Files.ReadFile("asyncapi.json"))
 	event := func(record string, value any) api.Event {
 		return api.Event{Type: "maas." + record + ".changed", Data: must(json.Marshal(value))}
 	}
@@ -187,7 +187,7 @@ func TestAsyncAPIDeclaresEachParameter(t *testing.T) {
 			Parameters map[string]json.RawMessage
 		}
 	}
-	if err := json.Unmarshal(must(schema.Get("asyncapi")), &document); err != nil || len(document.Channels) == 0 {
+	if err := json.Unmarshal(must(schemas.Files.ReadFile("asyncapi.json")), &document); err != nil || len(document.Channels) == 0 {
 		t.Fatal("no channels", err)
 	}
 	for name, channel := range document.Channels {
@@ -195,16 +195,5 @@ func TestAsyncAPIDeclaresEachParameter(t *testing.T) {
 		if len(used) != len(channel.Parameters) || slices.ContainsFunc(used, func(m []string) bool { return channel.Parameters[m[1]] == nil }) {
 			t.Errorf("%s: the parameters are not those of %s", name, channel.Address)
 		}
-	}
-}
-
-func TestEveryNameHasADocument(t *testing.T) {
-	for _, name := range schema.Names() {
-		if data, err := schema.Get(name); err != nil || !json.Valid(data) {
-			t.Errorf("%s: %v", name, err)
-		}
-	}
-	if _, err := schema.Get("other"); err == nil {
-		t.Error("an unknown name has a document")
 	}
 }
