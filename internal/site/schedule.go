@@ -2,6 +2,7 @@ package site
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/robfig/cron/v3"
 
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 // schedule runs the cron jobs until ctx ends. A job that is still running skips its next turn.
@@ -44,7 +46,9 @@ func (s *Site) prune(ctx context.Context) {
 		if kept += excess; i >= old && (excess == 0 || kept <= largeBytes) {
 			continue
 		}
-		if s.Store.Bury(ctx, intent) != nil {
+		if err := s.Store.Bury(ctx, intent); errors.As(err, new(*store.DamageError)) {
+			s.options.Logger.Error("cannot replace an old intent with its tombstone", "intent", intent.ID(), "error", err)
+		} else if err != nil {
 			return
 		}
 	}
