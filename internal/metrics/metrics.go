@@ -17,7 +17,7 @@ import (
 
 const prefix = "maas_agent_"
 
-// Metrics is one agent's metrics. A nil *Metrics records nothing.
+// Metrics is one agent's metrics.
 type Metrics struct {
 	registry *prometheus.Registry
 	gauges   *gauges
@@ -87,17 +87,11 @@ func (m *Metrics) startAtZero() {
 
 // Handler serves the metrics to Prometheus.
 func (m *Metrics) Handler() http.Handler {
-	if m == nil {
-		return http.NotFoundHandler()
-	}
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
 
 // IntentEnded counts an intent's outcome.
 func (m *Metrics) IntentEnded(kind, outcome string, took time.Duration) {
-	if m == nil {
-		return
-	}
 	// A rejected intent's kind is whatever its sender wrote, which must not make series without end.
 	if !slices.Contains(kinds(), api.Kind(kind)) {
 		kind = "unknown"
@@ -108,18 +102,12 @@ func (m *Metrics) IntentEnded(kind, outcome string, took time.Duration) {
 
 // StepEnded times one machine's step.
 func (m *Metrics) StepEnded(kind, step string, took time.Duration) {
-	if m == nil {
-		return
-	}
 	m.stepSeconds.WithLabelValues(kind, step).Observe(took.Seconds())
 }
 
 // MAASRequest counts and times a request. The status is 0 if MAAS did not answer.
 // The op must come from a fixed set, and so hold no ids.
 func (m *Metrics) MAASRequest(op string, status int, took time.Duration) {
-	if m == nil {
-		return
-	}
 	answer := "none"
 	if status > 0 {
 		answer = strconv.Itoa(status)
@@ -130,9 +118,6 @@ func (m *Metrics) MAASRequest(op string, status int, took time.Duration) {
 
 // PoliciesReloaded counts an edit of the policies.
 func (m *Metrics) PoliciesReloaded(ok bool) {
-	if m == nil {
-		return
-	}
 	result := "refused"
 	if ok {
 		result = "loaded"
@@ -143,8 +128,5 @@ func (m *Metrics) PoliciesReloaded(ok bool) {
 
 // Gauges sets where each scrape reads the agent's present state. A later call replaces it.
 func (m *Metrics) Gauges(read func() Snapshot) {
-	if m == nil {
-		return
-	}
 	m.gauges.read.Store(&read)
 }

@@ -88,12 +88,6 @@ func TestStandbyReportsNothingAboutMAAS(t *testing.T) {
 	}
 }
 
-func TestNilMetricsRecordNothing(t *testing.T) {
-	if text := scrape(use(nil)); strings.Contains(text, "maas_agent_") {
-		t.Errorf("nil metrics served %s", text)
-	}
-}
-
 func TestDashboardAndAlertsUseRealNames(t *testing.T) {
 	var (
 		selector = regexp.MustCompile(`\b((?:maas|go|process)_\w+)(?:\{([^}]*)\})?`)

@@ -3,6 +3,7 @@
 package sitetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -28,6 +29,9 @@ import (
 
 // Versions are the simulated MAAS versions.
 var Versions = []string{"3.4", "3.7"}
+
+// unread is where the agents count whose test looks at no metrics.
+var unread = metrics.New("test")
 
 // World is a MAAS, a bucket, an intent stream and the agent that works on them.
 // The agent starts at the first Start, Submit or Do, so that Config can be changed before.
@@ -124,7 +128,7 @@ func (w *World) Start() {
 	options := site.Options{
 		Config: w.Config, Backend: w.Backend, Transport: w.Transport, Policies: w.policies.Load, MayWrite: ctx.Err, Resolver: w.Names,
 		Health: func() api.Health { return api.Health{Site: string(w.Config.Site), Agent: "test", Ready: true} },
-		Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})), Metrics: w.Metrics,
+		Logger: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})), Metrics: cmp.Or(w.Metrics, unread),
 		CaughtUp: w.caughtUp,
 	}
 	opened := w.Opened
