@@ -1,4 +1,4 @@
-// Package agent is the running process: it connects to NATS, campaigns for the
+// Package agent is the running process: it connects to NATS, competes for the
 // site's lease, serves queries and HTTP, and runs the site while it leads.
 package agent
 
@@ -52,8 +52,8 @@ type Agent struct {
 	listener net.Listener
 
 	policies atomic.Pointer[policies.List]
-	// leading is set during a term. records is the leader's store, a standby's mirror, or nil while either loads.
-	leading atomic.Pointer[term]
+	// leading is set while this agent leads. records is the leader's store, a standby's mirror, or nil while either loads.
+	leading atomic.Pointer[leadership]
 	records atomic.Pointer[store.Store]
 	// awaitsMigration says that this is a standby of a leader that runs an older release.
 	awaitsMigration atomic.Bool
@@ -125,7 +125,7 @@ func (a *Agent) prepare() (jobs []func(context.Context) error, err error) {
 		return nil, err
 	}
 	a.metrics.Gauges(a.snapshot)
-	jobs = append(jobs, a.campaign, a.serveQueries, a.watchPolicies, a.checkAtStart)
+	jobs = append(jobs, a.runElection, a.serveQueries, a.watchPolicies, a.checkAtStart)
 	if a.server != nil {
 		jobs = append(jobs, func(ctx context.Context) error { a.server.Supervise(ctx, a.faults.disk.set); return nil })
 	}

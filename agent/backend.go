@@ -13,12 +13,11 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/internal/site"
-	"github.com/maas-agent/maas-agent/internal/web"
 )
 
 const (
-	// recordPatience is how long an HTTP submission waits for the leader to record an intent that is stored.
-	recordPatience = 3 * time.Second
+	// recordTimeout is how long an HTTP submission waits for the leader to record an intent that is stored.
+	recordTimeout = 3 * time.Second
 	// powerTimeout is how long a power controller may take to answer.
 	powerTimeout = 20 * time.Second
 )
@@ -83,11 +82,7 @@ func (b backend) Sequence(ctx context.Context) (uint64, error) {
 }
 
 func (b backend) Events(ctx context.Context, after uint64, each func(api.Event) error) error {
-	err := b.agent.client.Watch(ctx, api.WatchOptions{After: after}, each)
-	if errors.Is(err, api.ErrGap) {
-		return web.ErrGap
-	}
-	return err
+	return b.agent.client.Watch(ctx, api.WatchOptions{After: after}, each)
 }
 
 // Submit refuses at once what the leader would reject, so that a mistake over HTTP uses up no id.
@@ -106,13 +101,13 @@ func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent
 		return intent, false, unavailable("the intent may not have been stored; sending it again is safe: %v", err)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, recordPatience)
+	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
 	for delay := time.Millisecond; pause(ctx, delay); delay = min(2*delay, 100*time.Millisecond) {
 		if records := a.records.Load(); records != nil {
 			if first, _ := records.FindIntent(ctx, r.ID); first != nil {
 				if first.Digest != request.Digest(caller, r) {
-					return intent, false, web.ErrConflict
+					return intent, false, api.ErrConflict
 				}
 				return records.PublicIntent(first), first.Sequence == sequence, nil
 			}

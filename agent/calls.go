@@ -12,7 +12,7 @@ import (
 )
 
 // These are what any agent may be asked, and only the leader can do. Even the leader's own go
-// by way of NATS, so that each ends with the term. They have a subject each, so that a flood of one holds up no other.
+// by way of NATS, so that each ends when it stops leading. They have a subject each, so that a flood of one holds up no other.
 const (
 	planCall      = "plan"
 	hintCall      = "hint"
@@ -50,7 +50,7 @@ func (a *Agent) askLeader(ctx context.Context, call string, timeout time.Duratio
 }
 
 // answerCalls serves the calls until stop, which waits for those under way. They end with ctx.
-func (a *Agent) answerCalls(ctx context.Context, t *term) (stop func(), err error) {
+func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), err error) {
 	plans, boots := newWorkers(ctx, a.nats, planTimeout), newWorkers(ctx, a.nats, phoneHomeTimeout)
 	var subscriptions []*nats.Subscription
 	stop = func() {
@@ -63,22 +63,22 @@ func (a *Agent) answerCalls(ctx context.Context, t *term) (stop func(), err erro
 	for call, handle := range map[string]nats.MsgHandler{
 		planCall: func(m *nats.Msg) {
 			plans.answer(m.Reply, func(ctx context.Context) (any, error) {
-				return t.site.Plan(ctx, m.Header.Get(api.CallerHeader), m.Data)
+				return l.site.Plan(ctx, m.Header.Get(api.CallerHeader), m.Data)
 			})
 		},
 		phoneHomeCall: func(m *nats.Msg) {
-			boots.answer(m.Reply, func(ctx context.Context) (any, error) { return struct{}{}, t.site.PhoneHome(ctx, string(m.Data)) })
+			boots.answer(m.Reply, func(ctx context.Context) (any, error) { return struct{}{}, l.site.PhoneHome(ctx, string(m.Data)) })
 		},
 		hintCall: func(m *nats.Msg) {
 			var machine api.MachineRef
 			if json.Unmarshal(m.Data, &machine) == nil {
-				t.site.Fleet.Hint(machine)
+				l.site.Fleet.Hint(machine)
 			}
 		},
 	} {
 		subscription, err := a.nats.Subscribe(a.leaderSubject(call), func(m *nats.Msg) {
 			// A leader that was frozen finds calls waiting, which are its successor's.
-			if t.held() == nil {
+			if l.held() == nil {
 				handle(m)
 			}
 		})

@@ -12,13 +12,13 @@ import (
 // ownHealth is what the process knows, whether or not it leads.
 func (a *Agent) ownHealth() api.Health {
 	health := api.Health{Site: string(a.config.Site), Agent: a.name, Version: a.options.Version, NATSConnected: a.nats.IsConnected()}
-	health.Message = a.trouble()
+	health.Message = a.whyNotReady()
 	health.Ready = health.Message == ""
 	return health
 }
 
-// trouble says why the agent is not ready, MAAS apart.
-func (a *Agent) trouble() string {
+// whyNotReady says why the agent is not ready, MAAS apart.
+func (a *Agent) whyNotReady() string {
 	if fault := a.faults.first(); fault != "" {
 		return fault
 	}

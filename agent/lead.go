@@ -21,21 +21,21 @@ const (
 	mirrorPause = 500 * time.Millisecond
 )
 
-// term is a time of leading the site.
-type term struct {
+// leadership is the site as this agent runs it, for as long as it has the lease.
+type leadership struct {
 	site *site.Site
 	// held fails from the moment that another agent could have taken over.
 	held func() error
 }
 
-// campaign is a standby until it wins the lease, and again whenever it loses it.
-func (a *Agent) campaign(process context.Context) error {
+// runElection is a standby until it wins the lease, and again whenever it loses it.
+func (a *Agent) runElection(process context.Context) error {
 	ctx, abort := context.WithCancelCause(process)
 	defer abort(nil)
 	stopMirror := a.standBy(ctx, abort)
 	defer func() { stopMirror() }()
 
-	options := bus.LeadOptions{Agent: a.name, Alone: a.server != nil, Logger: a.log, Trouble: a.leaseTrouble}
+	options := bus.LeadOptions{Agent: a.name, Alone: a.server != nil, Logger: a.log, OnReadError: a.leaseReadError}
 	err := a.bus.Lead(ctx, options, func(leased context.Context, held func() error) error {
 		stopMirror()
 		a.awaitsMigration.Store(false)
@@ -53,14 +53,14 @@ func (a *Agent) campaign(process context.Context) error {
 	return err
 }
 
-// leaseTrouble leaves a lost connection to its own report, so that the next fault is logged.
-func (a *Agent) leaseTrouble(err error) {
+// leaseReadError leaves a lost connection to its own report, so that the next fault is logged.
+func (a *Agent) leaseReadError(err error) {
 	if a.nats.IsConnected() {
 		a.faults.lease.set(err)
 	}
 }
 
-// lead runs one term. The mirror's records answer queries until the leader's own are loaded.
+// lead runs the site until the lease is lost. The mirror's records answer queries until the leader's own are loaded.
 func (a *Agent) lead(leased, process context.Context, held func() error) error {
 	defer func() {
 		a.leading.Store(nil)
@@ -75,7 +75,7 @@ func (a *Agent) lead(leased, process context.Context, held func() error) error {
 	if err != nil {
 		return err
 	}
-	current := &term{leader, held}
+	current := &leadership{leader, held}
 	group, ctx := errgroup.WithContext(leased)
 	stopAnswering, err := a.answerCalls(ctx, current)
 	if err != nil {
@@ -86,7 +86,7 @@ func (a *Agent) lead(leased, process context.Context, held func() error) error {
 	a.log.Info("leading the site", "open_intents", leader.Engine.OpenCount())
 
 	group.Go(func() error { return leader.Run(ctx) })
-	group.Go(func() error { return a.bus.Guard(ctx, leader.Store.Sequence) })
+	group.Go(func() error { return a.bus.WatchStreams(ctx, leader.Store.Sequence) })
 	group.Go(func() error { return a.bus.Intake(ctx, current.accept, a.faults.intake.set) })
 	err = group.Wait()
 	stopAnswering()
@@ -112,12 +112,12 @@ func (a *Agent) open(ctx context.Context, held func() error) (*site.Site, error)
 	})
 }
 
-func (t *term) accept(ctx context.Context, batch []bus.Message) error {
+func (l *leadership) accept(ctx context.Context, batch []bus.Message) error {
 	messages := make([]site.Message, len(batch))
 	for i, message := range batch {
 		messages[i] = site.Message(message)
 	}
-	return t.site.Accept(ctx, messages)
+	return l.site.Accept(ctx, messages)
 }
 
 // standBy mirrors the leader's records, to answer queries from, until stop is called.
@@ -161,7 +161,7 @@ func (a *Agent) mirror(ctx context.Context) error {
 	}
 	records := store.New(a.bus.Backend(), options)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return a.bus.Guard(ctx, records.Sequence) })
+	group.Go(func() error { return a.bus.WatchStreams(ctx, records.Sequence) })
 	group.Go(func() error {
 		return records.Mirror(ctx, func() {
 			a.records.Store(records)

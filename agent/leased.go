@@ -7,7 +7,7 @@ import (
 )
 
 // leasedBackend writes only while the lease holds, and reports the writes that fail. A leader that
-// was frozen would otherwise publish stale events, and end its successor's term by writing a record.
+// was frozen would otherwise publish stale events, and stop its successor by writing a record.
 type leasedBackend struct {
 	store.Backend
 	held   func() error

@@ -51,7 +51,7 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 		}
 	}
 	// Whoever sees the agent ready must find it listening. After an outage the library subscribes again by itself.
-	_ = a.nats.FlushTimeout(loadPatience)
+	_ = a.nats.FlushTimeout(loadTimeout)
 	if a.awaitRecords(ctx) {
 		close(a.serving)
 	}
@@ -72,7 +72,7 @@ func list[T any](ctx context.Context, find func(context.Context, api.Query) (api
 				return
 			}
 		}
-		ctx, cancel := context.WithTimeout(ctx, 2*loadPatience)
+		ctx, cancel := context.WithTimeout(ctx, 2*loadTimeout)
 		defer cancel()
 		page, err := find(ctx, filters)
 		respond(r, page, err)

@@ -8,13 +8,13 @@ import (
 	"github.com/maas-agent/maas-agent/internal/store"
 )
 
-// loadPatience is how long a query waits for records that are being loaded, or are behind.
-const loadPatience = 2 * time.Second
+// loadTimeout is how long a query waits for records that are being loaded, or are behind.
+const loadTimeout = 2 * time.Second
 
 // view returns records that hold every write made before the call. A standby that answered from
 // older ones would tell a caller who has just seen an intent succeed that its machines are not held.
 func (a *Agent) view(ctx context.Context) (query.View, error) {
-	ctx, cancel := context.WithTimeout(ctx, loadPatience)
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	var latest uint64
 	for asked := false; ; {

@@ -228,11 +228,11 @@ func askOnce[T any](ctx context.Context, c *Client, name string, question any) (
 	if c.caller != "" {
 		message.Header = nats.Header{CallerHeader: {c.caller}}
 	}
-	patience := askAgainAfter
+	timeout := askAgainAfter
 	if name == "plan" {
-		patience = planAgainAfter
+		timeout = planAgainAfter
 	}
-	reply, err := c.request(ctx, message, patience)
+	reply, err := c.request(ctx, message, timeout)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return answer, c.noAgent(ctx, "answers on "+c.site.QuerySubject(name)+": start one, or check the site")
 	}
@@ -254,7 +254,7 @@ func askOnce[T any](ctx context.Context, c *Client, name string, question any) (
 
 // request sends the question again while nothing answers, and takes the first answer to any
 // copy. NATS gives each to one of the site's agents, and does not know when that one is frozen.
-func (c *Client) request(ctx context.Context, question *nats.Msg, patience time.Duration) (*nats.Msg, error) {
+func (c *Client) request(ctx context.Context, question *nats.Msg, timeout time.Duration) (*nats.Msg, error) {
 	replies, err := c.nc.SubscribeSync(c.nc.NewInbox())
 	if err != nil {
 		return nil, err
@@ -264,7 +264,7 @@ func (c *Client) request(ctx context.Context, question *nats.Msg, patience time.
 		if err := c.nc.PublishMsg(question); err != nil {
 			return nil, err
 		}
-		wait, cancel := context.WithTimeout(ctx, patience)
+		wait, cancel := context.WithTimeout(ctx, timeout)
 		reply, err := replies.NextMsgWithContext(wait)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
@@ -273,8 +273,8 @@ func (c *Client) request(ctx context.Context, question *nats.Msg, patience time.
 	}
 }
 
-// lasting reports whether trying again cannot help.
-func (c *Client) lasting(ctx context.Context, err error) bool {
+// permanent reports whether trying again cannot help.
+func (c *Client) permanent(ctx context.Context, err error) bool {
 	var refusal *Error
 	return ctx.Err() != nil || c.nc.IsClosed() || errors.Is(err, ErrGap) || errors.Is(err, ErrFull) ||
 		errors.As(err, &refusal) && refusal.Code != CodeUnavailable
@@ -287,7 +287,7 @@ func (c *Client) persist(ctx context.Context, try func() error) error {
 		if err == nil {
 			return nil
 		}
-		if !c.lasting(ctx, err) && pause(ctx) == nil {
+		if !c.permanent(ctx, err) && pause(ctx) == nil {
 			continue
 		}
 		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {

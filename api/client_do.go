@@ -71,8 +71,8 @@ type job struct {
 	done     bool
 }
 
-// thread is what is known of one id.
-type thread struct {
+// followed is what is known of one id.
+type followed struct {
 	record Intent
 	jobs   []*job
 }
@@ -86,8 +86,8 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 	if err != nil {
 		return err
 	}
-	threads, err := c.send(ctx, jobs)
-	if err != nil || len(threads) == 0 {
+	byID, err := c.send(ctx, jobs)
+	if err != nil || len(byID) == 0 {
 		return err
 	}
 	name := "*"
@@ -96,8 +96,8 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 	}
 	err = c.watch(ctx, c.site.EventSubject("intent", name, "*"), after, func(event Event) error {
 		news, what, ok := event.intent()
-		thread := threads[news.ID]
-		if !ok || thread == nil {
+		intent := byID[news.ID]
+		if !ok || intent == nil {
 			return nil
 		}
 		if news.Abridged {
@@ -109,15 +109,15 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 				news = page.Items[0]
 			}
 		}
-		changed := thread.record.update(news, what == "progress")
-		answered := thread.answer(news, what, event.Cause)
-		if thread.share() && (changed || answered) && progress != nil {
-			progress(thread.record)
+		changed := intent.record.update(news, what == "progress")
+		answered := intent.answer(news, what, event.Cause)
+		if intent.share() && (changed || answered) && progress != nil {
+			progress(intent.record)
 		}
-		if thread.jobs = slices.DeleteFunc(thread.jobs, func(j *job) bool { return j.done }); len(thread.jobs) == 0 {
-			delete(threads, news.ID)
+		if intent.jobs = slices.DeleteFunc(intent.jobs, func(j *job) bool { return j.done }); len(intent.jobs) == 0 {
+			delete(byID, news.ID)
 		}
-		if len(threads) == 0 {
+		if len(byID) == 0 {
 			return errDone
 		}
 		return nil
@@ -129,8 +129,8 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 }
 
 // send stores each job's request, and ends the jobs whose request is refused.
-func (c *Client) send(ctx context.Context, jobs []*job) (map[string]*thread, error) {
-	threads := map[string]*thread{}
+func (c *Client) send(ctx context.Context, jobs []*job) (map[string]*followed, error) {
+	byID := map[string]*followed{}
 	var full error
 	for _, job := range jobs {
 		err := full
@@ -148,11 +148,11 @@ func (c *Client) send(ctx context.Context, jobs []*job) (map[string]*thread, err
 			return nil, err
 		default:
 			id := job.request.ID
-			threads[id] = cmp.Or(threads[id], &thread{})
-			threads[id].jobs = append(threads[id].jobs, job)
+			byID[id] = cmp.Or(byID[id], &followed{})
+			byID[id].jobs = append(byID[id].jobs, job)
 		}
 	}
-	return threads, nil
+	return byID, nil
 }
 
 // store is submit that waits out an outage, but not a wrong site or caller.
@@ -164,11 +164,11 @@ func (c *Client) store(ctx context.Context, request Request) (sequence uint64, e
 			return err
 		}
 		// Nor does anything answer while a cluster elects a leader, which takes up to 9 s.
-		patience := 6 * startGrace
+		timeout := 6 * startGrace
 		if _, _, absent := c.bounds(ctx); errors.Is(absent, ErrNoAgent) || c.nc.ConnectedClusterName() == "" {
-			patience = startGrace
+			timeout = startGrace
 		}
-		if missingSince = cmp.Or(missingSince, time.Now()); time.Since(missingSince) < patience {
+		if missingSince = cmp.Or(missingSince, time.Now()); time.Since(missingSince) < timeout {
 			return err
 		}
 		missing = err
@@ -178,15 +178,15 @@ func (c *Client) store(ctx context.Context, request Request) (sequence uint64, e
 }
 
 // answer gives the agent's first word on a message to the job that sent it.
-func (t *thread) answer(news Intent, what string, cause uint64) (answered bool) {
+func (f *followed) answer(news Intent, what string, cause uint64) (answered bool) {
 	if !slices.Contains([]string{"accepted", "rejected", "duplicate", "conflict"}, what) {
 		return false
 	}
-	at := slices.IndexFunc(t.jobs, func(j *job) bool { return !j.answered && j.sequence == cause })
+	at := slices.IndexFunc(f.jobs, func(j *job) bool { return !j.answered && j.sequence == cause })
 	if at < 0 {
 		return false
 	}
-	job := t.jobs[at]
+	job := f.jobs[at]
 	job.answered, job.Duplicate = true, what == "duplicate"
 	job.Old = job.Duplicate && news.State.Ended()
 	if what == "conflict" {
@@ -197,10 +197,10 @@ func (t *thread) answer(news Intent, what string, cause uint64) (answered bool) 
 }
 
 // share gives the record to the jobs that it is about, and reports whether there are any.
-func (t *thread) share() (shared bool) {
-	for _, job := range t.jobs {
+func (f *followed) share() (shared bool) {
+	for _, job := range f.jobs {
 		if job.answered && !job.done {
-			job.Intent, job.done, shared = t.record, t.record.State.Ended(), true
+			job.Intent, job.done, shared = f.record, f.record.State.Ended(), true
 		}
 	}
 	return shared

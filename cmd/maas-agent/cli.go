@@ -87,8 +87,8 @@ func isEmpty(value pflag.Value) bool {
 
 func (c *cli) json() bool { return c.output == "json" }
 
-// narrator is where text for people goes: with JSON output, not among the records.
-func (c *cli) narrator() *printer {
+// textOutput is where text for people goes: with JSON output, not among the records.
+func (c *cli) textOutput() *printer {
 	if c.json() {
 		return c.log
 	}
@@ -135,8 +135,8 @@ func connectAs(cfg config.Config, caller string) (*connection, error) {
 	return &connection{client, cfg.Site, nc.Close}, nil
 }
 
-// blameInput marks the agent's refusal of a malformed question as bad input.
-func blameInput(err error) error {
+// asBadInput marks the agent's refusal of a malformed question as bad input.
+func asBadInput(err error) error {
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeInvalid {
 		return badInput{err}
 	}
@@ -149,8 +149,8 @@ type durationFlag struct{ *api.Duration }
 func (f durationFlag) Set(text string) error { return f.UnmarshalText([]byte(text)) }
 func (durationFlag) Type() string            { return "duration" }
 
-// blameDocument marks a mistake in a file, such as a policy, as bad input.
-func blameDocument(err error) error {
+// asBadFile marks a mistake in a file, such as a policy, as bad input.
+func asBadFile(err error) error {
 	if errors.As(err, new(*document.Error)) {
 		return badInput{err}
 	}

@@ -89,7 +89,7 @@ func (c *cli) demo(ctx context.Context, exit bool) (err error) {
 	}
 	defer conn.close()
 
-	say := c.narrator()
+	say := c.textOutput()
 	say.line("The agent is running against a simulated MAAS, %d times faster than life.", demoSpeed)
 	say.fields("  ", [][]string{{"Dashboard:", running.HTTPURL()}, {"NATS:", running.NATSURL()}, {"MAAS:", maas.URL}})
 	events, err := c.demoJob(ctx, conn)

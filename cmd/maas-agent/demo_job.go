@@ -42,14 +42,14 @@ func (c *cli) demoJob(ctx context.Context, conn *connection) (api.WatchOptions, 
 	var events api.WatchOptions
 	started, stages := time.Now(), demoStages()
 	for n, s := range stages {
-		c.narrator().line("\n== %d of %d: %s", n+1, len(stages), s.title)
+		c.textOutput().line("\n== %d of %d: %s", n+1, len(stages), s.title)
 		if err := c.runStage(ctx, conn, s.requests, &events); ctx.Err() != nil {
 			return events, context.Cause(ctx)
 		} else if err != nil {
 			return events, err
 		}
 	}
-	c.narrator().line("\n%d servers went from BMC address to Deployed and back in %s.", demoServers, time.Since(started).Round(time.Second))
+	c.textOutput().line("\n%d servers went from BMC address to Deployed and back in %s.", demoServers, time.Since(started).Round(time.Second))
 	return events, nil
 }
 
@@ -72,7 +72,7 @@ func (c *cli) runStage(ctx context.Context, conn *connection, requests []api.Req
 		}
 		intent := dataOf[api.Intent](event)
 		if intent.State != api.StateSucceeded {
-			c.narrator().result(intent)
+			c.textOutput().result(intent)
 			return errReported
 		}
 		for _, m := range intent.Machines {
@@ -86,7 +86,7 @@ func (c *cli) runStage(ctx context.Context, conn *connection, requests []api.Req
 	if !errors.Is(err, ended) {
 		return err
 	}
-	c.narrator().machines(machines)
+	c.textOutput().machines(machines)
 	return nil
 }
 

@@ -33,7 +33,7 @@ type receipt struct {
 func (c *cli) store(ctx context.Context, conn *connection, requests []api.Request) error {
 	for i, r := range requests {
 		if err := conn.Submit(ctx, r); err != nil {
-			return fmt.Errorf("stored %d of %s: %w", i, counted(len(requests), "intent"), blameInput(err))
+			return fmt.Errorf("stored %d of %s: %w", i, counted(len(requests), "intent"), asBadInput(err))
 		}
 		if c.json() {
 			c.out.record(receipt{ID: r.ID, Kind: r.Kind, Stored: true})
@@ -90,7 +90,7 @@ func (c *cli) printOutcomes(requests []api.Request, outcomes []api.Outcome, cut 
 			err = errReported
 		}
 		if o.Old {
-			c.narrator().line("%s: old result, from %s. Nothing was done now, and the machines may have changed or gone since.", id, when(o.Intent.EndedAt))
+			c.textOutput().line("%s: old result, from %s. Nothing was done now, and the machines may have changed or gone since.", id, when(o.Intent.EndedAt))
 		}
 		switch {
 		case o.Err != nil && cut != nil:

@@ -100,7 +100,7 @@ func listCommand[T any](c *cli, query *api.Query, l list[T]) *cobra.Command {
 				return l.fetch(conn.Client, ctx, q)
 			}, *query)
 			if err != nil {
-				return blameInput(err)
+				return asBadInput(err)
 			}
 			if !complete && l.noun == "machine" {
 				c.log.line("The agent is still learning the fleet, so machines may be missing.")

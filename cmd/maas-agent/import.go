@@ -128,7 +128,7 @@ func (c *cli) deliver(ctx context.Context, servers []inventory.Server, flags sen
 		return err
 	}
 	machines, complete, listErr := listAll(ctx, conn.Machines, api.Query{})
-	if !c.narrator().delivery(servers, outcomes, machines, complete) {
+	if !c.textOutput().delivery(servers, outcomes, machines, complete) {
 		err = errReported
 	}
 	if listErr != nil {

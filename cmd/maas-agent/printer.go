@@ -46,7 +46,7 @@ func (p *printer) line(format string, args ...any) {
 	for i, arg := range args {
 		_, isError := arg.(error)
 		if safe[i] = arg; isError || reflect.ValueOf(arg).Kind() == reflect.String {
-			safe[i] = harmless(fmt.Sprint(arg))
+			safe[i] = escapeControls(fmt.Sprint(arg))
 		}
 	}
 	fmt.Fprintf(p, format+"\n", safe...)
@@ -68,7 +68,7 @@ func (p *printer) table(indent string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = harmless(cell); cell == "" && i < len(row)-1 {
+			if cells[i] = escapeControls(cell); cell == "" && i < len(row)-1 {
 				cells[i] = "-"
 			}
 		}
@@ -89,8 +89,8 @@ func (p *printer) fields(indent string, rows [][]string) {
 	p.table(indent, rows)
 }
 
-// harmless spells control characters as JSON escapes, so it also keeps JSON's meaning.
-func harmless(text string) string {
+// escapeControls spells control characters as JSON escapes, so it also keeps JSON's meaning.
+func escapeControls(text string) string {
 	isUnsafe := func(r rune) bool {
 		return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp, replacement)
 	}

@@ -117,7 +117,7 @@ func (p *liveProgress) drawOpen(w io.Writer, _ decor.Statistics) error {
 		for _, line := range p.open[id] {
 			if count++; count <= p.height {
 				// A line that wrapped would not be cleared.
-				fmt.Fprintf(w, "  %.*s\n", max(p.width-3, 1), harmless(line))
+				fmt.Fprintf(w, "  %.*s\n", max(p.width-3, 1), escapeControls(line))
 			}
 		}
 	}

@@ -34,7 +34,7 @@ With no NATS URL it embeds a NATS server, whose data and token are kept in the s
 			}
 			running, err := agent.Start(cmd.Context(), cfg, agent.Options{Logger: c.logger(cfg.Log), Version: currentBuild().Version})
 			if err != nil {
-				return blameDocument(err)
+				return asBadFile(err)
 			}
 			return running.Wait()
 		},

@@ -49,7 +49,7 @@ func (c *cli) watchCommand() *cobra.Command {
 			if errors.Is(err, context.Canceled) {
 				return nil
 			}
-			return blameInput(err)
+			return asBadInput(err)
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "start with the events that are kept, and not from now")

@@ -61,8 +61,8 @@ accounts {
 }
 `))
 
-// gate sends each client to the account that its token is for.
-type gate struct {
+// authenticator sends each client to the account that its token is for.
+type authenticator struct {
 	// callers is keyed by a token's hash, so that the time of a lookup tells nothing
 	// of a token. The operator's name is "".
 	callers map[[sha256.Size]byte]string
@@ -70,14 +70,14 @@ type gate struct {
 	server  *server.Server
 }
 
-// newGate also gives options the accounts. A caller with no token cannot connect, and gets none.
-func newGate(options *server.Options, cfg config.Config, operatorToken string, open bool) (*gate, error) {
+// newAuthenticator also gives options the accounts. A caller with no token cannot connect, and gets none.
+func newAuthenticator(options *server.Options, cfg config.Config, operatorToken string, open bool) (*authenticator, error) {
 	if err := checkName("site", string(cfg.Site)); err != nil {
 		return nil, err
 	}
-	g := &gate{callers: map[[sha256.Size]byte]string{}, open: open}
+	a := &authenticator{callers: map[[sha256.Size]byte]string{}, open: open}
 	if operatorToken != "" {
-		g.callers[sha256.Sum256([]byte(operatorToken))] = ""
+		a.callers[sha256.Sum256([]byte(operatorToken))] = ""
 	}
 	var names []string
 	for name, caller := range cfg.Callers {
@@ -88,10 +88,10 @@ func newGate(options *server.Options, cfg config.Config, operatorToken string, o
 			continue
 		}
 		hash := sha256.Sum256([]byte(caller.Token))
-		if _, taken := g.callers[hash]; taken {
+		if _, taken := a.callers[hash]; taken {
 			return nil, fmt.Errorf("callers.%s.token is also the operator's or another caller's; give each its own", name)
 		}
-		g.callers[hash], names = name, append(names, name)
+		a.callers[hash], names = name, append(names, name)
 	}
 	var text strings.Builder
 	err := accountsTemplate.Execute(&text, struct {
@@ -101,25 +101,25 @@ func newGate(options *server.Options, cfg config.Config, operatorToken string, o
 	if err != nil {
 		return nil, err
 	}
-	return g, options.ProcessConfigString(text.String())
+	return a, options.ProcessConfigString(text.String())
 }
 
 // Check implements server.Authentication. A caller gives its token alone, or as the password of its name.
-func (g *gate) Check(client server.ClientAuthentication) bool {
+func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	given := client.GetOpts()
 	token := given.Token
 	if token == "" {
 		token = given.Password
 	}
-	name, known := g.callers[sha256.Sum256([]byte(token))]
-	if !known && !g.open || given.Token == "" && given.Username != name && !g.open {
+	name, known := a.callers[sha256.Sum256([]byte(token))]
+	if !known && !a.open || given.Token == "" && given.Username != name && !a.open {
 		return false
 	}
 	accountName := operatorAccount
 	if name != "" {
 		accountName = callerAccount + name
 	}
-	account, err := g.server.LookupAccount(accountName)
+	account, err := a.server.LookupAccount(accountName)
 	if err != nil {
 		return false
 	}

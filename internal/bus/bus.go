@@ -20,8 +20,8 @@ const (
 	callTimeout = 5 * time.Second
 	// retryPause is the time between tries while NATS is away.
 	retryPause = 250 * time.Millisecond
-	// guardEvery is the time between checks that the streams are still there.
-	guardEvery = 2 * time.Second
+	// checkEvery is the time between checks that the streams are still there.
+	checkEvery = 2 * time.Second
 )
 
 // Bus is one site's streams and buckets.
@@ -115,11 +115,11 @@ func (b *Bus) publish(ctx context.Context, msg *nats.Msg, options ...jetstream.P
 // ErrHistoryLost says that a stream has been deleted or made anew under a running agent.
 var ErrHistoryLost = errors.New("the site's records or events have been deleted from NATS")
 
-// Guard returns ErrHistoryLost once the records or the events are gone, or the events end
+// WatchStreams returns ErrHistoryLost once the records or the events are gone, or the events end
 // before reached: what was loaded from them must then be loaded again. Otherwise it returns nil when ctx ends.
-func (b *Bus) Guard(ctx context.Context, reached func() uint64) error {
+func (b *Bus) WatchStreams(ctx context.Context, reached func() uint64) error {
 	var created time.Time
-	for pause := time.Duration(0); sleep(ctx, pause); pause = guardEvery {
+	for pause := time.Duration(0); sleep(ctx, pause); pause = checkEvery {
 		known := reached()
 		events, err := b.info(ctx, b.site.EventStream())
 		var records jetstream.StreamInfo

@@ -135,11 +135,11 @@ func TestWatchGivesUpBeforeAMarkerCouldExpire(t *testing.T) {
 	is(t, second(b.records.Put(t.Context(), "r.late", nil, 0)), errDisconnected)
 }
 
-func TestGuardFindsRecordsThatWereMadeAnew(t *testing.T) {
+func TestRecordsThatWereMadeAnewAreNoticed(t *testing.T) {
 	t.Parallel()
 	b := ensured(t, bustest.Start(t).Connect(), config.Default())
 	looks := 0
-	is(t, b.Guard(t.Context(), func() uint64 {
+	is(t, b.WatchStreams(t.Context(), func() uint64 {
 		if looks++; looks > 2 {
 			t.Fatal("it has not noticed")
 		} else if looks == 2 {

@@ -207,7 +207,7 @@ func TestTheSiteOutlastsTheLossOfEachNode(t *testing.T) {
 	in := startIntake(t, b, nil)
 	// An election on a busy host can outlast the default grace.
 	leader := startCandidate(t, b, LeadOptions{Grace: time.Minute})
-	term := receive(t, leader.terms)
+	leadership := receive(t, leader.wins)
 	for i, node := range cluster.Nodes {
 		node.Stop()
 		body := fmt.Sprint(i)
@@ -219,8 +219,8 @@ func TestTheSiteOutlastsTheLossOfEachNode(t *testing.T) {
 		for string(receive(t, in.handled).Data) != body {
 			t.Log("an intent came again")
 		}
-		bustest.Eventually(t, "the lease", func() bool { return term.held() == nil || term.ctx.Err() != nil })
-		is(t, context.Cause(term.ctx), nil)
+		bustest.Eventually(t, "the lease", func() bool { return leadership.held() == nil || leadership.ctx.Err() != nil })
+		is(t, context.Cause(leadership.ctx), nil)
 		node.Restart()
 		cluster.WaitReady()
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// LeadOptions configure a campaign. Every agent of a site should use the same timings.
+// LeadOptions configure the leader election. Every agent of a site should use the same timings.
 type LeadOptions struct {
 	// Agent names this process to the others.
 	Agent string
@@ -20,8 +20,8 @@ type LeadOptions struct {
 	// lease is then taken at once, and held however slow the renewals are.
 	Alone  bool
 	Logger *slog.Logger
-	// Trouble, if not nil, is told why a campaigning agent cannot read the lease, and nil when it can.
-	Trouble func(error)
+	// OnReadError, if not nil, is told why a standby cannot read the lease, and nil when it can.
+	OnReadError func(error)
 
 	// TTL is how long a standby must see the lease unchanged before it takes it. The default is 6 s.
 	TTL time.Duration
@@ -41,7 +41,7 @@ var (
 	ErrLeaseLost = errors.New("this agent no longer has the site's lease")
 )
 
-// Lead campaigns for the site's lease, and runs lead each time that it wins.
+// Lead competes for the site's lease, and runs lead each time that it wins.
 // Its context ends when the lease is lost or ctx ends. Its held is cheap, and fails
 // from the moment that another agent could have taken over: ask it before each write.
 //
@@ -56,7 +56,7 @@ func (b *Bus) Lead(ctx context.Context, options LeadOptions, lead func(ctx conte
 	// Long enough for a standby to get in first, which may not have this agent's trouble.
 	pauses := backoff.ExponentialBackOff{InitialInterval: options.Renew, Multiplier: 2, MaxInterval: options.TTL}
 	lease := newLease(b.leases, options)
-	for lease.campaign(ctx) {
+	for lease.acquire(ctx) {
 		options.Logger.Info("took the site's lease", "agent", options.Agent)
 		began := time.Now()
 		err := lease.serve(ctx, lead)

@@ -21,24 +21,24 @@ var (
 	lasting = LeadOptions{TTL: time.Hour, Renew: 200 * time.Millisecond}
 )
 
-type term struct {
+type leadership struct {
 	ctx  context.Context
 	held func() error
-	// end makes the term return.
+	// end makes the leadership return.
 	end chan error
 }
 
 type candidate struct {
-	terms chan term
-	stop  func()
+	wins chan leadership
+	stop func()
 }
 
 func startCandidate(t testing.TB, b *Bus, options LeadOptions) candidate {
-	c := candidate{terms: make(chan term, 100)}
+	c := candidate{wins: make(chan leadership, 100)}
 	c.stop = background(t, func(ctx context.Context) {
 		_ = b.Lead(ctx, options, func(ctx context.Context, held func() error) error {
 			end := make(chan error)
-			c.terms <- term{ctx, held, end}
+			c.wins <- leadership{ctx, held, end}
 			select {
 			case err := <-end:
 				return err
@@ -102,31 +102,31 @@ func TestOneLeadsAndAStandbyTakesOverWhenItStops(t *testing.T) {
 	node := bustest.Start(t)
 	b := opened(t, node.Connect(), config.Default())
 	first := startCandidate(t, b, lasting)
-	old := receive(t, first.terms)
+	old := receive(t, first.wins)
 	standby := startCandidate(t, opened(t, node.Connect(), config.Default()), lasting)
 	otherSite := startCandidate(t, opened(t, node.Connect(), siteConfig("other", 1)), lasting)
-	must(t, receive(t, otherSite.terms).held())
+	must(t, receive(t, otherSite.wins).held())
 	awaitRenewals(t, b, 3)
 	must(t, old.held())
-	same(t, "the standby's terms", len(standby.terms), 0)
+	same(t, "the standby's wins", len(standby.wins), 0)
 
 	first.stop()
 	is(t, old.held(), ErrLeaseLost)
-	must(t, receive(t, standby.terms).held())
+	must(t, receive(t, standby.wins).held())
 }
 
 func TestAFrozenLeaderHoldsNothingOnceAStandbyLeads(t *testing.T) {
 	t.Parallel()
 	node, wire := bustest.Start(t), &line{}
-	old := receive(t, startCandidate(t, opened(t, node.Connect(nats.SetCustomDialer(wire)), config.Default()), brief).terms)
+	old := receive(t, startCandidate(t, opened(t, node.Connect(nats.SetCustomDialer(wire)), config.Default()), brief).wins)
 	thaw := stall(t, &wire.writes)
 	b := opened(t, node.Connect(), config.Default())
 	patient := brief
 	patient.Renew = 50 * time.Millisecond
-	receive(t, startCandidate(t, b, patient).terms)
+	receive(t, startCandidate(t, b, patient).wins)
 	is(t, old.held(), ErrLeaseLapsed)
 	thaw()
-	bustest.Eventually(t, "the old term to end", func() bool {
+	bustest.Eventually(t, "the old leadership to end", func() bool {
 		same(t, "the old leader may write", old.held() == nil, false)
 		return old.ctx.Err() != nil
 	})
@@ -136,36 +136,36 @@ func TestAFrozenLeaderHoldsNothingOnceAStandbyLeads(t *testing.T) {
 func TestALostReplyDoesNotCostTheLease(t *testing.T) {
 	t.Parallel()
 	node, wire := bustest.Start(t), &line{}
-	leader := receive(t, startCandidate(t, opened(t, node.Connect(nats.SetCustomDialer(wire)), config.Default()), brief).terms)
+	leader := receive(t, startCandidate(t, opened(t, node.Connect(nats.SetCustomDialer(wire)), config.Default()), brief).wins)
 	resume := stall(t, &wire.reads)
 	bustest.Eventually(t, "the lease to lapse", func() bool { return leader.held() != nil })
 	resume()
 	awaitRenewals(t, opened(t, node.Connect(), config.Default()), 2)
-	bustest.Eventually(t, "the same term to hold the lease again", func() bool { return leader.held() == nil })
+	bustest.Eventually(t, "the same leadership to hold the lease again", func() bool { return leader.held() == nil })
 	must(t, leader.ctx.Err())
 }
 
-func TestALongOutageEndsTheTermAndAnotherFollows(t *testing.T) {
+func TestALongOutageEndsLeadingUntilTheNextElection(t *testing.T) {
 	t.Parallel()
 	node, options := bustest.Start(t), brief
 	options.Grace = time.Millisecond
 	leader := startCandidate(t, opened(t, node.Connect(), config.Default()), options)
-	first := receive(t, leader.terms)
+	first := receive(t, leader.wins)
 	node.Stop()
 	receive(t, first.ctx.Done())
 	node.Restart()
-	receive(t, leader.terms)
+	receive(t, leader.wins)
 }
 
-func TestADeletedLeaseOrAnErrorEndsTheTermAndAnotherFollows(t *testing.T) {
+func TestADeletedLeaseOrAnErrorEndsLeadingUntilTheNextElection(t *testing.T) {
 	t.Parallel()
 	b := opened(t, bustest.Start(t).Connect(), config.Default())
 	leader := startCandidate(t, b, LeadOptions{TTL: time.Hour, Renew: time.Second})
-	receive(t, leader.terms).end <- errors.New("the store is away")
-	next := receive(t, leader.terms)
+	receive(t, leader.wins).end <- errors.New("the store is away")
+	next := receive(t, leader.wins)
 	must(t, b.js.DeleteStream(t.Context(), b.leases.stream()))
 	receive(t, next.ctx.Done())
-	must(t, receive(t, leader.terms).held())
+	must(t, receive(t, leader.wins).held())
 }
 
 func TestAloneTakesTheLeaseAtOnceAndKeepsItWhenSlow(t *testing.T) {
@@ -176,11 +176,11 @@ func TestAloneTakesTheLeaseAtOnceAndKeepsItWhenSlow(t *testing.T) {
 	alone := lasting
 	alone.Alone = true
 	first := startCandidate(t, b, alone)
-	receive(t, first.terms)
+	receive(t, first.wins)
 	first.stop()
 
 	alone.TTL = time.Nanosecond
-	leader := receive(t, startCandidate(t, opened(t, node.Connect(nats.SetCustomDialer(wire)), config.Default()), alone).terms)
+	leader := receive(t, startCandidate(t, opened(t, node.Connect(nats.SetCustomDialer(wire)), config.Default()), alone).wins)
 	resume := stall(t, &wire.writes)
 	must(t, leader.held())
 	resume()
@@ -188,7 +188,7 @@ func TestAloneTakesTheLeaseAtOnceAndKeepsItWhenSlow(t *testing.T) {
 	must(t, leader.ctx.Err())
 }
 
-func TestTheLeaseIsKeptUntilTheTermHasReturned(t *testing.T) {
+func TestTheLeaseIsKeptUntilTheLeaderHasReturned(t *testing.T) {
 	t.Parallel()
 	b := opened(t, bustest.Start(t).Connect(), config.Default())
 	ctx, cancel := context.WithCancel(t.Context())
@@ -211,7 +211,7 @@ func BenchmarkTakeover(b *testing.B) {
 			node := bustest.Start(b)
 			nc := node.Connect()
 			leader := startCandidate(b, opened(b, nc, config.Default()), LeadOptions{})
-			receive(b, leader.terms)
+			receive(b, leader.wins)
 			for b.Loop() {
 				b.StopTimer()
 				next := opened(b, node.Connect(), config.Default())
@@ -222,7 +222,7 @@ func BenchmarkTakeover(b *testing.B) {
 					nc.Close()
 				}
 				leader.stop()
-				receive(b, standby.terms)
+				receive(b, standby.wins)
 				leader, nc = standby, next.nc
 			}
 		})

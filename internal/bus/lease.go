@@ -42,15 +42,15 @@ func (l *lease) age() time.Duration {
 	return max(time.Since(renewed), time.Since(renewed.Round(0)))
 }
 
-// campaign returns true with the lease, or false once ctx or the connection has ended.
-func (l *lease) campaign(ctx context.Context) bool {
+// acquire returns true with the lease, or false once ctx or the connection has ended.
+func (l *lease) acquire(ctx context.Context) bool {
 	var seen store.Entry
 	var takeAt time.Time
 	var failing bool
 	for ; ctx.Err() == nil && !l.bucket.bus.nc.IsClosed(); sleep(ctx, l.Renew/4) {
 		entry, err := l.look(ctx)
-		if l.Trouble != nil && ctx.Err() == nil {
-			l.Trouble(err)
+		if l.OnReadError != nil && ctx.Err() == nil {
+			l.OnReadError(err)
 		}
 		if err != nil {
 			failing = true

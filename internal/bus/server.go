@@ -103,18 +103,18 @@ func (s *Server) start(settings *server.Options) (err error) {
 	if settings.JetStreamKey, err = s.dir.dataKey(string(s.cfg.Secrets.Key)); err != nil {
 		return err
 	}
-	gate, err := newGate(settings, s.cfg, s.token, s.options.Open)
+	auth, err := newAuthenticator(settings, s.cfg, s.token, s.options.Open)
 	if err != nil {
 		return err
 	}
-	settings.CustomClientAuthentication = gate
-	if gate.server, err = server.NewServer(settings); err != nil {
+	settings.CustomClientAuthentication = auth
+	if auth.server, err = server.NewServer(settings); err != nil {
 		return fmt.Errorf("start the embedded NATS server: %w", err)
 	}
 	log := &serverLog{logger: cmp.Or(s.options.Logger, slog.New(slog.DiscardHandler)).With("component", "nats-server")}
-	gate.server.SetLogger(log, false, false)
-	gate.server.Start()
-	s.nats.Store(gate.server)
+	auth.server.SetLogger(log, false, false)
+	auth.server.Start()
+	s.nats.Store(auth.server)
 	if failure := log.fatal.Load(); failure != nil {
 		if strings.Contains(*failure, "listening on port") {
 			return fmt.Errorf("the embedded NATS server cannot listen on %s: set nats.listen to a free address, "+
@@ -122,7 +122,7 @@ func (s *Server) start(settings *server.Options) (err error) {
 		}
 		return fmt.Errorf("start the embedded NATS server: %s", *failure)
 	}
-	if !gate.server.ReadyForConnections(time.Minute) {
+	if !auth.server.ReadyForConnections(time.Minute) {
 		return errors.New("the embedded NATS server did not start within a minute")
 	}
 	return nil
@@ -131,7 +131,7 @@ func (s *Server) start(settings *server.Options) (err error) {
 // Supervise tells healthy how the server is, until ctx ends. After one failed write, as on a full disk, NATS takes
 // no more until it is restarted, so this restarts it once the disk has room.
 func (s *Server) Supervise(ctx context.Context, healthy func(error)) {
-	for sleep(ctx, guardEvery) {
+	for sleep(ctx, checkEvery) {
 		failure := s.nats.Load().Healthz(nil).Error
 		if failure == "" {
 			healthy(nil)

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -22,8 +24,8 @@ const (
 	maxCarried = 64 << 10
 	// compactDelay lets a record's next write clear its published events for nothing.
 	compactDelay = 2 * time.Second
-	// waveSize events are published at once when more than that are waiting.
-	waveSize = 64
+	// batchSize events are published at once when more than that are waiting.
+	batchSize = 64
 )
 
 // event is an event that a record carries until it has been published.
@@ -47,7 +49,7 @@ type queued struct {
 	from rowRef
 }
 
-// outbox publishes events in the order of their saves, which keeps each record's in order. Only a backlog goes in waves.
+// outbox publishes events in the order of their saves, which keeps each record's in order. Only a backlog goes in batches.
 type outbox struct {
 	mu        sync.Mutex
 	queue     []queued
@@ -128,12 +130,12 @@ func (s *Store) publishNext(ctx context.Context) bool {
 		o.mu.Unlock()
 		return false
 	}
-	wave := nextWave(o.queue)
+	batch := nextBatch(o.queue)
 	o.mu.Unlock()
 
-	sequences := make([]uint64, len(wave))
+	sequences := make([]uint64, len(batch))
 	var group errgroup.Group
-	for i, next := range wave {
+	for i, next := range batch {
 		group.Go(func() (err error) {
 			sequences[i], err = s.publish(ctx, next.event)
 			return err
@@ -143,7 +145,7 @@ func (s *Store) publishNext(ctx context.Context) bool {
 		return false
 	}
 	s.sequence.Store(max(slices.Max(sequences), s.Sequence()))
-	for _, next := range wave {
+	for _, next := range batch {
 		if next.published.Store(true); next.from.table != nil {
 			o.compactLater(next.from.table, next.from.id)
 		}
@@ -151,8 +153,8 @@ func (s *Store) publishNext(ctx context.Context) bool {
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	clear(o.queue[:len(wave)])
-	o.queue = o.queue[len(wave):]
+	clear(o.queue[:len(batch)])
+	o.queue = o.queue[len(batch):]
 	if o.advanced != nil {
 		close(o.advanced)
 		o.advanced = nil
@@ -160,18 +162,19 @@ func (s *Store) publishNext(ctx context.Context) bool {
 	return true
 }
 
-// nextWave is the first event or, in a backlog, the first few, if they are of different intents and none is an outcome.
-func nextWave(queue []queued) []queued {
-	count := 0
-	for ; len(queue) > waveSize && count < waveSize; count++ {
-		next := queue[count]
-		loose := next.from.table != nil && (strings.HasSuffix(next.Subject, ".accepted") || strings.HasSuffix(next.Subject, ".progress"))
-		// A task's events are its intent's, under another id.
-		if !loose || strings.Contains(next.from.id, ".") || slices.ContainsFunc(queue[:count], func(other queued) bool { return other.from == next.from }) {
+// nextBatch is the first event or, in a backlog, the first few that tell of the progress of different intents.
+// One at a time, a round trip each, would hold back a burst of intents. An outcome overtakes nothing.
+func nextBatch(queue []queued) []queued {
+	intents := map[string]bool{}
+	for _, next := range queue[:min(len(queue), batchSize)] {
+		what := path.Ext(next.Subject)
+		intent := strings.TrimSuffix(next.Subject, what)
+		if len(queue) <= batchSize || what != ".accepted" && what != ".progress" || intents[intent] {
 			break
 		}
+		intents[intent] = true
 	}
-	return slices.Clone(queue[:max(count, 1)])
+	return slices.Clone(queue[:max(len(intents), 1)])
 }
 
 func (s *Store) publish(ctx context.Context, e *event) (uint64, error) {
@@ -199,17 +202,12 @@ func (s *Store) compactUntil(ctx context.Context) {
 // compact goes one row at a time, so that it takes little from the writes that intents wait for.
 func (s *Store) compact(ctx context.Context, before time.Time) {
 	o := &s.outbox
-	due := map[rowRef]time.Time{}
 	o.mu.Lock()
-	for ref, since := range o.uncompacted {
-		if !since.After(before) {
-			due[ref] = since
-			delete(o.uncompacted, ref)
-		}
-	}
+	due := maps.Clone(o.uncompacted)
+	maps.DeleteFunc(o.uncompacted, func(_ rowRef, since time.Time) bool { return !since.After(before) })
 	o.mu.Unlock()
-	for ref := range due {
-		if ref.table.compact(ctx, ref.id) != nil {
+	for ref, since := range due {
+		if !since.After(before) && ref.table.compact(ctx, ref.id) != nil {
 			o.compactLater(ref.table, ref.id)
 		}
 	}

@@ -2,23 +2,15 @@ package web
 
 import (
 	"context"
-	"errors"
 
 	"github.com/maas-agent/maas-agent/api"
-)
-
-var (
-	// ErrConflict says that an intent's id is in use with other content.
-	ErrConflict = errors.New("the id is in use by an intent with other content")
-	// ErrGap says that events after the sequence asked for have expired.
-	ErrGap = errors.New("the events after that sequence are no longer kept")
 )
 
 // Backend is the agent, as HTTP sees it. An *api.Error from it is shown to the
 // client; any other error is only logged. The operator's caller is "".
 type Backend interface {
 	// Submit stores an intent and waits briefly for its record. It returns
-	// ErrConflict for a known id with other content.
+	// api.ErrConflict for a known id with other content.
 	Submit(ctx context.Context, caller string, body []byte) (intent api.Intent, created bool, err error)
 	Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error)
 	Machines(ctx context.Context, query api.Query) (api.Page[api.Machine], error)
@@ -26,7 +18,7 @@ type Backend interface {
 	Plan(ctx context.Context, caller string, body []byte) (api.Plan, error)
 
 	// Events calls each for the events from after+1, one at a time, in order and
-	// with their Sequence, until ctx ends or each fails. It returns ErrGap if
+	// with their Sequence, until ctx ends or each fails. It returns api.ErrGap if
 	// they have expired. It does not call each after it has returned.
 	Events(ctx context.Context, after uint64, each func(api.Event) error) error
 	// Sequence is that of the newest event.

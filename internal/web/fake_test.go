@@ -150,7 +150,7 @@ func (a *fakeAgent) Events(ctx context.Context, after uint64, each func(api.Even
 		a.mu.Lock()
 		events, grown, err := a.events[after:], a.grown, a.eventsErr
 		if after < a.expired {
-			err = ErrGap
+			err = api.ErrGap
 		}
 		a.mu.Unlock()
 		if err != nil {

@@ -31,7 +31,7 @@ func TestSubmit(t *testing.T) {
 	submit(strings.Repeat(" ", api.MaxRequestSize+1), 413, "512 KiB")
 
 	for status, err := range map[int]error{
-		409: fmt.Errorf("web-1: %w", ErrConflict),
+		409: fmt.Errorf("web-1: %w", api.ErrConflict),
 		403: &api.Error{Code: api.CodeForbidden, Message: "no"},
 		504: context.DeadlineExceeded,
 		503: errors.New("nats://internal.example.test is down"),

@@ -40,10 +40,10 @@ func refusalFor(err error) *refusal {
 		return known
 	}
 	switch {
-	case errors.Is(err, ErrConflict):
-		return refuse(http.StatusConflict, codeConflict, ErrConflict.Error(), "send the same content, or choose a new id")
-	case errors.Is(err, ErrGap):
-		return refuse(http.StatusGone, codeGap, ErrGap.Error(), "list the records again, then follow the events after the list's sequence")
+	case errors.Is(err, api.ErrConflict):
+		return refuse(http.StatusConflict, codeConflict, "the id is in use by an intent with other content", "send the same content, or choose a new id")
+	case errors.Is(err, api.ErrGap):
+		return refuse(http.StatusGone, codeGap, "the events after that sequence are no longer kept", "list the records again, then follow the events after the list's sequence")
 	}
 	if reason, ok := errors.AsType[*api.Error](err); ok {
 		return &refusal{statusFor(reason.Code), *reason}

@@ -21,8 +21,8 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 // handler answers a request, or returns the error to answer with.
 type handler func(w http.ResponseWriter, r *http.Request, caller string) error
 
-// gate lets a request in as a caller, or refuses it.
-type gate func(r *http.Request) (caller string, err error)
+// authenticator lets a request in as a caller, or refuses it.
+type authenticator func(r *http.Request) (caller string, err error)
 
 // routes builds the server's handler. Event streams close when serving ends.
 func (s *Server) routes(serving context.Context) http.Handler {
@@ -32,10 +32,10 @@ func (s *Server) routes(serving context.Context) http.Handler {
 		mux.Handle(method+" "+path, h)
 		methods[path] = append(methods[path], method)
 	}
-	get := func(path string, g gate, h handler) {
-		add(http.MethodGet, path, gzhttp.GzipHandler(s.handle(g, bounded(h))))
+	get := func(path string, admit authenticator, h handler) {
+		add(http.MethodGet, path, gzhttp.GzipHandler(s.handle(admit, bounded(h))))
 	}
-	post := func(path string, g gate, h handler) { add(http.MethodPost, path, s.handle(g, bounded(h))) }
+	post := func(path string, admit authenticator, h handler) { add(http.MethodPost, path, s.handle(admit, bounded(h))) }
 	reader, writer, hook := s.keys.reader, s.keys.writer, s.keys.hook
 
 	post("/v1/intents", writer, s.submit)
@@ -75,8 +75,8 @@ func (s *Server) routes(serving context.Context) http.Handler {
 	return mux
 }
 
-// handle applies what all routes share: headers, the gate, errors and the log.
-func (s *Server) handle(admit gate, h handler) http.Handler {
+// handle applies what all routes share: headers, authentication, errors and the log.
+func (s *Server) handle(admit authenticator, h handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Cache-Control", "no-store")

@@ -54,7 +54,7 @@ func (s *Server) follow(ctx context.Context, r *http.Request, client *stream) er
 	}
 	if after > newest {
 		// The sequence is from a stream that has since been made anew.
-		return ErrGap
+		return api.ErrGap
 	}
 	if r.Method == http.MethodHead {
 		return client.send()
