@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -20,38 +22,32 @@ func (c *Client) Allocate(ctx context.Context, id, agentName string, constraints
 	if strings.TrimSpace(id) == "" {
 		return nil, errors.New("allocating needs a system id, or MAAS would pick any machine")
 	}
-	r := request{method: http.MethodPost, path: "machines/", op: "allocate"}
-	var err error
-	if r.params, err = strictest(constraints); err != nil {
-		return nil, &Error{Op: r.label(), Status: http.StatusConflict, Message: err.Error()}
+	params := entity.MachineAllocateParams{SystemID: id, AgentName: agentName}
+	if err := constrain(&params, constraints); err != nil {
+		return nil, &Error{Op: "POST machines allocate", Status: http.StatusConflict, Message: err.Error()}
 	}
-	r.params.Set("system_id", id)
-	setText(r.params, "agent_name", agentName)
-	return c.doMachine(ctx, r)
+	return c.onMachine(ctx, id, func(l *gomaas.Client) (*entity.Machine, error) { return l.Machines.Allocate(&params) })
 }
 
-func strictest(matches []api.Match) (url.Values, error) {
-	var all Filter
-	var storage string
+// constrain asks for the strictest of the matches.
+func constrain(all *entity.MachineAllocateParams, matches []api.Match) error {
 	var interfaces []string
 	for i, match := range matches {
 		if err := errors.Join(narrow(&all.Zone, match.Zone), narrow(&all.Pool, match.Pool), narrow(&all.Arch, match.Arch)); err != nil {
-			return nil, err
+			return err
 		}
-		all.Tags = append(all.Tags, match.Tags...)
-		all.NotTags = append(all.NotTags, match.NotTags...)
-		all.MinCPUCount = max(all.MinCPUCount, match.MinCPUCount)
-		all.MinMemory = max(all.MinMemory, match.MinMemory)
+		all.Tags = sorted(append(all.Tags, match.Tags...))
+		all.NotTags = sorted(append(all.NotTags, match.NotTags...))
+		all.CPUCount = max(all.CPUCount, match.MinCPUCount)
+		all.Mem = max(all.Mem, match.MinMemory)
 		// Joined, two would each need disks of their own. So the one with more disks counts, or else the later.
-		if match.Storage != "" && disks(match.Storage) >= disks(storage) {
-			storage = match.Storage
+		if match.Storage != "" && (all.Storage == nil || disks(match.Storage) >= disks(all.Storage[0])) {
+			all.Storage = []string{match.Storage}
 		}
 		interfaces = append(interfaces, relabel(match.Interfaces, i, interfaces)...)
 	}
-	params := all.hardware()
-	setText(params, "storage", storage)
-	setText(params, "interfaces", strings.Join(interfaces, ";"))
-	return params, nil
+	all.Interfaces = strings.Join(interfaces, ";")
+	return nil
 }
 
 // narrow sets have to the narrower of two names, as amd64/generic is of amd64.

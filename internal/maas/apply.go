@@ -7,6 +7,9 @@ import (
 	"net/url"
 	"strings"
 
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -48,10 +51,13 @@ type applier struct {
 func (a *applier) apply(ctx context.Context, change model.Change) (err error) {
 	switch change.Op {
 	case model.OpCreatePool:
-		return a.ensure(ctx, "resourcepools/", change.Name)
+		return a.ensure(ctx, func(l *gomaas.Client) error {
+			return errorOf(l.ResourcePools.Create(&entity.ResourcePoolParams{Name: change.Name}))
+		})
 	case model.OpCreateTag:
-		return a.ensure(ctx, "tags/", change.Name)
+		return a.ensureTag(ctx, change.Name)
 	case model.OpUpdate:
+		// The library cannot clear a description.
 		a.shown, err = a.callMachine(ctx, http.MethodPut, machinePath(a.id), "", formOf(change.Values))
 		return err
 	case model.OpTag:
@@ -69,8 +75,8 @@ func (a *applier) apply(ctx context.Context, change model.Change) (err error) {
 }
 
 // ensure creates a pool or tag, which another intent may just have done.
-func (c *Client) ensure(ctx context.Context, path, name string) error {
-	err := c.call(ctx, http.MethodPost, path, "", url.Values{"name": {name}}, nil)
+func (c *Client) ensure(ctx context.Context, create func(*gomaas.Client) error) error {
+	_, err := c.invoke(ctx, nil, create)
 	if hasStatus(err, http.StatusBadRequest) && strings.Contains(errorIn(err).Message, "already exists") {
 		return nil
 	}

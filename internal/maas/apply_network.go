@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strconv"
 
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -15,35 +18,38 @@ func (a *applier) applyNetwork(ctx context.Context, change model.Change) error {
 	case model.OpCreateInterface:
 		return a.createInterface(ctx, change)
 	case model.OpClearGateways:
-		return a.call(ctx, http.MethodPost, machinePath(a.id), "clear_default_gateways", nil, nil)
+		return errorOf(a.invokeOn(ctx, a.id, nil, func(l *gomaas.Client) error { return errorOf(l.Machine.ClearDefaultGateways(a.id)) }))
 	}
 	iface, ok := a.interfaces[change.Name]
 	if !ok {
 		return outOfDate("interface", change.Name)
 	}
-	path := a.nodePath("interfaces/%d/", iface.ID)
 	switch change.Op {
 	case model.OpDeleteInterface:
-		return a.call(ctx, http.MethodDelete, path, "", nil, nil)
+		return errorOf(a.invokeOn(ctx, a.id, nil, func(l *gomaas.Client) error { return l.NetworkInterface.Delete(a.id, iface.ID) }))
 	case model.OpUpdateInterface:
-		return a.updateInterface(ctx, path, change)
+		return a.updateInterface(ctx, a.nodePath("interfaces/%d/", iface.ID), change)
 	case model.OpLink:
 		if change.Link.Mode == "link_up" && iface.VLAN == (model.VLAN{}) {
 			return nil // it was disconnected just above
 		}
-		return a.callInterface(ctx, http.MethodPost, path, "link_subnet", linkForm(change))
+		return a.onInterface(ctx, func(l *gomaas.Client) error {
+			return errorOf(l.NetworkInterface.LinkSubnet(a.id, iface.ID, linkParams(change)))
+		})
 	}
 	i := change.Link.Index(iface.Links)
 	if i < 0 {
 		return outOfDate("such link on", change.Name)
 	}
-	id := strconv.Itoa(iface.Links[i].ID)
-	if change.Op == model.OpUnlink {
-		return a.callInterface(ctx, http.MethodPost, path, "unlink_subnet", url.Values{"id": {id}})
-	}
-	return a.callInterface(ctx, http.MethodPost, path, "set_default_gateway", url.Values{"link_id": {id}})
+	return a.onInterface(ctx, func(l *gomaas.Client) error {
+		if change.Op == model.OpUnlink {
+			return errorOf(l.NetworkInterface.UnlinkSubnet(a.id, iface.ID, iface.Links[i].ID))
+		}
+		return errorOf(l.NetworkInterface.SetDefaultGateway(a.id, iface.ID, iface.Links[i].ID))
+	})
 }
 
+// updateInterface and createInterface do without the library, which leaves out a value that is empty, 0 or false.
 func (a *applier) updateInterface(ctx context.Context, path string, change model.Change) error {
 	form := formOf(change.Values)
 	err := a.callInterface(ctx, http.MethodPut, path, "", form)
@@ -74,27 +80,34 @@ func (a *applier) createInterface(ctx context.Context, change model.Change) erro
 	return a.callInterface(ctx, http.MethodPost, a.nodePath("interfaces/"), "create_"+change.Type, form)
 }
 
-func linkForm(change model.Change) url.Values {
+func linkParams(change model.Change) *entity.NetworkInterfaceLinkParams {
 	link := change.Link
-	form := url.Values{"mode": {link.Mode}}
-	if link.SubnetID != 0 {
-		form.Set("subnet", strconv.Itoa(link.SubnetID))
+	// link_up goes with no other link, and MAAS counts an old DHCP lease as one.
+	params := entity.NetworkInterfaceLinkParams{
+		Mode: link.Mode, Subnet: link.SubnetID, DefaultGateway: link.DefaultGateway, Force: change.Replace || link.Mode == "link_up",
 	}
 	if link.Mode == "static" {
-		setText(form, "ip_address", link.Address)
+		params.IPAddress = link.Address
 	}
-	setFlag(form, "default_gateway", link.DefaultGateway)
-	// link_up goes with no other link, and MAAS counts an old DHCP lease as one.
-	setFlag(form, "force", change.Replace || link.Mode == "link_up")
-	return form
+	return &params
+}
+
+// onInterface makes a request with the library that MAAS answers with the interface.
+func (a *applier) onInterface(ctx context.Context, call func(*gomaas.Client) error) error {
+	var reply entity.NetworkInterface
+	if _, err := a.invokeOn(ctx, a.id, &reply, call); err != nil {
+		return err
+	}
+	a.interfaces[reply.Name] = interfaceOf(reply)
+	return nil
 }
 
 // callInterface makes a request that MAAS answers with the interface.
 func (a *applier) callInterface(ctx context.Context, method, path, op string, form url.Values) error {
-	var reply interfaceJSON
+	var reply entity.NetworkInterface
 	if err := a.call(ctx, method, path, op, form, &reply); err != nil {
 		return err
 	}
-	a.interfaces[reply.Name] = reply.iface()
+	a.interfaces[reply.Name] = interfaceOf(reply)
 	return nil
 }

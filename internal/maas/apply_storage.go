@@ -7,8 +7,13 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/internal/model"
 )
+
+// Storage does without the library's calls: it has none for layouts, cannot label a disk's file system, and has
+// a call for each kind of device where a path serves for all.
 
 // deviceRef is where a model.Device is in MAAS's API.
 type deviceRef struct {
@@ -48,12 +53,12 @@ func (a *applier) groupPath(ctx context.Context, kind model.DeviceKind, name str
 		path, key = "volume-group", model.GroupName
 	}
 	if a.devices[name].group == 0 {
-		var groups []deviceJSON
+		var groups []entity.RAID // Of a volume group, too, only the name and id are used.
 		if err := a.call(ctx, http.MethodGet, a.nodePath("%ss/", path), "", nil, &groups); err != nil {
 			return "", err
 		}
 		for _, group := range groups {
-			a.setGroup(key(group.Name), int(group.ID))
+			a.setGroup(key(group.Name), group.ID)
 		}
 	}
 	if a.devices[name].group == 0 {
@@ -149,20 +154,17 @@ func (a *applier) createDevice(ctx context.Context, change model.Change) error {
 	if device.IsPiece() && !change.Rest {
 		form.Set("size", strconv.FormatInt(device.Size, 10))
 	}
-	var reply struct {
-		ID      number     `json:"id"`
-		Virtual identified `json:"virtual_device"`
-	}
+	var reply entity.RAID // Of any other device only the id is used.
 	if err := a.call(ctx, http.MethodPost, path, op, form, &reply); err != nil {
 		return err
 	}
 	switch device.Kind {
 	case model.KindPartition:
-		a.devices[device.Name] = deviceRef{block: a.devices[device.On[0]].block, partition: int(reply.ID)}
+		a.devices[device.Name] = deviceRef{block: a.devices[device.On[0]].block, partition: reply.ID}
 	case model.KindVolume:
-		a.devices[device.Name] = deviceRef{block: int(reply.ID)}
+		a.devices[device.Name] = deviceRef{block: reply.ID}
 	default:
-		a.devices[device.Name] = deviceRef{block: int(reply.Virtual.ID), group: int(reply.ID)}
+		a.devices[device.Name] = deviceRef{block: reply.VirtualDevice.ID, group: reply.ID}
 	}
 	return nil
 }

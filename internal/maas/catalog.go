@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"slices"
 
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -20,94 +23,78 @@ func whoami() request { return request{method: http.MethodGet, path: "users/", o
 
 // Identify checks that the API key is an administrator's.
 func (c *Client) Identify(ctx context.Context) (Identity, error) {
-	var user struct {
-		Name  string `json:"username"`
-		Admin bool   `json:"is_superuser"`
-	}
-	if err := c.do(ctx, whoami(), &user); err != nil {
+	user, err := get(ctx, c, func(l *gomaas.Client) (*entity.User, error) { return l.Users.Whoami() })
+	if err != nil {
 		return Identity{}, err
 	}
-	if user.Name == "" {
+	if user.UserName == "" {
 		return Identity{}, &Error{Op: whoami().label(), Message: "the answer names no user; check the MAAS URL", fault: faultUnreachable}
 	}
-	if !user.Admin {
-		return Identity{}, fmt.Errorf("%w: its user %q is not a MAAS administrator, and only an admin may rename, tag and configure machines", ErrBadKey, user.Name)
+	if !user.IsSuperUser {
+		return Identity{}, fmt.Errorf("%w: its user %q is not a MAAS administrator, and only an admin may rename, tag and configure machines", ErrBadKey, user.UserName)
 	}
 	version, err := c.version(ctx)
-	return Identity{User: user.Name, Version: version}, err
+	return Identity{User: user.UserName, Version: version}, err
 }
 
 func (c *Client) version(ctx context.Context) (string, error) {
-	var server struct {
-		Version string `json:"version"`
+	server, err := get(ctx, c, func(l *gomaas.Client) (*entity.Version, error) { return l.Version.Get() })
+	if err != nil {
+		return "", err
 	}
-	err := c.call(ctx, http.MethodGet, "version/", "", nil, &server)
-	return server.Version, err
+	return server.Version, nil
 }
 
 // Zones lists the zones' names, sorted.
-func (c *Client) Zones(ctx context.Context) ([]string, error) { return c.names(ctx, "zones/") }
+func (c *Client) Zones(ctx context.Context) ([]string, error) {
+	list, err := get(ctx, c, func(l *gomaas.Client) ([]entity.Zone, error) { return l.Zones.Get() })
+	return sorted(convert(list, func(zone entity.Zone) string { return zone.Name })), err
+}
 
 // Pools lists the resource pools' names, sorted.
-func (c *Client) Pools(ctx context.Context) ([]string, error) { return c.names(ctx, "resourcepools/") }
+func (c *Client) Pools(ctx context.Context) ([]string, error) {
+	list, err := get(ctx, c, func(l *gomaas.Client) ([]entity.ResourcePool, error) { return l.ResourcePools.Get() })
+	return sorted(convert(list, func(pool entity.ResourcePool) string { return pool.Name })), err
+}
 
 // Domains lists the domains' names, sorted.
-func (c *Client) Domains(ctx context.Context) ([]string, error) { return c.names(ctx, "domains/") }
+func (c *Client) Domains(ctx context.Context) ([]string, error) {
+	list, err := get(ctx, c, func(l *gomaas.Client) ([]entity.Domain, error) { return l.Domains.Get() })
+	return sorted(convert(list, func(domain entity.Domain) string { return domain.Name })), err
+}
 
 // Tags lists the tags' names, sorted.
-func (c *Client) Tags(ctx context.Context) ([]string, error) { return c.names(ctx, "tags/") }
-
-func (c *Client) names(ctx context.Context, path string) ([]string, error) {
-	var list []named
-	if err := c.call(ctx, http.MethodGet, path, "", nil, &list); err != nil {
-		return nil, err
-	}
-	return sorted(convert(list, func(n named) string { return n.Name })), nil
+func (c *Client) Tags(ctx context.Context) ([]string, error) {
+	list, err := get(ctx, c, func(l *gomaas.Client) ([]entity.Tag, error) { return l.Tags.Get() })
+	return sorted(convert(list, func(tag entity.Tag) string { return tag.Name })), err
 }
 
 // VLANs lists the VLANs of all fabrics, by fabric and VID.
 func (c *Client) VLANs(ctx context.Context) ([]model.VLAN, error) {
-	var fabrics []struct {
-		VLANs []vlanJSON `json:"vlans"`
-	}
-	if err := c.call(ctx, http.MethodGet, "fabrics/", "", nil, &fabrics); err != nil {
-		return nil, err
-	}
+	fabrics, err := get(ctx, c, func(l *gomaas.Client) ([]entity.Fabric, error) { return l.Fabrics.Get() })
 	var vlans []model.VLAN
 	for _, fabric := range fabrics {
-		vlans = append(vlans, convert(fabric.VLANs, vlanJSON.vlan)...)
+		vlans = append(vlans, convert(fabric.VLANs, vlanOf)...)
 	}
 	slices.SortFunc(vlans, func(a, b model.VLAN) int { return cmp.Or(a.FabricID-b.FabricID, a.VID-b.VID) })
-	return vlans, nil
+	return vlans, err
 }
 
 // FabricVLANs lists the VLANs of one fabric, by VID. A fabric that is gone has none.
 func (c *Client) FabricVLANs(ctx context.Context, fabricID int) ([]model.VLAN, error) {
-	var list []vlanJSON
-	if err := c.call(ctx, http.MethodGet, fmt.Sprintf("fabrics/%d/vlans/", fabricID), "", nil, &list); err != nil && !IsNotFound(err) {
-		return nil, err
+	list, err := get(ctx, c, func(l *gomaas.Client) ([]entity.VLAN, error) { return l.VLANs.Get(fabricID) })
+	if IsNotFound(err) {
+		return nil, nil
 	}
-	vlans := convert(list, vlanJSON.vlan)
-	slices.SortFunc(vlans, func(a, b model.VLAN) int { return a.VID - b.VID })
-	return vlans, nil
-}
-
-type subnetJSON struct {
-	ID      number   `json:"id"`
-	Name    string   `json:"name"`
-	CIDR    string   `json:"cidr"`
-	Gateway string   `json:"gateway_ip"`
-	VLAN    vlanJSON `json:"vlan"`
+	slices.SortFunc(list, func(a, b entity.VLAN) int { return a.VID - b.VID })
+	return convert(list, vlanOf), err
 }
 
 // Subnets lists the subnets, by id.
 func (c *Client) Subnets(ctx context.Context) ([]model.Subnet, error) {
-	var list []subnetJSON
-	if err := c.call(ctx, http.MethodGet, "subnets/", "", nil, &list); err != nil {
-		return nil, err
-	}
-	slices.SortFunc(list, func(a, b subnetJSON) int { return cmp.Compare(a.ID, b.ID) })
-	return convert(list, func(j subnetJSON) model.Subnet {
-		return model.Subnet{ID: int(j.ID), Name: j.Name, CIDR: j.CIDR, Gateway: j.Gateway, VLAN: j.VLAN.vlan()}
-	}), nil
+	list, err := get(ctx, c, func(l *gomaas.Client) ([]entity.Subnet, error) { return l.Subnets.Get() })
+	slices.SortFunc(list, func(a, b entity.Subnet) int { return a.ID - b.ID })
+	return convert(list, func(subnet entity.Subnet) model.Subnet {
+		return model.Subnet{ID: subnet.ID, Name: subnet.Name, CIDR: subnet.CIDR, Gateway: ipText(subnet.GatewayIP), VLAN: vlanOf(subnet.VLAN)}
+	}), err
 }

@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	apiVersion         = "2.0"
 	defaultTimeout     = 2 * time.Minute
 	defaultConcurrency = 3
 	patientTimeout     = 15 * time.Minute
@@ -51,7 +52,8 @@ type Options struct {
 // Client talks to one MAAS region. It is safe for concurrent use.
 type Client struct {
 	options Options
-	library gomaas.APIClient
+	api     *url.URL
+	sign    func(*http.Request) error
 	// network is the transport that New made, if it made one.
 	network *http.Transport
 	budget  *budget
@@ -72,20 +74,17 @@ func New(options Options) (*Client, error) {
 	if !apiKeyShape.MatchString(options.APIKey) {
 		return nil, fmt.Errorf("%w: it must be three parts joined by colons, as \"maas apikey --username ADMIN\" prints it", ErrBadKey)
 	}
-	endpoints, err := gomaas.GetClient(base, options.APIKey, "2.0")
+	library, err := gomaas.GetAPIClient(base, options.APIKey, apiVersion)
 	if err != nil {
 		return nil, errors.New("the MAAS URL and API key cannot be used")
 	}
-	// Every endpoint carries the same AuthClient, which can send what the typed calls cannot.
-	machines, ok := endpoints.Machines.(*gomaas.Machines)
-	if !ok {
-		return nil, errors.New("this version of gomaasclient does not give its AuthClient")
-	}
+	options.URL = base
 	options.Timeout = cmp.Or(max(options.Timeout, 0), defaultTimeout)
 	options.Concurrency = cmp.Or(max(options.Concurrency, 0), defaultConcurrency)
 	c := &Client{
 		options: options,
-		library: machines.APIClient,
+		api:     library.AuthClient.APIURL,
+		sign:    library.AuthClient.Signer.OAuthSign,
 		budget:  newBudget(options.Concurrency, options.Rate),
 		breaker: newBreaker(options.OnReachable),
 	}
@@ -134,8 +133,6 @@ type request struct {
 	op string
 	// params is the query of a GET, or the form of a POST or PUT.
 	params url.Values
-	// secrets are hidden in errors, besides the parameters whose names show them to be secret.
-	secrets []string
 }
 
 // label names the request without its ids, such as "POST machines/ID deploy".
@@ -151,27 +148,19 @@ func (r request) writes() bool { return r.method != http.MethodGet }
 
 func machinePath(id string) string { return "machines/" + url.PathEscape(id) + "/" }
 
-// call makes one request, once, and decodes the JSON reply into into, unless that is nil.
+// call makes a request that the library cannot, and decodes the JSON reply into into, unless that is nil.
 func (c *Client) call(ctx context.Context, method, path, op string, params url.Values, into any) error {
 	return c.do(ctx, request{method: method, path: path, op: op, params: params}, into)
 }
 
 // callMachine is call for a request that MAAS answers with the machine.
 func (c *Client) callMachine(ctx context.Context, method, path, op string, params url.Values) (*model.Machine, error) {
-	return c.doMachine(ctx, request{method: method, path: path, op: op, params: params})
-}
-
-func (c *Client) doMachine(ctx context.Context, r request) (*model.Machine, error) {
 	var reply machineJSON
-	if err := c.do(ctx, r, &reply); err != nil {
-		return nil, err
-	}
-	if reply.SystemID == "" {
-		return nil, unreadable(r, http.StatusOK, errors.New("it is not a machine"))
-	}
-	return reply.machine(), nil
+	r := request{method: method, path: path, op: op, params: params}
+	return reply.answerTo(r, c.do(ctx, r, &reply))
 }
 
+// do makes one request, once.
 func (c *Client) do(ctx context.Context, r request, into any) error {
 	if !pathShape.MatchString(r.path) {
 		return &Error{Op: r.label(), Status: http.StatusNotFound, Message: fmt.Sprintf("nothing in MAAS can be at %.80q", r.path)}

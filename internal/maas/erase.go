@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -16,7 +20,7 @@ import (
 
 // Release gives a machine back. It never passes force, with which MAAS would delete the VMs on it.
 func (c *Client) Release(ctx context.Context, id string, erasing api.Erasing, comment string) (*model.Machine, error) {
-	form := url.Values{}
+	form := url.Values{} // The library cannot send false.
 	// Before 3.5, the other two flags erase nothing without this one.
 	setFlag(form, "erase", erasing != api.Erasing{})
 	if erasing.SecureErase || erasing.QuickErase {
@@ -51,7 +55,7 @@ func (c *Client) EraseSettings(ctx context.Context) (EraseSettings, error) {
 		s := EraseSettings{before35: Identity{Version: version}.Before35()}
 		read := func(name string, into *bool) {
 			if err == nil {
-				err = c.call(ctx, http.MethodGet, "maas/", "get_config", url.Values{"name": {name}}, into)
+				_, err = c.invoke(ctx, into, func(l *gomaas.Client) error { return errorOf(l.MAASServer.Get(name)) })
 			}
 		}
 		if read("enable_disk_erasing_on_release", &s.Erase); s.Erase || s.before35 {
@@ -89,27 +93,19 @@ func (c *Client) EraseShownBy(ctx context.Context, event Event) (EraseResult, er
 	return EraseMissing, nil
 }
 
-type scriptSetJSON struct {
-	ID      int `json:"id"`
-	Results []struct {
-		Name   string `json:"name"`
-		Status string `json:"status_name"`
-		Output []byte `json:"output"`
-	} `json:"results"`
-}
-
 // wipeResult reads the latest release scripts, as one of which MAAS erases from 3.5.
 func (c *Client) wipeResult(ctx context.Context, id string) (EraseResult, error) {
 	const script = "wipe-disks"
-	var sets []scriptSetJSON
+	var sets []entity.NodeResult
+	// The library sends a type as its number, and only its name has been tried on MAAS.
 	query := url.Values{"type": {"release"}, "filters": {script}, "include_output": {"true"}}
 	if err := c.call(ctx, http.MethodGet, "nodes/"+url.PathEscape(id)+"/results/", "", query, &sets); err != nil || len(sets) == 0 {
 		return EraseMissing, err
 	}
-	for _, result := range slices.MaxFunc(sets, func(a, b scriptSetJSON) int { return cmp.Compare(a.ID, b.ID) }).Results {
-		switch {
-		case result.Name != script || result.Status != "Passed":
-		case bytes.Contains(result.Output, []byte("failed to be quickly wiped")):
+	for _, result := range slices.MaxFunc(sets, func(a, b entity.NodeResult) int { return cmp.Compare(a.ID, b.ID) }).Results {
+		switch output, err := base64.StdEncoding.DecodeString(result.Output); {
+		case result.Name != script || result.StatusName != "Passed" || err != nil:
+		case bytes.Contains(output, []byte("failed to be quickly wiped")):
 			return EraseIncomplete, nil
 		default:
 			return EraseDone, nil

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -40,12 +41,12 @@ func (e Event) String() string {
 
 // EventsAfter returns the oldest page of the events whose ids are above after, oldest first.
 func (c *Client) EventsAfter(ctx context.Context, after int) ([]Event, error) {
-	return c.events(ctx, EventPage, url.Values{"after": {strconv.Itoa(after)}})
+	return c.events(ctx, EventPage, entity.EventParams{After: strconv.Itoa(after)})
 }
 
 // Event looks for one event in the log.
 func (c *Client) Event(ctx context.Context, id int) (event Event, found bool, err error) {
-	events, err := c.events(ctx, 1, url.Values{"after": {strconv.Itoa(id - 1)}})
+	events, err := c.events(ctx, 1, entity.EventParams{After: strconv.Itoa(id - 1)})
 	if len(events) == 0 || events[0].ID != id {
 		return Event{}, false, err
 	}
@@ -54,7 +55,7 @@ func (c *Client) Event(ctx context.Context, id int) (event Event, found bool, er
 
 // LatestEvents returns the last events of all machines, oldest first.
 func (c *Client) LatestEvents(ctx context.Context, limit int) ([]Event, error) {
-	return c.events(ctx, limit, url.Values{})
+	return c.events(ctx, limit, entity.EventParams{})
 }
 
 // MachineEvents returns the last events of one machine, oldest first.
@@ -62,37 +63,25 @@ func (c *Client) MachineEvents(ctx context.Context, id string, limit int) ([]Eve
 	if id == "" {
 		return nil, errors.New("a machine's events need its system id")
 	}
-	return c.events(ctx, limit, url.Values{"id": {id}})
+	return c.events(ctx, limit, entity.EventParams{ID: id})
 }
 
-type eventJSON struct {
-	ID          number `json:"id"`
-	SystemID    string `json:"node"`
-	Type        string `json:"type"`
-	Level       string `json:"level"`
-	Description string `json:"description"`
-	Created     string `json:"created"`
-}
-
-func (c *Client) events(ctx context.Context, limit int, query url.Values) ([]Event, error) {
+func (c *Client) events(ctx context.Context, limit int, params entity.EventParams) ([]Event, error) {
 	// MAAS logs changes of status at DEBUG, below its default level.
-	query.Set("level", "DEBUG")
-	query.Set("limit", strconv.Itoa(min(max(limit, 1), EventPage)))
-	var reply struct {
-		Events []eventJSON `json:"events"`
-	}
-	if err := c.call(ctx, http.MethodGet, "events/", "query", query, &reply); err != nil {
+	params.Level, params.Limit = "DEBUG", strconv.Itoa(min(max(limit, 1), EventPage))
+	reply, err := get(ctx, c, func(l *gomaas.Client) (*entity.EventsResp, error) { return l.Events.Get(&params) })
+	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(reply.Events, func(a, b eventJSON) int { return cmp.Compare(a.ID, b.ID) })
-	return convert(reply.Events, eventJSON.event), nil
+	slices.SortFunc(reply.Events, func(a, b entity.Event) int { return cmp.Compare(a.ID, b.ID) })
+	return convert(reply.Events, eventOf), nil
 }
 
 var statusChange = regexp.MustCompile(`^From '([^']+)' to '([^']+)'`)
 
-func (j eventJSON) event() Event {
+func eventOf(j entity.Event) Event {
 	event := Event{
-		ID: int(j.ID), SystemID: j.SystemID, Type: j.Type, Level: j.Level, Description: oneLine(j.Description), Created: j.Created,
+		ID: j.ID, SystemID: j.Node, Type: j.Type, Level: string(j.Level), Description: oneLine(j.Description), Created: j.Created,
 	}
 	if match := statusChange.FindStringSubmatch(j.Description); match != nil && j.Type == "Node changed status" {
 		event.From, event.To = statusNamed(match[1]), statusNamed(match[2])

@@ -3,9 +3,11 @@ package maas
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -76,11 +78,8 @@ func (i Image) distroSeries(name string) string {
 var bootLoaders = []string{"grub-efi", "grub-efi-signed", "grub-ieee1275", "pxelinux"}
 
 func (c *Client) readImages(ctx context.Context) ([]Image, error) {
-	var resources []struct {
-		Name         string `json:"name"`
-		Architecture string `json:"architecture"`
-	}
-	if err := c.call(ctx, http.MethodGet, "boot-resources/", "", nil, &resources); err != nil {
+	resources, err := get(ctx, c, func(l *gomaas.Client) ([]entity.BootResource, error) { return l.BootResources.Get(nil) })
+	if err != nil {
 		return nil, err
 	}
 	var images []Image

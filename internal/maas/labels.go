@@ -4,42 +4,47 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // Annotate sets workload annotations on a machine that the agent's user owns. An empty value removes its key.
 func (c *Client) Annotate(ctx context.Context, id string, annotations map[string]string) (*model.Machine, error) {
-	return c.callMachine(ctx, http.MethodPost, machinePath(id), "set_workload_annotations", formOf(annotations))
+	return c.onMachine(ctx, id, func(l *gomaas.Client) (*entity.Machine, error) {
+		return l.Machine.SetWorkloadAnnotations(id, annotations)
+	})
 }
 
 // Tag adds a tag to a machine, and creates the tag if MAAS lacks it.
 func (c *Client) Tag(ctx context.Context, id, tag string) error {
-	r := retag(tag, "add", id)
 	var reply struct {
-		Added number `json:"added"`
+		Added int `json:"added"`
 	}
-	err := c.do(ctx, r, &reply)
+	add := func(l *gomaas.Client) error { return l.Tag.AddMachines(tag, []string{id}) }
+	sent, err := c.invokeOn(ctx, tag, &reply, add)
 	if IsNotFound(err) {
-		if err = c.ensure(ctx, "tags/", tag); err == nil {
-			err = c.do(ctx, r, &reply)
+		if err = c.ensureTag(ctx, tag); err == nil {
+			sent, err = c.invokeOn(ctx, tag, &reply, add)
 		}
 	}
 	if err == nil && reply.Added == 0 {
-		return &Error{Op: r.label(), Status: http.StatusNotFound, Message: fmt.Sprintf("MAAS has no machine %.40q", id)}
+		return &Error{Op: sent.label(), Status: http.StatusNotFound, Message: fmt.Sprintf("MAAS has no machine %.40q", id)}
 	}
 	return err
 }
 
-// Untag makes sure that a machine does not have a tag.
-func (c *Client) Untag(ctx context.Context, id, tag string) error {
-	if err := c.do(ctx, retag(tag, "remove", id), nil); !IsNotFound(err) {
-		return err
-	}
-	return nil
+func (c *Client) ensureTag(ctx context.Context, tag string) error {
+	return c.ensure(ctx, func(l *gomaas.Client) error { return errorOf(l.Tags.Create(&entity.TagParams{Name: tag})) })
 }
 
-func retag(tag, action, id string) request {
-	return request{method: http.MethodPost, path: "tags/" + url.PathEscape(tag) + "/", op: "update_nodes", params: url.Values{action: {id}}}
+// Untag makes sure that a machine does not have a tag.
+func (c *Client) Untag(ctx context.Context, id, tag string) error {
+	_, err := c.invokeOn(ctx, tag, nil, func(l *gomaas.Client) error { return l.Tag.RemoveMachines(tag, []string{id}) })
+	if IsNotFound(err) {
+		return nil
+	}
+	return err
 }

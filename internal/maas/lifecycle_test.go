@@ -4,13 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/canonical/gomaasclient/entity"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -191,25 +191,25 @@ func TestTags(t *testing.T) {
 }
 
 func TestStrictest(t *testing.T) {
-	got, err := strictest([]api.Match{
+	var got entity.MachineAllocateParams
+	err := constrain(&got, []api.Match{
 		{Arch: "amd64/generic", Tags: []string{"a"}, MinCPUCount: 8, Storage: "r:1,d:2", Interfaces: "n:vid=1", Where: "true"},
 		{Arch: "amd64", Tags: []string{"b", "a"}, MinCPUCount: 4, Zone: "z", Storage: "r:1(x,y,z)", Interfaces: "n:vid=2", Hostname: "h"},
 	})
-	want := url.Values{
-		"arch": {"amd64/generic"}, "tags": {"a", "b"}, "cpu_count": {"8"}, "zone": {"z"},
-		"storage": {"r:1,d:2"}, "interfaces": {"n:vid=1;n-1:vid=2"},
+	want := entity.MachineAllocateParams{
+		Arch: "amd64/generic", Tags: []string{"a", "b"}, CPUCount: 8, Zone: "z", Storage: []string{"r:1,d:2"}, Interfaces: "n:vid=1;n-1:vid=2",
 	}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("%v %s", err, diff)
 	}
-	if _, err := strictest([]api.Match{{Pool: "a"}, {Pool: "b"}}); err == nil {
+	if err := constrain(&got, []api.Match{{Pool: "a"}, {Pool: "b"}}); err == nil {
 		t.Error("a machine can be in two pools")
 	}
 }
 
 func TestPowerStateErrorTellsItsCause(t *testing.T) {
 	for cause, want := range map[string]string{"Could not authenticate to the BMC": "bmc login", "No route": "bmc passing"} {
-		reply, _ := json.Marshal(map[string]any{"state": "error", "events": []eventJSON{{Type: "Failed to query node's BMC", Description: cause}}})
+		reply, _ := json.Marshal(map[string]any{"state": "error", "events": []entity.Event{{Type: "Failed to query node's BMC", Description: cause}}})
 		_, err := clientWith(t, Options{Transport: always(200, string(reply))}).QueryPower(t.Context(), "abc")
 		if traits(err) != want || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: %v", traits(err), err)

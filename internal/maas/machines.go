@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
-	"strconv"
 	"strings"
+
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -41,7 +43,7 @@ type Filter struct {
 
 // Machine reads one machine.
 func (c *Client) Machine(ctx context.Context, id string) (*model.Machine, error) {
-	return c.callMachine(ctx, http.MethodGet, machinePath(id), "", nil)
+	return c.onMachine(ctx, id, func(l *gomaas.Client) (*entity.Machine, error) { return l.Machine.Get(id) })
 }
 
 // Machines lists the machines that fit, by system id. It refuses an empty
@@ -49,12 +51,12 @@ func (c *Client) Machine(ctx context.Context, id string) (*model.Machine, error)
 // architecture that MAAS does not know fits no machine.
 func (c *Client) Machines(ctx context.Context, filter Filter) ([]*model.Machine, error) {
 	queries := filter.queries()
-	if len(queries) == 1 && len(queries[0]) == 0 {
+	if len(queries) == 1 && reflect.ValueOf(queries[0]).IsZero() {
 		return nil, errors.New("an empty filter would list the whole fleet")
 	}
 	var machines machineList
 	for _, query := range queries {
-		err := c.call(ctx, http.MethodGet, "machines/", "", query, &machines)
+		_, err := c.invoke(ctx, &machines, func(l *gomaas.Client) error { return errorOf(l.Machines.Get(&query)) })
 		if namesUnknown(err) {
 			return nil, nil
 		}
@@ -73,68 +75,46 @@ func namesUnknown(err error) bool {
 }
 
 // queries returns the requests that cover the filter: none, if it can fit nothing.
-func (f Filter) queries() []url.Values {
-	shared := f.hardware()
-	setText(shared, "agent_name", strings.TrimSpace(f.AgentName))
-	setList(shared, "not_id", f.NotIDs)
-	setText(shared, "pod", f.VMHost)
+func (f Filter) queries() (queries []entity.MachinesParams) {
+	list := func(values ...string) []string { return sorted(slices.Clone(values)) }
 	text := func(status model.Status) string { return string(status) }
-	setList(shared, "status", convert(f.Status, text))
-	setList(shared, "not_status", convert(f.NotStatus, text))
-
-	// MAAS finds a MAC only in its own spelling, and fails the whole list for a malformed one.
-	macs := convert(f.MACs, func(mac string) string { mac, _ = model.ParseMAC(mac); return mac })
+	query := entity.MachinesParams{
+		NotID: list(f.NotIDs...), Status: convert(f.Status, text), NotStatus: convert(f.NotStatus, text), AgentName: list(strings.TrimSpace(f.AgentName)),
+		Zone: list(f.Zone), Pool: list(f.Pool), Arch: list(f.Arch), Tags: list(f.Tags...), NotTags: list(f.NotTags...), Pod: list(f.VMHost),
+	}
+	if f.MinCPUCount > 0 {
+		query.CPUCount = []int{f.MinCPUCount}
+	}
+	if f.MinMemory > 0 {
+		query.Mem = []int64{f.MinMemory}
+	}
 	size := ListSize
 	if len(f.NotStatus) > 0 {
 		size = batchSize // It asks which of them have changed, and those are few.
 	}
-	queries := inBatches([]url.Values{shared}, "id", f.IDs, size)
-	queries = inBatches(queries, "hostname", f.Hostnames, batchSize)
-	return inBatches(queries, "mac_address", macs, batchSize)
-}
-
-// hardware holds the constraints that a list and an allocation share.
-func (f Filter) hardware() url.Values {
-	params := url.Values{}
-	setText(params, "zone", f.Zone)
-	setText(params, "pool", f.Pool)
-	setText(params, "arch", f.Arch)
-	setList(params, "tags", f.Tags)
-	setList(params, "not_tags", f.NotTags)
-	if f.MinCPUCount > 0 {
-		params.Set("cpu_count", strconv.Itoa(f.MinCPUCount))
-	}
-	if f.MinMemory > 0 {
-		params.Set("mem", strconv.FormatInt(f.MinMemory, 10))
-	}
-	return params
-}
-
-// inBatches narrows each query to values, a batch at a time.
-func inBatches(queries []url.Values, name string, values []string, size int) []url.Values {
-	if len(values) == 0 {
-		return queries
-	}
-	var narrowed []url.Values
-	for batch := range slices.Chunk(sorted(slices.Clone(values)), size) {
-		for _, query := range queries {
-			query = maps.Clone(query)
-			query[name] = batch
-			narrowed = append(narrowed, query)
+	// MAAS finds a MAC only in its own spelling, and fails the whole list for a malformed one.
+	macs := convert(f.MACs, func(mac string) string { mac, _ = model.ParseMAC(mac); return mac })
+	for _, query.ID = range batches(f.IDs, size) {
+		for _, query.Hostname = range batches(f.Hostnames, batchSize) {
+			for _, query.MACAddress = range batches(macs, batchSize) {
+				queries = append(queries, query)
+			}
 		}
 	}
-	return narrowed
+	return queries
+}
+
+// batches splits a filter's values. No values are one batch that narrows nothing, and only blank ones are none.
+func batches(values []string, size int) [][]string {
+	if len(values) == 0 {
+		return [][]string{nil}
+	}
+	return slices.Collect(slices.Chunk(sorted(slices.Clone(values)), size))
 }
 
 func setText(params url.Values, name, value string) {
 	if value != "" {
 		params.Set(name, value)
-	}
-}
-
-func setList(params url.Values, name string, values []string) {
-	if values = sorted(slices.Clone(values)); values != nil {
-		params[name] = values
 	}
 }
 

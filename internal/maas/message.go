@@ -35,9 +35,13 @@ var (
 
 // secrets lists what must not come back in an error about r.
 func (c *Client) secrets(r request) []string {
-	secrets := append([]string{c.options.APIKey}, r.secrets...)
+	secrets := []string{c.options.APIKey}
 	parts := strings.Split(c.options.APIKey, ":")
 	for name, values := range r.params {
+		// Only a script knows which of its parameters are passwords.
+		if r.op == "commission" && !strings.HasSuffix(name, "ing_scripts") && len(r.params.Get(name)) >= shortestPart {
+			secrets = append(secrets, values...)
+		}
 		if name != "user_data" && !model.SecretParameter(name) {
 			continue
 		}

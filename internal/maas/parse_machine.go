@@ -4,66 +4,40 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"unique"
 
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// machineJSON is the part of MAAS's machine that the agent uses.
+// machineJSON is the library's machine, read field by field so that an odd one is left empty.
 type machineJSON struct {
-	SystemID        string            `json:"system_id"`
-	Hostname        string            `json:"hostname"`
-	Domain          named             `json:"domain"`
-	Status          scalar            `json:"status"`
-	StatusName      string            `json:"status_name"`
-	StatusMessage   string            `json:"status_message"`
-	Owner           string            `json:"owner"`
-	Locked          bool              `json:"locked"`
-	Description     string            `json:"description"`
-	DistroSeries    string            `json:"distro_series"`
-	OSystem         string            `json:"osystem"`
-	HWEKernel       string            `json:"hwe_kernel"`
-	Ephemeral       bool              `json:"ephemeral_deploy"`
-	DPU             bool              `json:"is_dpu"`
-	CommissioningID number            `json:"current_commissioning_result_id"`
-	PowerState      string            `json:"power_state"`
-	PowerType       string            `json:"power_type"`
-	Pool            named             `json:"pool"`
-	Zone            named             `json:"zone"`
-	Tags            []string          `json:"tag_names"`
-	Annotations     map[string]scalar `json:"workload_annotations"`
-	Architecture    string            `json:"architecture"`
-	CPUCount        number            `json:"cpu_count"`
-	Memory          number            `json:"memory"`
-	BootMethod      string            `json:"bios_boot_method"`
-	Hardware        struct {
-		Serial  string `json:"system_serial"`
-		Vendor  string `json:"system_vendor"`
-		Product string `json:"system_product"`
-	} `json:"hardware_info"`
-
-	IPAddresses   []string        `json:"ip_addresses"`
-	Interfaces    []interfaceJSON `json:"interface_set"`
-	BootInterface struct {
-		ID  number `json:"id"`
-		MAC string `json:"mac_address"`
-	} `json:"boot_interface"`
-	Gateways map[string]struct {
-		LinkID number `json:"link_id"`
-	} `json:"default_gateways"`
-
-	Devices      []deviceJSON `json:"blockdevice_set"`
-	BootDisk     identified   `json:"boot_disk"`
-	RAIDs        []identified `json:"raids"`
-	VolumeGroups []identified `json:"volume_groups"`
-	Bcaches      []identified `json:"bcaches"`
+	machineFields
+	// Status is not to read as New when it is missing.
+	Status scalar `json:"status"`
+	// The library lacks DPU, and fails on a time that is not in UTC.
+	DPU      bool   `json:"is_dpu"`
+	LastSync scalar `json:"last_sync"`
+	NextSync scalar `json:"next_sync"`
 }
 
-type identified struct {
-	ID number `json:"id"`
+// machineFields drops the library's UnmarshalJSON.
+type machineFields entity.Machine
+
+// answerTo returns the machine that was the reply to a request, or the request's error.
+func (j *machineJSON) answerTo(r request, err error) (*model.Machine, error) {
+	if err != nil {
+		return nil, err
+	}
+	if j.SystemID == "" {
+		return nil, unreadable(r, http.StatusOK, errors.New("it is not a machine"))
+	}
+	return j.machine(), nil
 }
 
 func (j *machineJSON) machine() *model.Machine {
@@ -79,28 +53,28 @@ func (j *machineJSON) machine() *model.Machine {
 		DistroSeries:    intern(j.DistroSeries),
 		OSystem:         intern(j.OSystem),
 		HWEKernel:       intern(j.HWEKernel),
-		Ephemeral:       j.Ephemeral && j.DistroSeries != "", // later versions leave it set after a release
+		Ephemeral:       j.EphemeralDeploy && j.DistroSeries != "", // later versions leave it set after a release
 		DPU:             j.DPU,
-		CommissioningID: int(j.CommissioningID),
+		CommissioningID: j.CurrentCommissioningResultID,
 		PowerState:      intern(j.PowerState),
 		PowerType:       intern(j.PowerType),
 		Pool:            intern(j.Pool.Name),
 		Zone:            intern(j.Zone.Name),
-		Tags:            names(j.Tags),
-		Serial:          model.FirmwareText(j.Hardware.Serial),
-		Vendor:          intern(model.FirmwareText(j.Hardware.Vendor)),
-		Product:         intern(model.FirmwareText(j.Hardware.Product)),
+		Tags:            names(j.TagNames),
+		Serial:          model.FirmwareText(j.HardwareInfo["system_serial"]),
+		Vendor:          intern(model.FirmwareText(j.HardwareInfo["system_vendor"])),
+		Product:         intern(model.FirmwareText(j.HardwareInfo["system_product"])),
 		Architecture:    intern(j.Architecture),
-		CPUCount:        int(j.CPUCount),
-		MemoryMiB:       int64(j.Memory),
-		BootMethod:      intern(j.BootMethod),
-		PXEMAC:          strings.ToLower(j.BootInterface.MAC),
-		IPAddresses:     sorted(j.IPAddresses),
+		CPUCount:        j.CPUCount,
+		MemoryMiB:       j.Memory,
+		BootMethod:      intern(j.BiosBootMethod),
+		PXEMAC:          strings.ToLower(j.BootInterface.MACAddress),
+		IPAddresses:     sorted(convert(j.IPAddresses, ipText)),
 		Interfaces:      j.interfaces(),
 		Storage:         j.storage(),
 	}
-	for key, value := range j.Annotations {
-		put(&m.Annotations, key, string(value))
+	for key, value := range j.WorkloadAnnotations {
+		put(&m.Annotations, key, value)
 	}
 	return m
 }

@@ -6,64 +6,44 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// deviceJSON is a block device or a partition.
-type deviceJSON struct {
-	ID         number   `json:"id"`
-	Name       string   `json:"name"`
-	Path       string   `json:"path"`
-	Type       string   `json:"type"`
-	Size       number   `json:"size"`
-	Serial     string   `json:"serial"`
-	Model      string   `json:"model"`
-	Tags       []string `json:"tags"`
-	Bootable   bool     `json:"bootable"`
-	UsedFor    string   `json:"used_for"`
-	Filesystem struct {
-		Type         string `json:"fstype"`
-		Label        string `json:"label"`
-		Mount        string `json:"mount_point"`
-		MountOptions string `json:"mount_options"`
-	} `json:"filesystem"`
-	Partitions []deviceJSON `json:"partitions"`
+// deviceName reads a partition's name from its path, the only place where MAAS gives it.
+func deviceName(name, path string) string {
+	return intern(cmp.Or(name, path[strings.LastIndex(path, "/")+1:]))
 }
 
-// name reads a partition's name from its path, the only place where MAAS gives it.
-func (j deviceJSON) name() string {
-	return intern(cmp.Or(j.Name, j.Path[strings.LastIndex(j.Path, "/")+1:]))
+func filesystemOf(fs entity.PartitionFileSystem) model.Filesystem {
+	return model.Filesystem{Type: intern(fs.FSType), Label: intern(fs.Label), Mount: intern(fs.MountPoint), MountOptions: intern(fs.MountOptions)}
 }
 
-func (j deviceJSON) filesystem() model.Filesystem {
-	fs := j.Filesystem
-	return model.Filesystem{Type: intern(fs.Type), Label: intern(fs.Label), Mount: intern(fs.Mount), MountOptions: intern(fs.MountOptions)}
-}
-
-func (j deviceJSON) partition() model.Partition {
+func partitionOf(j entity.BlockDevicePartition) model.Partition {
 	return model.Partition{
-		ID: int(j.ID), Name: j.name(), Size: int64(j.Size), Bootable: j.Bootable, Tags: names(j.Tags), Filesystem: j.filesystem(),
+		ID: j.ID, Name: deviceName("", j.Path), Size: j.Size, Bootable: j.Bootable, Tags: names(j.Tags), Filesystem: filesystemOf(j.FileSystem),
 	}
 }
 
-func (j deviceJSON) device() model.BlockDevice {
+func deviceOf(j entity.BlockDevice) model.BlockDevice {
 	device := model.BlockDevice{
-		ID:         int(j.ID),
-		Name:       j.name(),
+		ID:         j.ID,
+		Name:       deviceName(j.Name, j.Path),
 		Virtual:    j.Type == "virtual",
-		Size:       int64(j.Size),
+		Size:       j.Size,
 		Serial:     j.Serial,
 		Model:      intern(j.Model),
 		Tags:       names(j.Tags),
-		Filesystem: j.filesystem(),
-		Partitions: convert(j.Partitions, deviceJSON.partition),
+		Filesystem: filesystemOf(j.Filesystem),
+		Partitions: convert(j.Partitions, partitionOf),
 	}
 	slices.SortStableFunc(device.Partitions, func(a, b model.Partition) int { return cmp.Compare(a.ID, b.ID) })
 	return device
 }
 
 func (j *machineJSON) storage() model.Storage {
-	storage := model.Storage{Devices: convert(j.Devices, deviceJSON.device), Bcaches: len(j.Bcaches)}
+	storage := model.Storage{Devices: convert(j.BlockDeviceSet, deviceOf), Bcaches: len(j.BCaches)}
 	slices.SortStableFunc(storage.Devices, func(a, b model.BlockDevice) int {
 		switch {
 		case a.Virtual == b.Virtual:
@@ -74,12 +54,12 @@ func (j *machineJSON) storage() model.Storage {
 		return -1
 	})
 	for i, device := range storage.Devices {
-		storage.Devices[i].Boot = device.ID != 0 && device.ID == int(j.BootDisk.ID)
+		storage.Devices[i].Boot = device.ID != 0 && device.ID == j.BootDisk.ID
 	}
-	for _, device := range j.Devices {
-		j.join(&storage, device)
+	for _, device := range j.BlockDeviceSet {
+		j.join(&storage, deviceName(device.Name, device.Path), device.UsedFor)
 		for _, partition := range device.Partitions {
-			j.join(&storage, partition)
+			j.join(&storage, deviceName("", partition.Path), partition.UsedFor)
 		}
 	}
 	addVolumes(&storage)
@@ -93,16 +73,16 @@ var raidMember = regexp.MustCompile(`^(Active|Spare) (raid-\d+) device for (.+)$
 // join adds member to its RAID or volume group. A machine's JSON has only the ids
 // of those, in the order in which their first members appear, and each member's
 // used_for has the rest. Reading that saves two requests for each machine.
-func (j *machineJSON) join(storage *model.Storage, member deviceJSON) {
-	if name, ok := strings.CutPrefix(member.UsedFor, "LVM volume for "); ok {
+func (j *machineJSON) join(storage *model.Storage, member, usedFor string) {
+	if name, ok := strings.CutPrefix(usedFor, "LVM volume for "); ok {
 		i := slices.IndexFunc(storage.VolumeGroups, func(group model.VolumeGroup) bool { return group.Name == name })
 		if i < 0 {
 			i = len(storage.VolumeGroups)
 			storage.VolumeGroups = append(storage.VolumeGroups, model.VolumeGroup{ID: idAt(j.VolumeGroups, i), Name: intern(name)})
 		}
 		group := &storage.VolumeGroups[i]
-		group.Devices = sorted(append(group.Devices, member.name()))
-	} else if match := raidMember.FindStringSubmatch(member.UsedFor); match != nil {
+		group.Devices = sorted(append(group.Devices, member))
+	} else if match := raidMember.FindStringSubmatch(usedFor); match != nil {
 		i := slices.IndexFunc(storage.RAIDs, func(raid model.RAID) bool { return raid.Name == match[3] })
 		if i < 0 {
 			i = len(storage.RAIDs)
@@ -112,15 +92,15 @@ func (j *machineJSON) join(storage *model.Storage, member deviceJSON) {
 		if match[1] == "Spare" {
 			members = &storage.RAIDs[i].Spares
 		}
-		*members = sorted(append(*members, member.name()))
+		*members = sorted(append(*members, member))
 	}
 }
 
-func idAt(list []identified, i int) int {
+func idAt[T entity.MachineRAID | entity.MachineVolumeGroup](list []T, i int) int {
 	if i >= len(list) {
 		return 0
 	}
-	return int(list[i].ID)
+	return entity.MachineRAID(list[i]).ID
 }
 
 // addVolumes gives each logical volume, named GROUP-VOLUME, to the group with the longest name that fits.

@@ -14,7 +14,7 @@ import (
 const oddList = `[
 {"system_id": "c", "status": 99, "status_name": "Being upgraded", "interface_set": "none", "tag_names": [null, 3]},
 null, 7, {"hostname": "no-id"},
-{"system_id": "b", "status": 22, "pool": null, "zone": "flat", "memory": "2048", "created": "yesterday", "tag_names": [],
+{"system_id": "b", "status": 22, "pool": null, "zone": "flat", "cpu_count": "many", "memory": 2048, "last_sync": "2026-01-01T10:00:00+02:00", "tag_names": [],
  "workload_annotations": {}, "hardware_info": {"system_serial": " To Be Filled By O.E.M.", "system_vendor": "Unknown"}},
 {"system_id": "a", "status": 21, "tag_names": ["y", "x"], "hardware_info": {"system_serial": "S1"},
  "boot_interface": {"id": 1, "mac_address": "02:00:5E:00:00:01"}, "default_gateways": {"ipv4": {"link_id": 8}, "ipv6": {"link_id": null}},
@@ -26,7 +26,7 @@ null, 7, {"hostname": "no-id"},
  "boot_disk": {"id": 2}, "raids": [{"id": 31}, {"id": 30}], "volume_groups": [{"id": 40}, {"id": 41}],
  "blockdevice_set": [
   {"id": 1, "name": "vg-a-lv", "type": "virtual"},
-  {"id": 2, "name": "sda", "size": 2.5e11, "partitions": [
+  {"id": 2, "name": "sda", "size": 250000000000, "partitions": [
    {"id": 7, "path": "/dev/disk/by-dname/sda-part2", "used_for": "Active raid-0 device for md1"},
    {"id": 6, "path": "/dev/disk/by-dname/sda-part1", "used_for": "Spare raid-1 device for md0"}]},
   {"id": 3, "name": "sdb", "used_for": "LVM volume for vg", "filesystem": {"fstype": "lvm-pv", "label": null}},

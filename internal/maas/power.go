@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	gomaas "github.com/canonical/gomaasclient/client"
+	"github.com/canonical/gomaasclient/entity"
+
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -19,19 +22,20 @@ func (c *Client) Powers(ctx context.Context, ids []string) (map[string]model.Pow
 	if len(ids) == 0 {
 		return map[string]model.Power{}, nil
 	}
-	return c.powers(ctx, inBatches([]url.Values{{}}, "id", ids, batchSize))
+	return c.powers(ctx, batches(ids, batchSize))
 }
 
 // AllPowers is Powers for the whole fleet, in one request.
 func (c *Client) AllPowers(ctx context.Context) (map[string]model.Power, error) {
-	return c.powers(ctx, []url.Values{nil})
+	return c.powers(ctx, [][]string{nil})
 }
 
-func (c *Client) powers(ctx context.Context, queries []url.Values) (map[string]model.Power, error) {
+// powers does without the library, which reads them for one machine at a time.
+func (c *Client) powers(ctx context.Context, batches [][]string) (map[string]model.Power, error) {
 	powers := map[string]model.Power{}
-	for _, query := range queries {
+	for _, ids := range batches {
 		var reply map[string]json.RawMessage
-		if err := c.call(ctx, http.MethodGet, "machines/", "power_parameters", query, &reply); err != nil {
+		if err := c.call(ctx, http.MethodGet, "machines/", "power_parameters", url.Values{"id": ids}, &reply); err != nil {
 			return nil, err
 		}
 		for id, raw := range reply {
@@ -55,11 +59,9 @@ func parsePower(raw json.RawMessage) model.Power {
 
 // QueryPower has MAAS ask the BMC now. It returns "on", "off" or "unknown".
 func (c *Client) QueryPower(ctx context.Context, id string) (string, error) {
-	r := request{method: http.MethodGet, path: machinePath(id), op: opQueryPower}
-	var reply struct {
-		State string `json:"state"`
-	}
-	if err := c.do(ctx, r, &reply); err != nil {
+	var reply entity.MachinePowerState
+	r, err := c.invokeOn(ctx, id, &reply, func(l *gomaas.Client) error { return errorOf(l.Machine.GetPowerState(id)) })
+	if err != nil {
 		return "", err
 	}
 	switch reply.State {
@@ -90,17 +92,17 @@ func (c *Client) powerError(ctx context.Context, r request, id string) error {
 // PowerOn starts a machine that the agent's user owns. Over IPMI it restarts one
 // that is running, and MAAS deploys one that is only Allocated.
 func (c *Client) PowerOn(ctx context.Context, id string) (*model.Machine, error) {
-	return c.power(ctx, id, "power_on")
+	return c.power(ctx, id, func(l *gomaas.Client) error { return errorOf(l.Machine.PowerOn(id, &entity.MachinePowerOnParams{})) })
 }
 
 // PowerOff stops a machine.
 func (c *Client) PowerOff(ctx context.Context, id string) (*model.Machine, error) {
-	return c.power(ctx, id, "power_off")
+	return c.power(ctx, id, func(l *gomaas.Client) error { return errorOf(l.Machine.PowerOff(id, &entity.MachinePowerOffParams{})) })
 }
 
-func (c *Client) power(ctx context.Context, id, op string) (*model.Machine, error) {
+func (c *Client) power(ctx context.Context, id string, call func(*gomaas.Client) error) (*model.Machine, error) {
 	var reply machineJSON
-	if err := c.call(ctx, http.MethodPost, machinePath(id), op, nil, &reply); err != nil {
+	if _, err := c.invokeOn(ctx, id, &reply, call); err != nil {
 		return nil, err
 	}
 	if reply.SystemID == "" {
@@ -112,25 +114,28 @@ func (c *Client) power(ctx context.Context, id, op string) (*model.Machine, erro
 
 // SetBMC changes how MAAS controls the machine's power. Within one type, MAAS keeps the parameters that are left out.
 func (c *Client) SetBMC(ctx context.Context, id string, bmc api.BMC) (*model.Machine, error) {
-	form, err := bmcForm(bmc)
+	power, err := powerParams(bmc)
 	if err != nil {
 		return nil, err
 	}
-	return c.callMachine(ctx, http.MethodPut, machinePath(id), "", form)
+	return c.onMachine(ctx, id, func(l *gomaas.Client) (*entity.Machine, error) {
+		return l.Machine.Update(id, &entity.MachineUpdateParams{PowerType: bmc.Type}, power)
+	})
 }
 
-func bmcForm(bmc api.BMC) (url.Values, error) {
+func powerParams(bmc api.BMC) (map[string]any, error) {
 	parameters, err := model.BMCParameters(bmc)
 	if err != nil {
 		return nil, &api.Error{Code: api.CodeInvalid, Message: err.Error(), Field: "bmc"}
 	}
-	form := url.Values{"power_type": {bmc.Type}}
+	params := map[string]any{}
 	for name, value := range parameters {
 		values := []string{value}
 		if name == "workaround_flags" {
 			values = strings.Split(strings.ReplaceAll(value, " ", ""), ",")
 		}
-		form["power_parameters_"+name] = values
+		// The library panics on a []string.
+		params["power_parameters_"+name] = convert(values, func(value string) any { return value })
 	}
-	return form, nil
+	return params, nil
 }

@@ -7,10 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
-	"strconv"
-	"strings"
 )
 
 const (
@@ -82,19 +79,6 @@ func lenient(err error) error {
 	return err
 }
 
-// number is a whole number that MAAS may also write as a float or as text. Anything else reads 0.
-type number int64
-
-func (n *number) UnmarshalJSON(data []byte) error {
-	text := strings.Trim(string(data), `"`)
-	if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
-		*n = number(whole)
-	} else if float, err := strconv.ParseFloat(text, 64); err == nil && math.Abs(float) < math.MaxInt64 {
-		*n = number(math.Round(float))
-	}
-	return nil
-}
-
 // scalar is text that MAAS may also write as a number or boolean. Anything else reads "".
 type scalar string
 
@@ -107,9 +91,4 @@ func (s *scalar) UnmarshalJSON(data []byte) error {
 		*s = scalar(data)
 	}
 	return nil
-}
-
-// named is any object of which only the name matters.
-type named struct {
-	Name string `json:"name"`
 }

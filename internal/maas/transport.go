@@ -122,16 +122,16 @@ func (c *Client) send(ctx context.Context, r request, timeout time.Duration, int
 
 // roundTrip also reports whether the request may have reached MAAS.
 func (c *Client) roundTrip(ctx context.Context, r request) (response *http.Response, sent bool, err error) {
-	signed, err := c.sign(r)
-	if err != nil {
-		return nil, false, err
-	}
 	var connecting, connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { connecting.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	})
-	response, err = c.options.Transport.RoundTrip(signed.WithContext(ctx))
+	signed, err := c.signed(ctx, r)
+	if err != nil {
+		return nil, false, err
+	}
+	response, err = c.options.Transport.RoundTrip(signed)
 	if err == nil || connecting.Load() {
 		return response, err == nil || connected.Load(), err
 	}
@@ -141,47 +141,22 @@ func (c *Client) roundTrip(ctx context.Context, r request) (response *http.Respo
 	return nil, !refused, err
 }
 
-// sign has the library build and sign the request, and takes it from the library's
-// hands before it is sent. The library thus never sees a reply that it would resend
-// for, or a redirect that it would follow.
-func (c *Client) sign(r request) (*http.Request, error) {
-	var caught catcher
-	library := c.library.AuthClient
-	library.HTTPClient = &http.Client{Transport: &caught}
-	path := &url.URL{Path: r.path}
-	var err error
-	switch r.method {
-	case http.MethodGet:
-		_, err = library.Get(path, r.op, maps.Clone(r.params))
-	case http.MethodPost:
-		_, err = library.Post(path, r.op, r.params, nil)
-	case http.MethodPut:
-		_, err = library.Put(path, r.params, nil)
-	case http.MethodDelete:
-		err = library.Delete(path)
-	default:
-		err = fmt.Errorf("MAAS takes no %s requests", r.method)
+// signed makes the request for the network. It is signed after its wait for the budget, since a signature lasts five minutes.
+func (c *Client) signed(ctx context.Context, r request) (*http.Request, error) {
+	query, form := url.Values{}, r.params.Encode()
+	if !r.writes() {
+		maps.Copy(query, r.params)
+		form = ""
 	}
+	setText(query, "op", r.op)
+	signed, err := http.NewRequestWithContext(ctx, r.method, c.api.ResolveReference(&url.URL{Path: r.path, RawQuery: query.Encode()}).String(), strings.NewReader(form))
 	if err != nil {
 		return nil, err
 	}
-	signed := caught.request
-	signed.Close = false
-	if signed.ContentLength == 0 {
-		signed.Body = http.NoBody
-	}
-	if r.writes() && r.op == "" {
-		signed.URL.RawQuery = ""
+	if r.method == http.MethodPost || r.method == http.MethodPut {
+		signed.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	}
 	signed.Header.Set("Accept", "application/json")
 	signed.Header.Set("User-Agent", "maas-agent")
-	return signed, nil
-}
-
-// catcher is a transport that keeps the request and sends nothing.
-type catcher struct{ request *http.Request }
-
-func (c *catcher) RoundTrip(r *http.Request) (*http.Response, error) {
-	c.request = r.Clone(r.Context())
-	return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
+	return signed, c.sign(signed)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+
+	"github.com/canonical/gomaasclient/entity"
 )
 
 // VMHostAgentName is the agent_name that MAAS gives a machine that it deploys as a VM host.
@@ -20,14 +22,7 @@ type VMHost struct {
 
 // VMHosts lists the VM hosts that run on a machine.
 func (c *Client) VMHosts(ctx context.Context, id string) ([]VMHost, error) {
-	var all []struct {
-		ID   int    `json:"id"`
-		Name string `json:"name"`
-		Type string `json:"type"`
-		Host struct {
-			SystemID string `json:"system_id"`
-		} `json:"host"`
-	}
+	var all []entity.VMHost // The library asks at pods/, which MAAS has deprecated, and knows no clusters.
 	if err := c.call(ctx, http.MethodGet, "vm-hosts/", "", nil, &all); err != nil {
 		return nil, err
 	}
