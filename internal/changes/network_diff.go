@@ -8,9 +8,9 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// rewiring lists the changes from a machine's interfaces to a target. In the
+// networkDiff lists the changes from a machine's interfaces to a target. In the
 // target, nil links leave an interface's links alone.
-type rewiring struct {
+type networkDiff struct {
 	status        model.Status
 	start, target network
 	// now is what the changes so far have made of start.
@@ -28,8 +28,8 @@ func newTarget(n network) network {
 	return target
 }
 
-func rewire(m *model.Machine, target network) *rewiring {
-	r := &rewiring{status: m.Status, start: networkOf(m), now: networkOf(m), target: target}
+func diffNetwork(m *model.Machine, target network) *networkDiff {
+	r := &networkDiff{status: m.Status, start: networkOf(m), now: networkOf(m), target: target}
 	for _, key := range r.start.ordered() {
 		if have := r.now[key]; have != nil && shape(have) != shape(target[key]) {
 			r.do(model.Change{Op: model.OpDeleteInterface, Name: have.Name, What: "delete " + have.Type + " " + have.Name, Old: r.describe(have)})
@@ -47,16 +47,16 @@ func rewire(m *model.Machine, target network) *rewiring {
 	return r
 }
 
-func (r *rewiring) do(change model.Change) {
+func (r *networkDiff) do(change model.Change) {
 	r.list = append(r.list, change)
-	r.now.play(change, r.status)
+	r.now.simulate(change, r.status)
 }
 
-func (r *rewiring) parentNames(iface *model.Interface) []string {
+func (r *networkDiff) parentNames(iface *model.Interface) []string {
 	return each(iface.Parents, func(key string) string { return r.now[key].Name })
 }
 
-func (r *rewiring) describe(iface *model.Interface) string {
+func (r *networkDiff) describe(iface *model.Interface) string {
 	values := attributes(iface)
 	delete(values, "name")
 	delete(values, "vlan")
@@ -68,7 +68,7 @@ func (r *rewiring) describe(iface *model.Interface) string {
 }
 
 // clearMTU comes before the parents are lowered, which would lower this interface and so raise its other parents again.
-func (r *rewiring) clearMTU(key string) {
+func (r *networkDiff) clearMTU(key string) {
 	if have := r.now[key]; have != nil && len(have.Parents) > 0 && have.MTU != 0 && r.target[key].MTU == 0 {
 		r.do(model.Change{
 			Op: model.OpUpdateInterface, Name: have.Name, Values: map[string]string{"mtu": ""},
@@ -77,7 +77,7 @@ func (r *rewiring) clearMTU(key string) {
 	}
 }
 
-func (r *rewiring) update(key string) {
+func (r *networkDiff) update(key string) {
 	have, want := r.now[key], r.target[key]
 	if have == nil {
 		return
@@ -108,7 +108,7 @@ func (r *rewiring) update(key string) {
 	})
 }
 
-func (r *rewiring) create(key string) {
+func (r *networkDiff) create(key string) {
 	want := r.target[key]
 	if r.now[key] != nil {
 		return
@@ -132,7 +132,7 @@ func (r *rewiring) create(key string) {
 }
 
 // compare returns the links to add, in a working order, and those to remove.
-func (r *rewiring) compare(key string) (missing, extra []model.Link) {
+func (r *networkDiff) compare(key string) (missing, extra []model.Link) {
 	have, want := r.now[key], r.target[key].Links
 	if want == nil {
 		return nil, nil
@@ -148,7 +148,7 @@ func (r *rewiring) compare(key string) (missing, extra []model.Link) {
 
 // unlink removes the links that a new link cannot simply replace. It comes
 // before all linking, so that an address can move between interfaces.
-func (r *rewiring) unlink(key string) {
+func (r *networkDiff) unlink(key string) {
 	have := r.now[key]
 	missing, extra := r.compare(key)
 	replaceable := len(missing) > 0 && len(extra) == len(addressing(have.Links))
@@ -159,7 +159,7 @@ func (r *rewiring) unlink(key string) {
 	}
 }
 
-func (r *rewiring) wantedElsewhere(key string, link model.Link) bool {
+func (r *networkDiff) wantedElsewhere(key string, link model.Link) bool {
 	for other, iface := range r.target {
 		if other != key && link.Address != "" && slices.ContainsFunc(iface.Links, link.Fits) {
 			return true
@@ -168,7 +168,7 @@ func (r *rewiring) wantedElsewhere(key string, link model.Link) bool {
 	return false
 }
 
-func (r *rewiring) link(key string) {
+func (r *networkDiff) link(key string) {
 	name := r.now[key].Name
 	for missing, extra := r.compare(key); len(missing) > 0; missing, extra = r.compare(key) {
 		link := missing[0]
@@ -177,7 +177,7 @@ func (r *rewiring) link(key string) {
 	}
 }
 
-func (r *rewiring) gateway(key string) {
+func (r *networkDiff) gateway(key string) {
 	have := r.now[key]
 	for _, link := range r.target[key].Links {
 		isSet := slices.ContainsFunc(have.Links, func(other model.Link) bool { return other.DefaultGateway && link.Fits(other) })
@@ -187,7 +187,7 @@ func (r *rewiring) gateway(key string) {
 	}
 }
 
-func (r *rewiring) setGateway(name string, link model.Link) {
+func (r *networkDiff) setGateway(name string, link model.Link) {
 	change := model.Change{Op: model.OpSetGateway, Name: name, Link: link, What: "default gateway", New: link.CIDR + " on " + name}
 	if holder, old := r.now.gateway(isIPv6(link)); holder != nil {
 		change.Old = old.CIDR + " on " + holder.Name

@@ -9,7 +9,7 @@ import (
 )
 
 // addLinks looks up the subnets of the entries' links.
-func (w *wiring) addLinks() *api.Error {
+func (w *networkPlanner) addLinks() *api.Error {
 	var all []model.Link
 	for _, key := range w.listed() {
 		wanted := w.entries[w.entryOf[key]].Links
@@ -39,7 +39,7 @@ func (w *wiring) addLinks() *api.Error {
 }
 
 // checkAddresses refuses an address that stays on another of the machine's interfaces.
-func (w *wiring) checkAddresses() *api.Error {
+func (w *networkPlanner) checkAddresses() *api.Error {
 	holders := map[string]string{}
 	for key, have := range w.have {
 		if want := w.target[key]; want != nil && want.Links == nil && want.VLAN.ID == have.VLAN.ID && w.target.master(key) == "" {
@@ -59,7 +59,7 @@ func (w *wiring) checkAddresses() *api.Error {
 	return nil
 }
 
-func (w *wiring) resolve(field string, want api.Link) (model.Link, *api.Error) {
+func (w *networkPlanner) resolve(field string, want api.Link) (model.Link, *api.Error) {
 	link := model.Link{Mode: linkMode(want), DefaultGateway: want.DefaultGateway}
 	if want.Subnet == "" && want.Address == "" {
 		return link, nil

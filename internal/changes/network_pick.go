@@ -35,7 +35,7 @@ func isNIC(entry api.Interface) bool { return cmp.Or(entry.Type, physical) == ph
 func speed(nic *model.Interface) int { return cmp.Or(nic.LinkSpeed, nic.Speed) }
 
 // pickNICs gives each physical entry a NIC of its own, and the NIC the entry's name.
-func (w *wiring) pickNICs() *api.Error {
+func (w *networkPlanner) pickNICs() *api.Error {
 	nics := where(each(w.have.ordered(), func(key string) *model.Interface { return w.have[key] }),
 		func(iface *model.Interface) bool { return iface.Type == physical })
 	// A loose rule should take neither an unplugged NIC nor the one that the machine boots from.
@@ -68,7 +68,7 @@ func (w *wiring) pickNICs() *api.Error {
 	return nil
 }
 
-func (w *wiring) candidates(entry api.Interface, nics []*model.Interface) []int {
+func (w *networkPlanner) candidates(entry api.Interface, nics []*model.Interface) []int {
 	match := api.NICMatch{Name: entry.Name}
 	if entry.Match != nil {
 		match = *entry.Match
@@ -96,11 +96,11 @@ func (w *wiring) candidates(entry api.Interface, nics []*model.Interface) []int 
 }
 
 // namedAsParent says that some entry counts on a NIC's present name.
-func (w *wiring) namedAsParent(name string) bool {
+func (w *networkPlanner) namedAsParent(name string) bool {
 	return slices.ContainsFunc(w.entries, func(entry api.Interface) bool { return slices.Contains(entry.Parents, name) })
 }
 
-func (w *wiring) noNIC(index int, taken bool) *api.Error {
+func (w *networkPlanner) noNIC(index int, taken bool) *api.Error {
 	entry, field := w.entries[index], item("interfaces", index)
 	switch {
 	case taken:
@@ -118,7 +118,7 @@ func (w *wiring) noNIC(index int, taken bool) *api.Error {
 	return mismatch(field+".match", "%s has no free NIC with %.200s; %s", w.m.Hostname, pairs(rule, " "), w.inventory())
 }
 
-func (w *wiring) inventory() string {
+func (w *networkPlanner) inventory() string {
 	return "it has " + listing(each(w.m.Interfaces, func(iface model.Interface) string {
 		if iface.Type != physical {
 			return iface.Name + " (" + iface.Type + ")"

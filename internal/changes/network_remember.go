@@ -27,7 +27,7 @@ func rememberNetwork(prev map[string]model.InterfaceBaseline, m *model.Machine, 
 	}
 	for _, change := range list {
 		before := now.clone()
-		now.play(change, m.Status)
+		now.simulate(change, m.Status)
 		for _, key := range sorted(append(keys(before), keys(now)...)) {
 			if !reflect.DeepEqual(before[key], cloneInterface(now[key])) {
 				record(baseline, key, before[key], now[key])

@@ -8,28 +8,28 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// unwiring works out the interfaces that a machine should go back to.
-type unwiring struct {
+// networkRestorer works out the interfaces that a machine should go back to.
+type networkRestorer struct {
 	notes
 	baseline     map[string]model.InterfaceBaseline
 	have, target network
-	// firm holds the interfaces that stay as they are built, and with them what they are built on.
-	firm map[string]bool
+	// kept holds the interfaces that stay as they are built, and with them what they are built on.
+	kept map[string]bool
 }
 
 func restoreNetwork(m *model.Machine, baseline map[string]model.InterfaceBaseline) ([]model.Change, notes) {
 	if len(baseline) == 0 {
 		return nil, nil
 	}
-	u := &unwiring{baseline: baseline, have: networkOf(m), firm: map[string]bool{}}
+	u := &networkRestorer{baseline: baseline, have: networkOf(m), kept: map[string]bool{}}
 	u.target = newTarget(u.have)
 	for _, key := range slices.Backward(u.have.ordered()) {
 		u.undo(key)
 	}
-	u.bringBack()
+	u.recreate()
 	u.settle()
-	r := rewire(m, u.target)
-	u.unchooseGateways(r)
+	r := diffNetwork(m, u.target)
+	u.restoreGateways(r)
 	for i := range r.list {
 		r.list[i].OrDisconnect = r.list[i].Op == model.OpUpdateInterface
 	}
@@ -37,22 +37,22 @@ func restoreNetwork(m *model.Machine, baseline map[string]model.InterfaceBaselin
 }
 
 // undo decides what becomes of an interface that is there. Its children have been decided.
-func (u *unwiring) undo(key string) {
+func (u *networkRestorer) undo(key string) {
 	have := u.have[key]
 	entry, touched := u.baseline[key]
-	carries := slices.ContainsFunc(u.have.children(key), func(child string) bool { return u.firm[child] })
+	carries := slices.ContainsFunc(u.have.children(key), func(child string) bool { return u.kept[child] })
 	switch {
 	case !touched:
-		u.firm[key] = true
+		u.kept[key] = true
 	case shape(have) == shape(entry.Old):
-		u.firm[key] = carries
+		u.kept[key] = carries
 		u.undoAttributes(key)
 		u.undoLinks(key)
 	case !slices.Contains(entry.Ours[shapeKey], shape(have)):
-		u.firm[key] = true
+		u.kept[key] = true
 		u.add("%s is left, since it has been made anew by someone else", have.Name)
 	case carries || u.changedSince(key):
-		u.firm[key] = true
+		u.kept[key] = true
 		u.add("%s is left, since someone has changed it or built on it", have.Name)
 		u.dropOurLinks(key)
 	default:
@@ -61,7 +61,7 @@ func (u *unwiring) undo(key string) {
 }
 
 // ours says whether an attribute's value is one that we may have left.
-func (u *unwiring) ours(key, attribute, value string) bool {
+func (u *networkRestorer) ours(key, attribute, value string) bool {
 	written, touched := u.baseline[key].Ours[attribute]
 	switch {
 	case slices.Contains(written, value):
@@ -77,14 +77,14 @@ func (u *unwiring) ours(key, attribute, value string) bool {
 	return false
 }
 
-func (u *unwiring) related(a, b string) bool {
+func (u *networkRestorer) related(a, b string) bool {
 	return slices.ContainsFunc(u.have.groups(u.have.ordered(), func(string) bool { return true }), func(family []string) bool {
 		return slices.Contains(family, a) && slices.Contains(family, b)
 	})
 }
 
 // changedSince says that someone else has changed an interface that we made.
-func (u *unwiring) changedSince(key string) bool {
+func (u *networkRestorer) changedSince(key string) bool {
 	for attribute, value := range attributes(u.have[key]) {
 		written, touched := u.baseline[key].Ours[attribute]
 		// An option that we did not give has MAAS's default, which is not known here.
@@ -97,7 +97,7 @@ func (u *unwiring) changedSince(key string) bool {
 	return len(foreign) > 0
 }
 
-func (u *unwiring) undoAttributes(key string) {
+func (u *networkRestorer) undoAttributes(key string) {
 	have, entry := u.have[key], u.baseline[key]
 	now, old := attributes(have), attributes(entry.Old)
 	for _, attribute := range keys(entry.Ours) {
@@ -133,7 +133,7 @@ func (u *unwiring) undoAttributes(key string) {
 }
 
 // sortLinks returns the links that are not of our adding, and those of them that were not there at first.
-func (u *unwiring) sortLinks(key string) (others, foreign []model.Link) {
+func (u *networkRestorer) sortLinks(key string) (others, foreign []model.Link) {
 	entry := u.baseline[key]
 	var old []model.Link
 	if entry.Old != nil {
@@ -150,12 +150,12 @@ func (u *unwiring) sortLinks(key string) (others, foreign []model.Link) {
 	return others, foreign
 }
 
-func (u *unwiring) dropOurLinks(key string) {
+func (u *networkRestorer) dropOurLinks(key string) {
 	others, _ := u.sortLinks(key)
 	u.target[key].Links = append([]model.Link{}, others...)
 }
 
-func (u *unwiring) undoLinks(key string) {
+func (u *networkRestorer) undoLinks(key string) {
 	entry, want := u.baseline[key], u.target[key]
 	if _, touched := entry.Ours[linksKey]; !touched {
 		return
@@ -173,8 +173,8 @@ func (u *unwiring) undoLinks(key string) {
 	}
 }
 
-// bringBack adds the interfaces that we removed, where there is still room for them.
-func (u *unwiring) bringBack() {
+// recreate adds the interfaces that we removed, where there is still room for them.
+func (u *networkRestorer) recreate() {
 	gone := network{}
 	for key, entry := range u.baseline {
 		if entry.Old != nil && u.target[key] == nil {
@@ -198,7 +198,7 @@ func (u *unwiring) bringBack() {
 	}
 }
 
-func (u *unwiring) roomFor(old *model.Interface) bool {
+func (u *networkRestorer) roomFor(old *model.Interface) bool {
 	for _, key := range old.Parents {
 		parent := u.target[key]
 		if parent == nil || parent.VLAN.Fabric != old.VLAN.Fabric ||
@@ -218,7 +218,7 @@ func (u *unwiring) roomFor(old *model.Interface) bool {
 }
 
 // settle removes from the target what MAAS would not take, and leaves a default gateway that someone else has chosen.
-func (u *unwiring) settle() {
+func (u *networkRestorer) settle() {
 	for _, key := range u.target.ordered() {
 		iface := u.target[key]
 		if iface != nil && slices.ContainsFunc(iface.Parents, func(parent string) bool { return u.target[parent] == nil }) {
@@ -239,12 +239,12 @@ func (u *unwiring) settle() {
 	}
 }
 
-func (u *unwiring) choseGateway(key string, link model.Link) bool {
+func (u *networkRestorer) choseGateway(key string, link model.Link) bool {
 	return slices.Contains(u.baseline[key].Ours[gatewayKey], strconv.Itoa(link.SubnetID))
 }
 
-// unchooseGateways takes back our choice of a link that stays. MAAS can only clear both address families at once.
-func (u *unwiring) unchooseGateways(r *rewiring) {
+// restoreGateways takes back our choice of a link that stays. MAAS can only clear both address families at once.
+func (u *networkRestorer) restoreGateways(r *networkDiff) {
 	stale := map[string]string{}
 	var again []model.Change
 	for _, key := range r.now.ordered() {

@@ -10,8 +10,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// wiring works out the interfaces that a machine should end up with.
-type wiring struct {
+// networkPlanner works out the interfaces that a machine should end up with.
+type networkPlanner struct {
 	m       *model.Machine
 	catalog *model.Catalog
 	entries []api.Interface
@@ -27,20 +27,20 @@ func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catal
 	if len(entries) == 0 {
 		return nil, nil
 	}
-	w := &wiring{m: m, catalog: catalog, entries: entries, have: networkOf(m), names: map[string]string{}, entryOf: map[string]int{}}
+	w := &networkPlanner{m: m, catalog: catalog, entries: entries, have: networkOf(m), names: map[string]string{}, entryOf: map[string]int{}}
 	w.target = newTarget(w.have)
 	for key, iface := range w.have {
 		w.names[iface.Name] = key
 	}
-	for _, step := range []func() *api.Error{w.pickNICs, w.addVirtual, w.addLinks, w.clearTheWay, w.checkMTUs, w.chooseVLANs, w.checkAddresses} {
+	for _, step := range []func() *api.Error{w.pickNICs, w.addVirtual, w.addLinks, w.dropConflicts, w.checkMTUs, w.chooseVLANs, w.checkAddresses} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
-	return rewire(m, w.target).list, nil
+	return diffNetwork(m, w.target).list, nil
 }
 
-func (w *wiring) bind(index int, key string) {
+func (w *networkPlanner) bind(index int, key string) {
 	entry, iface := w.entries[index], w.target[key]
 	w.entryOf[key], w.names[iface.Name] = index, key
 	if name := label(entry); name != "" {
@@ -53,17 +53,17 @@ func (w *wiring) bind(index int, key string) {
 }
 
 // listed returns the keys of the interfaces that entries describe, in the entries' order.
-func (w *wiring) listed() []string {
+func (w *networkPlanner) listed() []string {
 	return slices.SortedFunc(maps.Keys(w.entryOf), func(a, b string) int { return w.entryOf[a] - w.entryOf[b] })
 }
 
 // needed says that an entry describes the interface or something on top of it.
-func (w *wiring) needed(key string) bool {
+func (w *networkPlanner) needed(key string) bool {
 	_, isListed := w.entryOf[key]
 	return isListed || slices.ContainsFunc(w.target.children(key), w.needed)
 }
 
-func (w *wiring) field(key string) string {
+func (w *networkPlanner) field(key string) string {
 	if index, ok := w.entryOf[key]; ok {
 		return item("interfaces", index)
 	}
@@ -71,7 +71,7 @@ func (w *wiring) field(key string) string {
 }
 
 // addVirtual adds the bonds, VLANs and bridges, in whatever order they were listed.
-func (w *wiring) addVirtual() *api.Error {
+func (w *networkPlanner) addVirtual() *api.Error {
 	waiting := map[string]int{}
 	var labels []string
 	for i, entry := range w.entries {
@@ -100,7 +100,7 @@ func (w *wiring) addVirtual() *api.Error {
 	return w.checkParents()
 }
 
-func (w *wiring) add(index int, parents []string) *api.Error {
+func (w *networkPlanner) add(index int, parents []string) *api.Error {
 	entry, field := w.entries[index], item("interfaces", index)
 	name := entry.Name
 	if name == "" {
@@ -126,7 +126,7 @@ func (w *wiring) add(index int, parents []string) *api.Error {
 }
 
 // vlanName names a VLAN interface that its entry does not.
-func (w *wiring) vlanName(parent string, vid int) string {
+func (w *networkPlanner) vlanName(parent string, vid int) string {
 	for _, key := range w.have.children(parent) {
 		if child := w.have[key]; child.Type == vlan && child.VLAN.VID == vid {
 			return child.Name
@@ -144,7 +144,7 @@ func (w *wiring) vlanName(parent string, vid int) string {
 }
 
 // checkParents also catches what was on top of an interface that has changed its type.
-func (w *wiring) checkParents() *api.Error {
+func (w *networkPlanner) checkParents() *api.Error {
 	seen := map[string]bool{}
 	for _, key := range w.target.ordered() {
 		iface := w.target[key]
@@ -172,8 +172,8 @@ func clashes(a, b *model.Interface) bool {
 	return a.Type == bond || b.Type == bond || a.Type == b.Type && (a.Type == bridge || a.VLAN.VID == b.VLAN.VID)
 }
 
-// clearTheWay drops the interfaces that no entry needs and that hold a parent that one does need.
-func (w *wiring) clearTheWay() *api.Error {
+// dropConflicts drops the interfaces that no entry needs and that hold a parent that one does need.
+func (w *networkPlanner) dropConflicts() *api.Error {
 	for _, key := range w.listed() {
 		iface := w.target[key]
 		for _, parent := range iface.Parents {
@@ -202,7 +202,7 @@ func (w *wiring) clearTheWay() *api.Error {
 }
 
 // checkMTUs refuses a pair of MTUs of which MAAS would keep changing one to fit the other.
-func (w *wiring) checkMTUs() *api.Error {
+func (w *networkPlanner) checkMTUs() *api.Error {
 	lowest := map[string]string{}
 	asked := func(key string) int {
 		if index, ok := w.entryOf[key]; ok {

@@ -3,8 +3,8 @@
 //
 // Planning and restoring each work out a target, for the interfaces and for the
 // storage, and share the code that gets from the machine to a target. That code
-// plays each write on a copy of the machine, side effects included, and Remember
-// plays the same writes to learn every state that they pass through.
+// simulates each write on a copy of the machine, side effects included, and Remember
+// simulates the same writes to learn every state that they pass through.
 package changes
 
 import (

@@ -201,8 +201,8 @@ func alike(a, b stack) bool {
 	})
 }
 
-// play returns what MAAS makes of s on a change. It skips a change whose device is not there.
-func (s stack) play(change model.Change) stack {
+// simulate returns what MAAS makes of s on a change. It skips a change whose device is not there.
+func (s stack) simulate(change model.Change) stack {
 	device := change.Device
 	switch change.Op {
 	case model.OpLayout:

@@ -8,7 +8,7 @@ import (
 )
 
 // describe lays out the entries on empty disks.
-func (s *sketch) describe() (stack, *api.Error) {
+func (s *layoutDraft) describe() (stack, *api.Error) {
 	b := &builder{m: s.m, stack: s.now.bare()}
 	names := map[string]string{}
 	for entry, disk := range s.want.Disks {

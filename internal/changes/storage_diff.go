@@ -6,8 +6,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// rebuilding lists the changes from a machine's storage to a target.
-type rebuilding struct {
+// storageDiff lists the changes from a machine's storage to a target.
+type storageDiff struct {
 	m *model.Machine
 	// now and boot are what the changes so far have made of the machine.
 	now  stack
@@ -17,17 +17,17 @@ type rebuilding struct {
 	list  []model.Change
 }
 
-func newRebuilding(m *model.Machine) *rebuilding {
-	return &rebuilding{m: m, now: stackOf(m), boot: bootDisk(m)}
+func newRebuilding(m *model.Machine) *storageDiff {
+	return &storageDiff{m: m, now: stackOf(m), boot: bootDisk(m)}
 }
 
-func (r *rebuilding) do(change model.Change) {
+func (r *storageDiff) do(change model.Change) {
 	r.list = append(r.list, change)
-	r.now = r.now.play(change)
+	r.now = r.now.simulate(change)
 }
 
 // finish marks the list as a rebuild unless it only formats and mounts.
-func (r *rebuilding) finish() []model.Change {
+func (r *storageDiff) finish() []model.Change {
 	rebuild := slices.ContainsFunc(r.list, func(change model.Change) bool {
 		return !slices.Contains([]model.Op{model.OpFormat, model.OpUnformat, model.OpMount, model.OpUnmount}, change.Op)
 	})
@@ -37,7 +37,7 @@ func (r *rebuilding) finish() []model.Change {
 	return r.list
 }
 
-func (r *rebuilding) bootFrom(disk string) {
+func (r *storageDiff) bootFrom(disk string) {
 	if disk != r.boot {
 		r.do(model.Change{Op: model.OpBootDisk, Device: model.Device{Kind: model.KindDisk, Name: disk}, What: "boot disk", Old: r.boot, New: disk})
 		r.boot = disk
@@ -52,7 +52,7 @@ func (s stack) usesWhole(disk string) bool {
 }
 
 // bootForLayout is bootFrom just before a layout, whose clearing may have to come first.
-func (r *rebuilding) bootForLayout(disk string) {
+func (r *storageDiff) bootForLayout(disk string) {
 	if disk != r.boot && r.now.usesWhole(disk) {
 		change, _ := layout{name: blank}.change(r.m, r.now)
 		r.do(change)
@@ -62,7 +62,7 @@ func (r *rebuilding) bootForLayout(disk string) {
 
 // reach adds the changes that lead to target. It reports false, and adds none,
 // where that would take a layout that clears more than the disks in scope.
-func (r *rebuilding) reach(target stack, boot string, scope []string) bool {
+func (r *storageDiff) reach(target stack, boot string, scope []string) bool {
 	standing := r.standing(target)
 	stale := where(r.now, func(device model.Device) bool { return standing.index(device.Name) < 0 })
 	_, others := r.now.split(scope)
@@ -98,7 +98,7 @@ func (r *rebuilding) reach(target stack, boot string, scope []string) bool {
 }
 
 // standing returns the devices that can stay.
-func (r *rebuilding) standing(target stack) stack {
+func (r *storageDiff) standing(target stack) stack {
 	// Partitions can only be added at the end, so those after one that goes must go too.
 	cut := map[string]bool{}
 	return r.now.without(func(device model.Device) bool {
@@ -112,14 +112,14 @@ func (r *rebuilding) standing(target stack) stack {
 	})
 }
 
-func (r *rebuilding) takeDown(stale stack) {
+func (r *storageDiff) takeDown(stale stack) {
 	for _, device := range slices.Backward(stale) {
 		r.do(model.Change{Op: model.OpDeleteDevice, Device: device, What: "delete " + string(device.Kind) + " " + model.ShownName(device.Name), Old: deviceText(device)})
 	}
 }
 
 // vacate frees the devices and mount points that the target needs for something else.
-func (r *rebuilding) vacate(target stack) {
+func (r *storageDiff) vacate(target stack) {
 	for _, device := range r.now {
 		have, want := device.Filesystem, target.get(device.Name).Filesystem
 		// Formatting drops a mount by itself, and mounting moves it.
@@ -133,13 +133,13 @@ func (r *rebuilding) vacate(target stack) {
 	}
 }
 
-func (r *rebuilding) create(device model.Device) {
+func (r *storageDiff) create(device model.Device) {
 	device.Filesystem = model.Filesystem{}
 	rest := device.IsPiece() && device.Size == r.now.free(r.m, device.On[0])
 	r.do(model.Change{Op: model.OpCreateDevice, Device: device, Rest: rest, What: "create " + string(device.Kind) + " " + model.ShownName(device.Name), New: deviceText(device)})
 }
 
-func (r *rebuilding) fill(device model.Device) {
+func (r *storageDiff) fill(device model.Device) {
 	have, want := r.now.get(device.Name).Filesystem, device.Filesystem
 	if want.Type == "" {
 		return

@@ -18,7 +18,7 @@ func rememberStorage(prev model.StorageBaseline, m *model.Machine, list []model.
 	now := start
 	for _, change := range list {
 		before := now
-		now = now.play(change)
+		now = now.simulate(change)
 		isNew := func(device model.Device) bool { return !reflect.DeepEqual(device, before.get(device.Name)) }
 		next.Disks = slices.Concat(next.Disks, now.holding(isNew), before.holding(func(device model.Device) bool { return now.index(device.Name) < 0 }))
 		for _, device := range where(now, isNew) {

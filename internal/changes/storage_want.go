@@ -11,8 +11,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// sketch works out the storage that a machine should end up with.
-type sketch struct {
+// layoutDraft works out the storage that a machine should end up with.
+type layoutDraft struct {
 	m    *model.Machine
 	want api.Storage
 	now  stack
@@ -43,8 +43,8 @@ func planStorage(m *model.Machine, want *api.Storage) ([]model.Change, *api.Erro
 	return r.finish(), err
 }
 
-func newSketch(m *model.Machine, want api.Storage) *sketch {
-	s := &sketch{m: m, want: want, now: stackOf(m), boot: bootDisk(m)}
+func newSketch(m *model.Machine, want api.Storage) *layoutDraft {
+	s := &layoutDraft{m: m, want: want, now: stackOf(m), boot: bootDisk(m)}
 	var named []string
 	for _, disk := range want.Disks {
 		named, s.mounts = append(named, disk.Name), append(s.mounts, filesystem(disk.Filesystem).Mount)
@@ -78,7 +78,7 @@ func diskLabel(disk api.Disk) string { return cmp.Or(disk.Name, diskMatch(disk).
 func filled(disk api.Disk) bool { return disk.FS != "" || len(disk.Partitions) > 0 }
 
 // described says that an entry says what is on its disk, and does not only pick it.
-func (s *sketch) described(entry int) bool {
+func (s *layoutDraft) described(entry int) bool {
 	disk := s.want.Disks[entry]
 	return filled(disk) || slices.Contains(s.members, diskLabel(disk))
 }
@@ -94,7 +94,7 @@ func filesystem(want api.Filesystem) model.Filesystem {
 }
 
 // chooseBoot takes the disk that is marked, or else the one with the EFI partition.
-func (s *sketch) chooseBoot() {
+func (s *layoutDraft) chooseBoot() {
 	entry := slices.IndexFunc(s.want.Disks, func(disk api.Disk) bool { return disk.Boot })
 	if entry < 0 {
 		entry = slices.IndexFunc(s.want.Disks, func(disk api.Disk) bool {
@@ -115,7 +115,7 @@ func (s *sketch) chooseBoot() {
 }
 
 // avoid picks again so that no loose rule takes one of the system's disks for something else.
-func (s *sketch) avoid(system []string) (err *api.Error) {
+func (s *layoutDraft) avoid(system []string) (err *api.Error) {
 	before := s.picks
 	s.picks, err = pickDisks(s.m, s.want.Disks, func(entry int, disk string) bool {
 		want := s.want.Disks[entry]
@@ -128,7 +128,7 @@ func (s *sketch) avoid(system []string) (err *api.Error) {
 }
 
 // scope lists the disks whose content is described.
-func (s *sketch) scope() []string {
+func (s *layoutDraft) scope() []string {
 	var disks []string
 	for entry, disk := range s.picks {
 		if s.described(entry) {
@@ -139,7 +139,7 @@ func (s *sketch) scope() []string {
 }
 
 // byHand builds what is described, on blank disks or beside what the other disks hold.
-func (s *sketch) byHand(r *rebuilding) *api.Error {
+func (s *layoutDraft) byHand(r *storageDiff) *api.Error {
 	if s.want.Layout == "" && !overlap(s.mounts, systemMounts) {
 		if err := s.avoid(s.now.holding(mountedAt(systemMounts...))); err != nil {
 			return err
@@ -154,7 +154,7 @@ func (s *sketch) byHand(r *rebuilding) *api.Error {
 }
 
 // onLayout applies one of MAAS's layouts unless it is in place, and builds what is described on the other disks.
-func (s *sketch) onLayout(r *rebuilding) *api.Error {
+func (s *layoutDraft) onLayout(r *storageDiff) *api.Error {
 	l := layout{name: s.want.Layout, boot: s.boot, options: map[string]string{}}
 	for _, option := range keys(s.want.LayoutOptions) {
 		value := string(s.want.LayoutOptions[option])
@@ -199,7 +199,7 @@ func (s *sketch) onLayout(r *rebuilding) *api.Error {
 }
 
 // findDisk takes an entry's name, or MAAS's name or id for a disk.
-func (s *sketch) findDisk(name string) string {
+func (s *layoutDraft) findDisk(name string) string {
 	if entry := slices.IndexFunc(s.want.Disks, func(disk api.Disk) bool { return disk.Name == name }); entry >= 0 {
 		return s.picks[entry]
 	}
@@ -212,7 +212,7 @@ func (s *sketch) findDisk(name string) string {
 }
 
 // build makes the disks in scope hold what is described and nothing else.
-func (s *sketch) build(r *rebuilding, scope []string) *api.Error {
+func (s *layoutDraft) build(r *storageDiff, scope []string) *api.Error {
 	all, err := s.describe()
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func (c *cached[T]) get(ctx context.Context, wanted bool, maxAge time.Duration, 
 // machine is likely to need. If something is missing, ask again with fresh, which has MAAS read now.
 func (f *Fleet) CatalogFor(ctx context.Context, machine *model.Machine, set api.Set, fresh bool) (*model.Catalog, error) {
 	c := &f.catalog
-	done, err := takeTurn(ctx, c.turn)
+	done, err := lock(ctx, c.turn)
 	if err != nil {
 		return nil, err
 	}

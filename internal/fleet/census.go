@@ -18,8 +18,8 @@ const (
 	censusShare = 40
 	// neededCensusShare does the same for what an intent needs of the whole fleet, which on a large one may be older.
 	neededCensusShare = 20
-	// censusGathering lets a burst of intents share one census.
-	censusGathering = 250 * time.Millisecond
+	// censusDelay lets a burst of intents share one census.
+	censusDelay = 250 * time.Millisecond
 	// busyCensus is the least time between scheduled censuses while machines are under way.
 	busyCensus = 4 * time.Minute
 	// fewUnread machines are read for an intent that waits.
@@ -49,14 +49,14 @@ func (f *Fleet) censusIfDue(ctx context.Context) {
 	if f.Status().Trouble != nil || !f.nearlyAllRead() || last.serves(time.Now(), censusShare) {
 		return
 	}
-	f.activity.giveWay(ctx, last.took, censusShare)
+	f.activity.yield(ctx, last.took, censusShare)
 	f.warn(ctx, "the census of machines", f.censusSince(maas.WithPriority(ctx, maas.Background), time.Now(), censusShare))
 }
 
 // censusFor makes sure of a census that began after an intent was accepted, and reads what it found, if that is little.
 func (f *Fleet) censusFor(ctx context.Context, since time.Time) error {
 	defer f.activity.begin()()
-	if !rest(ctx, time.Until(since.Add(censusGathering))) {
+	if !sleep(ctx, time.Until(since.Add(censusDelay))) {
 		return ctx.Err()
 	}
 	share := 0.0
@@ -80,7 +80,7 @@ func (f *Fleet) censusSince(ctx context.Context, since time.Time, share float64)
 	if _, last := f.censuses(); last.serves(since, share) {
 		return nil
 	}
-	done, err := takeTurn(ctx, f.censusTurn)
+	done, err := lock(ctx, f.censusLock)
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func (f *Fleet) censusSince(ctx context.Context, since time.Time, share float64)
 		return err
 	}
 	f.forgetAbsent()
-	nudge(f.learnWake)
+	notify(f.syncWake)
 	return f.read(ctx, missing)
 }
 
@@ -154,9 +154,9 @@ func (f *Fleet) listAll(ctx context.Context) (missing []string, err error) {
 	}
 	for id, power := range powers {
 		if f.store.Machines.Get(id) == nil {
-			storable := f.storable(ctx, power)
+			withoutLogin := f.withoutLogin(ctx, power)
 			f.mu.Lock()
-			f.unread[id] = *storable
+			f.unread[id] = *withoutLogin
 			f.mu.Unlock()
 		}
 	}

@@ -42,7 +42,7 @@ func (f *Fleet) LookFor(ctx context.Context, keys Keys, since time.Time) error {
 			return err
 		}
 	}
-	if err := f.Read(ctx, f.suspects(keys)...); err != nil {
+	if err := f.Read(ctx, f.candidates(keys)...); err != nil {
 		return err
 	}
 	if ref.Hostname != "" && len(f.having(HostnameToken(ref.Hostname))) == 0 {
@@ -63,8 +63,8 @@ func (f *Fleet) LookFor(ctx context.Context, keys Keys, since time.Time) error {
 
 func (f *Fleet) allRead() bool { return f.Status().Complete && len(f.unreadIDs()) == 0 }
 
-// suspects are the machines, read or not, that seem to fit one of the keys.
-func (f *Fleet) suspects(keys Keys) []string {
+// candidates are the machines, read or not, that seem to fit one of the keys.
+func (f *Fleet) candidates(keys Keys) []string {
 	var ids []string
 	if keys.ref.SystemID != "" {
 		ids = append(ids, keys.ref.SystemID)

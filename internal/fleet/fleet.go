@@ -69,18 +69,18 @@ type Fleet struct {
 	catalog  catalog
 	activity activity
 	started  time.Time
-	// censusTurn lets one census run at a time, and powersTurn one read of all power control.
-	censusTurn, powersTurn chan struct{}
-	learnWake              chan struct{}
-	statusTurn             sync.Mutex
+	// censusLock lets one census run at a time, and powersLock one read of all power control.
+	censusLock, powersLock chan struct{}
+	syncWake               chan struct{}
+	statusMu               sync.Mutex
 
 	mu     sync.Mutex
 	status Status
 	// last is the newest event that has been read.
 	last model.EventRef
 	// clock orders reads and writes, which wall time cannot.
-	clock     uint64
-	sightings map[string]*sighting
+	clock uint64
+	reads map[string]*readState
 	// unread holds the machines that a census has found and that have no record yet.
 	unread map[string]model.Power
 	// lastCensus is the last that worked, and triedCensus the last that MAAS spent time on.
@@ -103,13 +103,13 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		batches:    batches{next: map[batchKey]*batch{}, running: map[batchKey]*batch{}},
 		hints:      hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
 		catalog:    catalog{turn: make(chan struct{}, 1), vlans: map[int]*cached[model.VLAN]{}},
-		censusTurn: make(chan struct{}, 1), powersTurn: make(chan struct{}, 1), learnWake: make(chan struct{}, 1),
-		status:    Status{Trouble: ErrStarting},
-		sightings: map[string]*sighting{}, unread: map[string]model.Power{},
+		censusLock: make(chan struct{}, 1), powersLock: make(chan struct{}, 1), syncWake: make(chan struct{}, 1),
+		status: Status{Trouble: ErrStarting},
+		reads:  map[string]*readState{}, unread: map[string]model.Power{},
 	}
-	if survey := records.Survey(); survey != nil {
-		f.status.Complete, f.last, f.loaded = survey.Complete, survey.LastEvent, max(survey.Cursor, survey.LastEvent.ID)
-		// The last term's census may have been a moment ago, and restarts must not add up to a load.
+	if state := records.SyncState(); state != nil {
+		f.status.Complete, f.last, f.loaded = state.Complete, state.LastEvent, max(state.Cursor, state.LastEvent.ID)
+		// The last leader's census may have been a moment ago, and restarts must not add up to a load.
 		f.triedCensus = listing{time.Now(), censusCost}
 	}
 	for _, record := range records.Machines.All() {
@@ -123,8 +123,8 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 func (f *Fleet) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { f.follow(ctx) })
-	running.Go(func() { f.learn(ctx) })
-	running.Go(func() { f.takeHints(ctx) })
+	running.Go(func() { f.sync(ctx) })
+	running.Go(func() { f.runHints(ctx) })
 	running.Wait()
 }
 
@@ -151,8 +151,8 @@ func (f *Fleet) Lost(cause error) {
 }
 
 func (f *Fleet) setStatus(change func(*Status)) {
-	f.statusTurn.Lock()
-	defer f.statusTurn.Unlock()
+	f.statusMu.Lock()
+	defer f.statusMu.Unlock()
 	f.mu.Lock()
 	before := f.status
 	change(&f.status)

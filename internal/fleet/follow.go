@@ -65,9 +65,9 @@ func (f *Fleet) follow(ctx context.Context) {
 			if failures++; failures == 1 && f.Status().Trouble == nil {
 				f.warn(ctx, "reading MAAS's event log", err)
 			}
-			period = max(period, doubling(failures, longestPause/2))
+			period = max(period, backoff(failures, longestPause/2))
 		}
-		if !rest(ctx, max(period, f.options.Interval)-time.Since(began)) {
+		if !sleep(ctx, max(period, f.options.Interval)-time.Since(began)) {
 			return
 		}
 	}
@@ -91,7 +91,7 @@ func (f *Fleet) connect(ctx context.Context, place *follower) error {
 	if err != nil {
 		return err
 	}
-	stored := f.store.Survey()
+	stored := f.store.SyncState()
 	anew := stored == nil || f.options.Generation > stored.Generation
 	var latest []maas.Event
 	if anew {
@@ -111,7 +111,7 @@ func (f *Fleet) connect(ctx context.Context, place *follower) error {
 	} else if place.saved.IsZero() {
 		place.cursor = stored.Cursor
 	}
-	err = f.store.UpdateSurvey(ctx, func(next *model.Survey) {
+	err = f.store.UpdateSyncState(ctx, func(next *model.SyncState) {
 		next.User, next.FormerUsers = identity.User, model.With(next.FormerUsers, former...)
 		if stored == nil {
 			f.notePlace(next, place)
@@ -125,9 +125,9 @@ func (f *Fleet) connect(ctx context.Context, place *follower) error {
 		return err
 	}
 	f.setStatus(func(status *Status) {
-		status.Identity, status.Trouble, status.Complete = identity, nil, f.store.Survey().Complete
+		status.Identity, status.Trouble, status.Complete = identity, nil, f.store.SyncState().Complete
 	})
-	nudge(f.learnWake)
+	notify(f.syncWake)
 	return nil
 }
 
@@ -135,7 +135,7 @@ func (f *Fleet) connect(ctx context.Context, place *follower) error {
 func (f *Fleet) startAt(place *follower, latest []maas.Event) {
 	f.setLastEvent(newestOf(latest))
 	place.cursor = f.lastEvent().ID
-	f.learnFirst(latest)
+	f.noteReady(latest)
 	for _, record := range f.store.Machines.All() {
 		place.due[record.SystemID] = due{clock: f.now().clock}
 	}
@@ -165,7 +165,7 @@ func (f *Fleet) poll(ctx context.Context, place *follower) error {
 			if _, dealt := place.ahead[event.ID]; dealt || event.ID <= place.cursor {
 				continue
 			}
-			if err := f.noteOutsider(ctx, event); err != nil {
+			if err := f.noteOthersDeployment(ctx, event); err != nil {
 				return err
 			}
 			if place.ahead[event.ID] = time.Now(); f.meansChange(event) {
@@ -185,8 +185,8 @@ func (f *Fleet) poll(ctx context.Context, place *follower) error {
 	return nil
 }
 
-// noteOutsider remembers someone else's deployment, which may be over before the machine is next read.
-func (f *Fleet) noteOutsider(ctx context.Context, event maas.Event) error {
+// noteOthersDeployment remembers someone else's deployment, which may be over before the machine is next read.
+func (f *Fleet) noteOthersDeployment(ctx context.Context, event maas.Event) error {
 	if event.To != model.StatusDeploying {
 		return nil
 	}
@@ -210,7 +210,7 @@ func (f *Fleet) meansChange(event maas.Event) (change bool) {
 		return false
 	}
 	record := f.store.Machines.Get(event.SystemID)
-	f.sighted(event.SystemID, func(seen *sighting) {
+	f.updateRead(event.SystemID, func(seen *readState) {
 		switch seen.logged = time.Now(); {
 		case record == nil:
 			change = !seen.absent
@@ -239,13 +239,13 @@ func underWay(status model.Status) bool {
 func (f *Fleet) readDue(ctx context.Context, place *follower) {
 	if ids := f.nextDue(place); len(ids) > 0 {
 		end := f.activity.begin()
-		failed, err := f.readAround(ctx, ids)
+		failed, err := f.readSkippingBroken(ctx, ids)
 		end()
 		f.warn(ctx, "reading changed machines", err)
 		for _, id := range failed {
 			if next := place.due[id]; !maas.IsUnreachable(err) {
 				next.failures++
-				next.retry = time.Now().Add(doubling(next.failures, time.Minute))
+				next.retry = time.Now().Add(backoff(next.failures, time.Minute))
 				place.due[id] = next
 			}
 		}
@@ -256,9 +256,9 @@ func (f *Fleet) readDue(ctx context.Context, place *follower) {
 	}
 }
 
-// dropRead goes by the sightings, since a read counts for nothing if a write's answer overtook it.
+// dropRead goes by the read states, since a read counts for nothing if a write's answer overtook it.
 func (f *Fleet) dropRead(place *follower) {
-	maps.DeleteFunc(place.due, func(id string, told due) bool { return f.sightingOf(id).since > told.clock })
+	maps.DeleteFunc(place.due, func(id string, told due) bool { return f.lastRead(id).since > told.clock })
 }
 
 // nextDue puts the machines that intents may be waiting for first, then the longest due.
@@ -285,10 +285,10 @@ func (f *Fleet) saveCursor(ctx context.Context, place *follower) error {
 		}
 	}
 	place.saved = time.Now()
-	return f.store.UpdateSurvey(ctx, func(next *model.Survey) { f.notePlace(next, place) })
+	return f.store.UpdateSyncState(ctx, func(next *model.SyncState) { f.notePlace(next, place) })
 }
 
 // notePlace stores the generation with the place, so that a crash before a rebuilt MAAS has been read starts that over.
-func (f *Fleet) notePlace(next *model.Survey, place *follower) {
+func (f *Fleet) notePlace(next *model.SyncState, place *follower) {
 	next.Cursor, next.LastEvent, next.Generation = place.cursor, f.lastEvent(), max(next.Generation, f.options.Generation)
 }

@@ -30,10 +30,10 @@ func (f *Fleet) Hint(ref api.MachineRef) {
 		f.hints.refs[ref] = struct{}{}
 	}
 	f.hints.mu.Unlock()
-	nudge(f.hints.wake)
+	notify(f.hints.wake)
 }
 
-func (f *Fleet) takeHints(ctx context.Context) {
+func (f *Fleet) runHints(ctx context.Context) {
 	for {
 		select {
 		case <-f.hints.wake:
@@ -47,7 +47,7 @@ func (f *Fleet) takeHints(ctx context.Context) {
 
 		metered, spent := maas.Meter(maas.WithPriority(ctx, maas.Background))
 		f.warn(ctx, "following a hint", f.followHints(metered, refs))
-		rest(ctx, max(time.Second, spent()*(hintShare-1)))
+		sleep(ctx, max(time.Second, spent()*(hintShare-1)))
 	}
 }
 
@@ -56,10 +56,10 @@ func (f *Fleet) followHints(ctx context.Context, refs map[api.MachineRef]struct{
 	var ids, macs, hostnames []string
 	census := false
 	for ref := range refs {
-		suspects := f.suspects(f.KeysOf(ctx, &ref, nil))
+		candidates := f.candidates(f.KeysOf(ctx, &ref, nil))
 		switch {
-		case len(suspects) > 0:
-			ids = model.With(ids, suspects...)
+		case len(candidates) > 0:
+			ids = model.With(ids, candidates...)
 		case ref.MAC != "":
 			macs = append(macs, ref.MAC)
 		case ref.Hostname != "":

@@ -103,9 +103,9 @@ func (k Keys) Locks() []string {
 	for _, key := range k.list {
 		for _, token := range key.tokens {
 			if key.power == nil {
-				locks = model.With(locks, seekLock(token, ""))
+				locks = model.With(locks, findLock(token, ""))
 			} else {
-				locks = model.With(locks, seekLock(token, key.power.NodeKey()))
+				locks = model.With(locks, findLock(token, key.power.NodeKey()))
 			}
 		}
 	}
@@ -116,17 +116,17 @@ func (k Keys) Locks() []string {
 func LocksFor(record *model.MachineRecord) []string {
 	var locks []string
 	for _, token := range Tokens(record) {
-		locks = append(locks, seekLock(token, ""))
+		locks = append(locks, findLock(token, ""))
 	}
 	if record.Power != nil && record.Power.Node != nil {
 		for _, host := range record.Power.Hosts() {
-			locks = append(locks, seekLock(bmcToken(host), record.Power.NodeKey()))
+			locks = append(locks, findLock(bmcToken(host), record.Power.NodeKey()))
 		}
 	}
 	return locks
 }
 
-func seekLock(token, node string) string { return "seek:" + token + "/" + node }
+func findLock(token, node string) string { return "seek:" + token + "/" + node }
 
 // otherBMC reports whether a machine has another BMC than the one that the keys name.
 func (k Keys) otherBMC(record *model.MachineRecord) bool {

@@ -10,8 +10,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// sighting is when a machine was last read in this term.
-type sighting struct {
+// readState is when a machine was last read by this leader.
+type readState struct {
 	// clock is the start of the read that the record comes from, or the end of a later write.
 	clock uint64
 	// since is the start of that read or write. The record shows all that had happened by then.
@@ -28,52 +28,52 @@ type sighting struct {
 	absent bool
 }
 
-// moment is the start of a request.
-type moment struct {
+// timestamp is the start of a request.
+type timestamp struct {
 	clock uint64
 	at    time.Time
 }
 
-func (f *Fleet) now() moment {
+func (f *Fleet) now() timestamp {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.clock++
-	return moment{f.clock, time.Now()}
+	return timestamp{f.clock, time.Now()}
 }
 
-// sighted runs use on a machine's sighting, under the fleet's lock.
-func (f *Fleet) sighted(id string, use func(*sighting)) {
+// updateRead runs use on what is known of a machine's last read, under the fleet's lock.
+func (f *Fleet) updateRead(id string, use func(*readState)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.sightings[id] == nil {
-		f.sightings[id] = &sighting{}
+	if f.reads[id] == nil {
+		f.reads[id] = &readState{}
 	}
-	use(f.sightings[id])
+	use(f.reads[id])
 }
 
-func (f *Fleet) sightingOf(id string) sighting {
+func (f *Fleet) lastRead(id string) readState {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if seen := f.sightings[id]; seen != nil {
+	if seen := f.reads[id]; seen != nil {
 		return *seen
 	}
-	return sighting{}
+	return readState{}
 }
 
-// forgetAbsent drops the sightings of machines that are long gone, which no read under way can bring back.
+// forgetAbsent drops the read states of machines that are long gone, which no read under way can bring back.
 func (f *Fleet) forgetAbsent() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.sightings, func(_ string, seen *sighting) bool {
+	maps.DeleteFunc(f.reads, func(_ string, seen *readState) bool {
 		return seen.absent && !seen.at.IsZero() && time.Since(seen.at) > time.Hour
 	})
 }
 
-// absorb stores the machines that a read begun at start has given.
-func (f *Fleet) absorb(ctx context.Context, start moment, machines []*model.Machine) error {
+// storeRead stores the machines that a read begun at start has given.
+func (f *Fleet) storeRead(ctx context.Context, start timestamp, machines []*model.Machine) error {
 	// An answer counts as new when it arrives, unless it was long on its way.
-	asOf := moment{start.clock, start.at.Add(min(time.Since(start.at), freshFor))}
-	if err := f.believe(ctx, slices.ContainsFunc(machines, func(machine *model.Machine) bool {
+	asOf := timestamp{start.clock, start.at.Add(min(time.Since(start.at), freshFor))}
+	if err := f.mayStore(ctx, slices.ContainsFunc(machines, func(machine *model.Machine) bool {
 		return holding(f.store.Machines.Get(machine.SystemID)) && !f.marked(machine)
 	})); err != nil {
 		return err
@@ -91,10 +91,10 @@ func (f *Fleet) absorb(ctx context.Context, start moment, machines []*model.Mach
 }
 
 // observe stores one machine as of a moment, unless something has been learnt of it since start.
-func (f *Fleet) observe(ctx context.Context, start, asOf moment, machine *model.Machine, power *model.Power) (stored bool, err error) {
+func (f *Fleet) observe(ctx context.Context, start, asOf timestamp, machine *model.Machine, power *model.Power) (stored bool, err error) {
 	id := machine.SystemID
 	_, err = f.store.ObserveMachine(ctx, id, func(record *model.MachineRecord, known bool) string {
-		f.sighted(id, func(seen *sighting) {
+		f.updateRead(id, func(seen *readState) {
 			if stored = seen.clock < start.clock; stored {
 				seen.clock, seen.since, seen.absent = asOf.clock, start.clock, false
 			}
@@ -107,7 +107,7 @@ func (f *Fleet) observe(ctx context.Context, start, asOf moment, machine *model.
 	if err != nil || !stored {
 		return false, err
 	}
-	f.sighted(id, func(seen *sighting) {
+	f.updateRead(id, func(seen *readState) {
 		if delete(f.unread, id); seen.clock == asOf.clock {
 			seen.at = asOf.at
 		}
@@ -123,7 +123,7 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 		record.Power = power
 	}
 	if machine.Status.Installed() {
-		record.DataOf = model.With(record.DataOf, f.partyOf(record))
+		record.DataOf = model.With(record.DataOf, f.callerOf(record))
 	}
 	notePowerCheck(record, &before, known)
 	if before.Quarantined() && !machine.Quarantined() {
@@ -149,8 +149,8 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 	}
 }
 
-// partyOf is the caller for whom a machine is held, or else "".
-func (f *Fleet) partyOf(record *model.MachineRecord) string {
+// callerOf is the caller for whom a machine is held, or else "".
+func (f *Fleet) callerOf(record *model.MachineRecord) string {
 	if allocation := f.store.Allocations.Get(record.Hold.Allocation); allocation != nil {
 		return allocation.Caller
 	}
@@ -210,27 +210,27 @@ func (f *Fleet) powersFor(ctx context.Context, machines []*model.Machine) (map[s
 	start := time.Now()
 	read, err := f.maas.Powers(ctx, wanted)
 	for id, power := range read {
-		powers[id] = f.storable(ctx, power)
-		f.sighted(id, func(seen *sighting) { seen.power = start })
+		powers[id] = f.withoutLogin(ctx, power)
+		f.updateRead(id, func(seen *readState) { seen.power = start })
 	}
 	return powers, err
 }
 
-func (f *Fleet) storable(ctx context.Context, power model.Power) *model.Power {
+func (f *Fleet) withoutLogin(ctx context.Context, power model.Power) *model.Power {
 	power = f.names.resolve(ctx, power)
 	power.Login = ""
 	return &power
 }
 
-// vanish removes a machine that MAAS has not listed when asked for it.
-func (f *Fleet) vanish(ctx context.Context, id string) error {
+// remove removes a machine that MAAS has not listed when asked for it.
+func (f *Fleet) remove(ctx context.Context, id string) error {
 	now := f.now()
-	f.sighted(id, func(seen *sighting) {
-		*seen = sighting{clock: now.clock, since: now.clock, absent: true}
+	f.updateRead(id, func(seen *readState) {
+		*seen = readState{clock: now.clock, since: now.clock, absent: true}
 		delete(f.unread, id)
 	})
 	err := f.store.RemoveMachine(ctx, id)
-	f.sighted(id, func(seen *sighting) { seen.at = now.at })
+	f.updateRead(id, func(seen *readState) { seen.at = now.at })
 	return err
 }
 
@@ -244,14 +244,14 @@ func (f *Fleet) Write(ctx context.Context, id string, write func() (*model.Machi
 	if err == nil && machine != nil {
 		stored, saveErr := f.observe(ctx, start, end, machine, nil)
 		if stored && before != nil && before.Status != machine.Status {
-			f.sighted(id, func(seen *sighting) { seen.unlogged = append(seen.unlogged, machine.Status) })
+			f.updateRead(id, func(seen *readState) { seen.unlogged = append(seen.unlogged, machine.Status) })
 		}
 		if stored || saveErr != nil {
 			return saveErr
 		}
 	}
 	// A read that overlapped the write may be older or newer than its answer, so neither is trusted.
-	f.sighted(id, func(seen *sighting) { seen.clock, seen.at = max(seen.clock, end.clock), time.Time{} })
+	f.updateRead(id, func(seen *readState) { seen.clock, seen.at = max(seen.clock, end.clock), time.Time{} })
 	return err
 }
 
@@ -263,8 +263,8 @@ func (f *Fleet) Create(ctx context.Context, power model.Power, create func() (*m
 	if err != nil {
 		return "", err
 	}
-	f.sighted(machine.SystemID, func(seen *sighting) { seen.power = start.at })
-	_, err = f.observe(ctx, start, start, machine, f.storable(ctx, power))
+	f.updateRead(machine.SystemID, func(seen *readState) { seen.power = start.at })
+	_, err = f.observe(ctx, start, start, machine, f.withoutLogin(ctx, power))
 	return machine.SystemID, err
 }
 
@@ -273,5 +273,5 @@ func (f *Fleet) Delete(ctx context.Context, id string) error {
 	if err := f.Write(ctx, id, func() (*model.Machine, error) { return nil, f.maas.Delete(ctx, id) }); err != nil {
 		return err
 	}
-	return f.vanish(ctx, id)
+	return f.remove(ctx, id)
 }

@@ -7,15 +7,15 @@ import (
 )
 
 const (
-	// lullFactor is how many times its own length a background request wants MAAS to have been left alone.
-	lullFactor = 4
-	// longestLull and longestPatience bound that time, and the wait for it.
-	longestLull     = 30 * time.Second
-	longestPatience = 10 * time.Minute
+	// idleFactor is how many times its own length a background request wants MAAS to have been left alone.
+	idleFactor = 4
+	// longestIdle and longestYield bound that time, and the wait for it.
+	longestIdle  = 30 * time.Second
+	longestYield = 10 * time.Minute
 )
 
 // activity knows when MAAS was last asked something for an intent, or about a change. A request cannot
-// be called back, and work comes in waves, so a long background request waits for a lull.
+// be called back, and work comes in bursts, so a long background request waits until MAAS is idle.
 type activity struct {
 	mu     sync.Mutex
 	active int
@@ -33,8 +33,8 @@ func (a *activity) begin() (end func()) {
 	}
 }
 
-// awaitLull returns when there has been no activity for that long, or when its patience or ctx has ended.
-func (a *activity) awaitLull(ctx context.Context, length, patience time.Duration) {
+// awaitIdle returns when there has been no activity for that long, or when its patience or ctx has ended.
+func (a *activity) awaitIdle(ctx context.Context, length, patience time.Duration) {
 	for limit := time.Now().Add(patience); ; {
 		a.mu.Lock()
 		left := length - time.Since(a.last)
@@ -42,15 +42,15 @@ func (a *activity) awaitLull(ctx context.Context, length, patience time.Duration
 			left = length
 		}
 		a.mu.Unlock()
-		if left = min(left, time.Until(limit)); left <= 0 || !rest(ctx, left) {
+		if left = min(left, time.Until(limit)); left <= 0 || !sleep(ctx, left) {
 			return
 		}
 	}
 }
 
-// giveWay comes before a background request that is expected to take cost, and is made once in share times that.
-func (a *activity) giveWay(ctx context.Context, cost time.Duration, share float64) {
-	a.awaitLull(ctx, min(lullFactor*cost, longestLull), min(times(cost, lullFactor*share), longestPatience))
+// yield comes before a background request that is expected to take cost, and is made once in share times that.
+func (a *activity) yield(ctx context.Context, cost time.Duration, share float64) {
+	a.awaitIdle(ctx, min(idleFactor*cost, longestIdle), min(times(cost, idleFactor*share), longestYield))
 }
 
 // listing is a request whose cost grows with the fleet.
@@ -72,13 +72,13 @@ func times(length time.Duration, factor float64) time.Duration {
 	return time.Duration(float64(length) * factor)
 }
 
-// doubling is the pause after that many failures in a row: a second, then twice as long each time.
-func doubling(failures int, longest time.Duration) time.Duration {
+// backoff is the pause after that many failures in a row: a second, then twice as long each time.
+func backoff(failures int, longest time.Duration) time.Duration {
 	return min(time.Second<<min(failures-1, 16), longest)
 }
 
-// rest reports whether the time has passed before ctx ended.
-func rest(ctx context.Context, length time.Duration) bool {
+// sleep reports whether the time has passed before ctx ended.
+func sleep(ctx context.Context, length time.Duration) bool {
 	timer := time.NewTimer(length)
 	defer timer.Stop()
 	select {
@@ -89,8 +89,8 @@ func rest(ctx context.Context, length time.Duration) bool {
 	}
 }
 
-// takeTurn takes a lock that is held across requests.
-func takeTurn(ctx context.Context, turn chan struct{}) (done func(), err error) {
+// lock takes a lock that is held across requests.
+func lock(ctx context.Context, turn chan struct{}) (done func(), err error) {
 	select {
 	case turn <- struct{}{}:
 		return func() { <-turn }, nil
@@ -99,7 +99,7 @@ func takeTurn(ctx context.Context, turn chan struct{}) (done func(), err error) 
 	}
 }
 
-func nudge(wake chan struct{}) {
+func notify(wake chan struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:

@@ -34,16 +34,16 @@ func (f *Fleet) ReadPower(ctx context.Context, id string) (model.Power, error) {
 // any machine may have been given the address, and must not be taken for a new server.
 func (f *Fleet) checkBMCs(ctx context.Context, keys Keys, since time.Time) error {
 	defer f.activity.begin()()
-	if stale := f.stalePowers(f.suspects(keys), since); len(stale) > 0 {
+	if stale := f.stalePowers(f.candidates(keys), since); len(stale) > 0 {
 		_, err := f.batches.join(ctx, bmcToken(""), stale, func(ids []string) ([]string, error) { return nil, f.readPowers(ctx, ids, time.Now()) })
 		if err != nil {
 			return err
 		}
 	}
-	if len(f.suspects(keys)) > 0 {
+	if len(f.candidates(keys)) > 0 {
 		return nil
 	}
-	done, err := takeTurn(ctx, f.powersTurn)
+	done, err := lock(ctx, f.powersLock)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (f *Fleet) refreshPowers(ctx context.Context, ids []string) error {
 // stalePowers picks the known machines whose power control has not been read since then.
 func (f *Fleet) stalePowers(ids []string, since time.Time) []string {
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
-		return f.store.Machines.Get(id) == nil || f.sightingOf(id).power.After(since)
+		return f.store.Machines.Get(id) == nil || f.lastRead(id).power.After(since)
 	})
 }
 
@@ -110,7 +110,7 @@ func (f *Fleet) readPowers(ctx context.Context, ids []string, since time.Time) e
 
 // storePowers takes in a read begun at start, and returns those of the machines known before it that it lacks.
 func (f *Fleet) storePowers(ctx context.Context, start time.Time, known []*model.MachineRecord, powers map[string]model.Power) (missing []string, err error) {
-	if err := f.believe(ctx, false); err != nil {
+	if err := f.mayStore(ctx, false); err != nil {
 		return nil, err
 	}
 	for _, before := range known {
@@ -130,13 +130,13 @@ func (f *Fleet) storePowers(ctx context.Context, start time.Time, known []*model
 }
 
 func (f *Fleet) storePower(ctx context.Context, start time.Time, id string, power model.Power) error {
-	storable := f.storable(ctx, power)
+	withoutLogin := f.withoutLogin(ctx, power)
 	_, err := f.store.UpdateMachine(ctx, id, func(record *model.MachineRecord) string {
-		record.Power = storable
+		record.Power = withoutLogin
 		return ""
 	})
 	if err == nil {
-		f.sighted(id, func(seen *sighting) { seen.power = start })
+		f.updateRead(id, func(seen *readState) { seen.power = start })
 	}
 	return err
 }

@@ -29,7 +29,7 @@ func (f *Fleet) Fresh(ctx context.Context, id string) (*model.MachineRecord, err
 
 func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time) bool) (*model.MachineRecord, error) {
 	for {
-		if recent(f.sightingOf(id).at) {
+		if recent(f.lastRead(id).at) {
 			return f.store.Machines.Get(id), nil
 		}
 		if err := f.Read(ctx, id); err != nil {
@@ -40,7 +40,7 @@ func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time)
 
 // ReadSince reads those of the machines that this leader has not read since a time.
 func (f *Fleet) ReadSince(ctx context.Context, since time.Time, ids ...string) error {
-	return f.Read(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !f.sightingOf(id).at.Before(since) })...)
+	return f.Read(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !f.lastRead(id).at.Before(since) })...)
 }
 
 // Read reads machines from MAAS now, in one request with whatever others want meanwhile.
@@ -80,7 +80,7 @@ func (f *Fleet) search(ctx context.Context, filter maas.Filter) ([]string, error
 	for i, machine := range machines {
 		ids[i] = machine.SystemID
 	}
-	return ids, f.absorb(ctx, start, machines)
+	return ids, f.storeRead(ctx, start, machines)
 }
 
 func (f *Fleet) read(ctx context.Context, ids []string) error {
@@ -88,7 +88,7 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 		// One machine by itself is the cheaper call. Only a list is believed about a deletion.
 		start := f.now()
 		if machine, err := f.maas.Machine(ctx, ids[0]); err == nil {
-			return f.absorb(ctx, start, []*model.Machine{machine})
+			return f.storeRead(ctx, start, []*model.Machine{machine})
 		} else if maas.IsPassing(err) {
 			return err
 		}
@@ -99,11 +99,11 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 			return err
 		}
 		missing := model.Without(chunk, found...)
-		if err := f.believe(ctx, slices.ContainsFunc(missing, func(id string) bool { return f.store.Machines.Get(id) != nil })); err != nil {
+		if err := f.mayStore(ctx, slices.ContainsFunc(missing, func(id string) bool { return f.store.Machines.Get(id) != nil })); err != nil {
 			return err
 		}
 		for _, id := range missing {
-			if err := f.vanish(ctx, id); err != nil {
+			if err := f.remove(ctx, id); err != nil {
 				return err
 			}
 		}
@@ -111,8 +111,8 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 	return nil
 }
 
-// readAround is read that gets around a machine which MAAS cannot show, and which fails every list that it is in.
-func (f *Fleet) readAround(ctx context.Context, ids []string) (failed []string, failure error) {
+// readSkippingBroken is read that gets around a machine which MAAS cannot show, and which fails every list that it is in.
+func (f *Fleet) readSkippingBroken(ctx context.Context, ids []string) (failed []string, failure error) {
 	const failuresInARow = 3
 	if failure = f.read(ctx, ids); failure == nil {
 		return nil, nil

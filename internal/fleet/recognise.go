@@ -21,14 +21,14 @@ const sampleSize = 10
 
 // OwnUser reports whether a MAAS user is the agent's, or was before a deliberate move.
 func (f *Fleet) OwnUser(name string) bool {
-	stored := f.store.Survey()
+	stored := f.store.SyncState()
 	return name != "" && stored != nil && (name == stored.User || slices.Contains(stored.FormerUsers, name))
 }
 
 // formerUsers returns the user that the records are moving from, if any. It fails unless the config names that one.
 func (f *Fleet) formerUsers(user string) ([]string, error) {
 	var recorded []string
-	if stored := f.store.Survey(); stored != nil && stored.User != "" {
+	if stored := f.store.SyncState(); stored != nil && stored.User != "" {
 		recorded = []string{stored.User}
 	} else {
 		for _, record := range f.store.Machines.All() {
@@ -69,8 +69,8 @@ func (f *Fleet) setLastEvent(ref model.EventRef) {
 	f.last = ref
 }
 
-// believe says whether a read may be stored. One that would lose a hold or a record cannot wait for the next poll to tell.
-func (f *Fleet) believe(ctx context.Context, loses bool) error {
+// mayStore says whether a read may be stored. One that would lose a hold or a record cannot wait for the next poll to tell.
+func (f *Fleet) mayStore(ctx context.Context, loses bool) error {
 	if trouble := f.Status().Trouble; trouble != nil || !loses {
 		return trouble
 	}
@@ -84,7 +84,7 @@ func (f *Fleet) recognise(ctx context.Context) error {
 		return err
 	}
 	err = fmt.Errorf("this is another MAAS than before, or one restored from a backup, since %s: %w; "+
-		"put maas.url right, or set maas.generation to %d to go on with this MAAS", difference, ErrUnfamiliar, f.store.Survey().Generation+1)
+		"put maas.url right, or set maas.generation to %d to go on with this MAAS", difference, ErrUnfamiliar, f.store.SyncState().Generation+1)
 	f.Lost(err)
 	return err
 }
@@ -106,7 +106,7 @@ func (f *Fleet) difference(ctx context.Context) (string, error) {
 		return "", err
 	}
 	newest := newestOf(latest)
-	if f.Status().Trouble != nil || !f.sightingOf(last.SystemID).absent {
+	if f.Status().Trouble != nil || !f.lastRead(last.SystemID).absent {
 		if difference, err := f.compareMachines(ctx, last, newest.ID); err != nil || difference != "" {
 			return difference, err
 		}
@@ -147,7 +147,7 @@ func (f *Fleet) compareMachines(ctx context.Context, last model.EventRef, newest
 			unmarked++
 		}
 	}
-	stored, connecting := f.store.Survey(), f.Status().Trouble != nil
+	stored, connecting := f.store.SyncState(), f.Status().Trouble != nil
 	reached := max(last.ID, stored.Cursor)
 	switch {
 	// A fleet of one may just have been deleted.

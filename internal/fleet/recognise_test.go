@@ -51,8 +51,8 @@ func anotherMAAS(w *sitetest.World, seed uint64, machines, rounds int) *simulato
 
 // forgetIdentity leaves the store as the first release wrote it.
 func forgetIdentity(w *sitetest.World) {
-	err := w.Site().Store.UpdateSurvey(w.T.Context(), func(stored *model.Survey) {
-		*stored = model.Survey{Cursor: stored.Cursor, Complete: stored.Complete}
+	err := w.Site().Store.UpdateSyncState(w.T.Context(), func(stored *model.SyncState) {
+		*stored = model.SyncState{Cursor: stored.Cursor, Complete: stored.Complete}
 	})
 	if err != nil {
 		w.T.Fatal(err)

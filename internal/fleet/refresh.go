@@ -30,7 +30,7 @@ func (f *Fleet) CheckWaiting(ctx context.Context) {
 	}
 	waiting := map[model.Status][]string{}
 	for _, record := range f.having(underWayToken) {
-		if time.Since(f.sightingOf(record.SystemID).logged) >= silence {
+		if time.Since(f.lastRead(record.SystemID).logged) >= silence {
 			waiting[record.Status] = append(waiting[record.Status], record.SystemID)
 		}
 	}
@@ -51,7 +51,7 @@ func (f *Fleet) Resync(ctx context.Context) {
 	lastRead := map[string]time.Time{}
 	for _, record := range f.store.Machines.All() {
 		id := record.SystemID
-		switch lastRead[id] = f.sightingOf(id).at; {
+		switch lastRead[id] = f.lastRead(id).at; {
 		case underWay(record.Status) && time.Since(lastRead[id]) < longUnderWay:
 		case record.Held():
 			held = append(held, id)
@@ -64,24 +64,24 @@ func (f *Fleet) Resync(ctx context.Context) {
 		shuffle(ids)
 		slices.SortStableFunc(ids, func(a, b string) int { return lastRead[a].Compare(lastRead[b]) })
 	}
-	f.warn(ctx, "refreshing the fleet", f.readGently(ctx, append(held, others...), resyncShare))
+	f.warn(ctx, "refreshing the fleet", f.readInBackground(ctx, append(held, others...), resyncShare))
 }
 
 func shuffle(ids []string) {
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 }
 
-// readGently reads in small chunks behind all other work, and takes one part in share of MAAS's time.
-func (f *Fleet) readGently(ctx context.Context, ids []string, share float64) (failure error) {
+// readInBackground reads in small chunks behind all other work, and takes one part in share of MAAS's time.
+func (f *Fleet) readInBackground(ctx context.Context, ids []string, share float64) (failure error) {
 	for chunk := range slices.Chunk(ids, chunkSize) {
 		f.mu.Lock()
 		cost, ended := f.chunkCost, f.chunkEnded
 		f.mu.Unlock()
-		rest(ctx, time.Until(ended.Add(times(cost, share-1))))
-		f.activity.giveWay(ctx, cost, share)
+		sleep(ctx, time.Until(ended.Add(times(cost, share-1))))
+		f.activity.yield(ctx, cost, share)
 
 		metered, spent := maas.Meter(maas.WithPriority(ctx, maas.Background))
-		failed, err := f.readAround(metered, chunk)
+		failed, err := f.readSkippingBroken(metered, chunk)
 		f.warn(ctx, "refreshing BMC addresses", f.refreshPowers(metered, chunk))
 		f.mu.Lock()
 		f.chunkCost, f.chunkEnded = spent(), time.Now()

@@ -251,8 +251,8 @@ func (r *MachineRecord) Summary() api.MachineSummary {
 	}
 }
 
-// Survey is the stored record of how far the agent has followed MAAS.
-type Survey struct {
+// SyncState is the stored record of how far the agent has followed MAAS.
+type SyncState struct {
 	// Cursor is the id of the last MAAS event that has been dealt with.
 	Cursor int `json:"cursor"`
 	// Complete says that every machine has been read once.

@@ -24,8 +24,8 @@ type View struct{ Store *store.Store }
 
 // Complete reports whether the whole fleet has been read once.
 func (v View) Complete() bool {
-	survey := v.Store.Survey()
-	return survey != nil && survey.Complete
+	state := v.Store.SyncState()
+	return state != nil && state.Complete
 }
 
 // check refuses a filter that the list does not have, which would otherwise seem to match everything.

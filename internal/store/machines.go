@@ -73,25 +73,25 @@ func (s *Store) RemoveMachine(ctx context.Context, id string) error {
 	return s.Machines.save(ctx, id, nil, s.newEvent("machine", id, "removed", last))
 }
 
-const surveyID = "maas"
+const syncStateID = "maas"
 
-// Survey says how far the agent has followed MAAS. It is nil before the first look.
-func (s *Store) Survey() *model.Survey { return s.survey.Get(surveyID) }
+// SyncState says how far the agent has followed MAAS. It is nil before the first look.
+func (s *Store) SyncState() *model.SyncState { return s.syncState.Get(syncStateID) }
 
-// UpdateSurvey changes the survey.
-func (s *Store) UpdateSurvey(ctx context.Context, change func(*model.Survey)) error {
-	unlock, err := s.survey.lock(ctx, surveyID)
+// UpdateSyncState changes the sync state.
+func (s *Store) UpdateSyncState(ctx context.Context, change func(*model.SyncState)) error {
+	unlock, err := s.syncState.lock(ctx, syncStateID)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	var after model.Survey
-	before := s.Survey()
+	var after model.SyncState
+	before := s.SyncState()
 	if before != nil {
 		after = *before
 	}
 	if change(&after); reflect.DeepEqual(before, &after) {
 		return nil
 	}
-	return s.survey.save(ctx, surveyID, &after)
+	return s.syncState.save(ctx, syncStateID, &after)
 }

@@ -45,7 +45,7 @@ type Store struct {
 	Tasks       *Table[model.Task]
 	Machines    *Table[model.MachineRecord]
 	Allocations *Table[model.Allocation]
-	survey      *Table[model.Survey]
+	syncState   *Table[model.SyncState]
 
 	backend Backend
 	options Options
@@ -75,7 +75,7 @@ func New(backend Backend, options Options) *Store {
 	s.Tasks = newTable(s, "task", (*model.Task).ID)
 	s.Machines = newTable(s, "machine", func(record *model.MachineRecord) string { record.Refresh(); return record.SystemID })
 	s.Allocations = newTable(s, "allocation", func(allocation *model.Allocation) string { return allocation.Name })
-	s.survey = newTable(s, "survey", func(*model.Survey) string { return surveyID })
+	s.syncState = newTable(s, "survey", func(*model.SyncState) string { return syncStateID })
 	return s
 }
 

@@ -35,7 +35,9 @@ func (s *Server) routes(serving context.Context) http.Handler {
 	get := func(path string, admit authenticator, h handler) {
 		add(http.MethodGet, path, gzhttp.GzipHandler(s.handle(admit, bounded(h))))
 	}
-	post := func(path string, admit authenticator, h handler) { add(http.MethodPost, path, s.handle(admit, bounded(h))) }
+	post := func(path string, admit authenticator, h handler) {
+		add(http.MethodPost, path, s.handle(admit, bounded(h)))
+	}
 	reader, writer, hook := s.keys.reader, s.keys.writer, s.keys.hook
 
 	post("/v1/intents", writer, s.submit)

@@ -21,17 +21,17 @@ func noticeRows(t *testing.T) (rows []row) {
 		return fmt.Sprintf("median %.2f s, p99 %.2f s", percentile(delays, 50).Seconds(), percentile(delays, 99).Seconds())
 	}
 	base := baselineDelays(t, 5*time.Minute)
-	for _, wave := range []struct {
+	for _, run := range []struct {
 		name   string
 		spread time.Duration
 	}{
 		{"From Deployed in MAAS to its event, 200 deployments of 10 to 15 minutes", 5 * time.Minute},
 		{"The same when all take exactly 10 minutes, so that two end each second", 0},
 	} {
-		agent := agentDelays(t, wave.spread)
+		agent := agentDelays(t, run.spread)
 		median := percentile(agent, 50)
 		rows = append(rows, row{
-			wave.name, show(agent), show(base), "median under 1.5 s and a quarter of the baseline's; p99 under 3 s",
+			run.name, show(agent), show(base), "median under 1.5 s and a quarter of the baseline's; p99 under 3 s",
 			median < 1500*time.Millisecond && 4*median < percentile(base, 50) && percentile(agent, 99) < 3*time.Second,
 		})
 	}

@@ -181,7 +181,7 @@ func checkFields(r *rig) {
 		}
 		for kind, record := range map[string]any{
 			"r.intent": new(model.Intent), "r.task": new(model.Task), "r.machine": new(model.MachineRecord),
-			"r.allocation": new(model.Allocation), "r.survey": new(model.Survey),
+			"r.allocation": new(model.Allocation), "r.survey": new(model.SyncState),
 		} {
 			if !strings.HasPrefix(key, kind+".") || stored.Record == nil {
 				continue

@@ -7,9 +7,9 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// play does to n what MAAS does on a change, side effects included. It skips a
+// simulate does to n what MAAS does on a change, side effects included. It skips a
 // change whose interface is not there.
-func (n network) play(change model.Change, status model.Status) {
+func (n network) simulate(change model.Change, status model.Status) {
 	iface := n.named(change.Name)
 	switch {
 	case change.Op == model.OpCreateInterface:
