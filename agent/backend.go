@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/internal/site"
@@ -59,7 +60,7 @@ func (b backend) Plan(ctx context.Context, caller string, body []byte) (api.Plan
 
 // Hint waits for no leader: a new one reads what has changed anyway.
 func (b backend) Hint(_ context.Context, machine api.MachineRef) error {
-	checked, refusal := request.Check(api.Request{Kind: api.KindRelease, Machine: &machine})
+	checked, refusal := handlers.Requests.Check(api.Request{Kind: api.KindRelease, Machine: &machine})
 	if refusal != nil {
 		return refusal
 	}
@@ -88,7 +89,7 @@ func (b backend) Events(ctx context.Context, after uint64, each func(api.Event) 
 // Submit refuses at once what the leader would reject, so that a mistake over HTTP uses up no id.
 func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent api.Intent, created bool, err error) {
 	a := b.agent
-	r, refusal := request.Parse("", body)
+	r, refusal := handlers.Requests.Parse("", body)
 	if refusal == nil {
 		refusal = site.Admit(a.config, caller, r)
 	}

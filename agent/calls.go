@@ -67,7 +67,7 @@ func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), er
 			})
 		},
 		phoneHomeCall: func(m *nats.Msg) {
-			boots.answer(m.Reply, func(ctx context.Context) (any, error) { return struct{}{}, l.site.PhoneHome(ctx, string(m.Data)) })
+			boots.answer(m.Reply, func(ctx context.Context) (any, error) { return struct{}{}, l.site.Owner.PhoneHome(ctx, string(m.Data)) })
 		},
 		hintCall: func(m *nats.Msg) {
 			var machine api.MachineRef

@@ -3,14 +3,21 @@ package handlers
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 const (
@@ -18,43 +25,77 @@ const (
 	stepConfigure = "configure"
 )
 
-func (h *handlers) allocateHandler() engine.Handler {
+var allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "mark", "adopt", "ttl", "on_release", "set"}
+
+func init() {
+	declare(Kind{
+		Kind: request.Kind{
+			Name:      api.KindAllocate,
+			Fields:    allocateFields,
+			Check:     checkAllocate,
+			Selectors: allocateSelectors,
+		},
+		Timeout:         func(t config.Timeouts) api.Duration { return t.Allocate },
+		Senders:         AnyCaller,
+		MakesAllocation: true,
+		New:             func(p Parts) engine.Handler { return newAllocateHandler(p).handler() },
+	})
+}
+
+type allocateHandler struct {
+	store       *store.Store
+	fleet       *fleet.Fleet
+	owner       *ownership.Manager
+	allocations *allocations.Manager
+	targets     *planner.Targets
+	drafter     *planner.Drafter
+	chooser     *planner.Chooser
+}
+
+func newAllocateHandler(p Parts) *allocateHandler {
+	return &allocateHandler{
+		store: p.Store, fleet: p.Fleet, owner: p.Owner, allocations: p.Allocations,
+		targets: p.Targets, drafter: p.Drafter, chooser: p.Chooser,
+	}
+}
+
+func (h *allocateHandler) handler() engine.Handler {
 	return engine.Handler{
 		Claim: func(ctx context.Context, c *engine.Claim) engine.Result {
-			if result := h.begin(c); !result.Passed() {
+			if result := h.targets.Begin(c); !result.Passed() {
 				return result
 			}
-			return h.claimNew(ctx, c, c.Intent.Request.Match)
+			return h.claimNew(ctx, c, c.Intent.Request.Match, func(*planner.Draft) error { return nil })
 		},
 		Steps:        h.allocateSteps(),
-		Undo:         when(took, h.giveBackSteps()...),
+		Undo:         engine.When(took, h.giveBackSteps()...),
 		AllOrNothing: func(*model.Intent, *model.Task) bool { return true },
-		Settle:       h.settle,
+		Settle:       h.allocations.Settle,
 	}
 }
 
 // allocateSteps lay out storage before the allocate call, since MAAS allows that only while a machine is Ready.
-func (h *handlers) allocateSteps() []engine.Step {
+func (h *allocateHandler) allocateSteps() []engine.Step {
 	return []engine.Step{
 		{Name: stepChoose, Run: h.chooseAnother},
-		{Name: hold.StepErase, Run: h.eraseFirst},
+		{Name: ownership.StepErase, Run: h.eraseFirst},
 		{Name: "storage", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			if took(t) {
-				record := h.Reserve
+				record := h.owner.Reserve
 				if allocationOf(t).Source == sourceAdopted {
-					record = h.Adopt
+					record = h.owner.Adopt
 				}
 				if err := record(ctx, t); err != nil {
 					return false, err
 				}
 			}
-			return h.LayOut(ctx, t)
+			return h.owner.LayOut(ctx, t)
 		})},
-		{Name: hold.StepAllocate, Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
+		{Name: ownership.StepAllocate, Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			if mark := t.Intent.Request.Mark; mark != nil && !*mark {
 				return false, nil
 			}
-			return h.Allocate(ctx, t)
+			return h.owner.Allocate(ctx, t)
 		})},
 		{Name: stepConfigure, Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			worked, err := h.configureUnderFreeName(ctx, t)
@@ -67,25 +108,25 @@ func (h *handlers) allocateSteps() []engine.Step {
 }
 
 // eraseFirst moves on to another machine if the chosen one is taken, or cannot be rid of another party's data.
-func (h *handlers) eraseFirst(ctx context.Context, t *engine.Task) engine.Result {
+func (h *allocateHandler) eraseFirst(ctx context.Context, t *engine.Task) engine.Result {
 	if !took(t) || t.Undoing() || allocationOf(t).Source == sourceAdopted {
 		return engine.Skip()
 	}
-	result := h.HandOver(ctx, t)
-	failure, record := result.Failure(), h.Store.Machines.Get(t.SystemID)
+	result := h.owner.HandOver(ctx, t)
+	failure, record := result.Failure(), h.store.Machines.Get(t.SystemID)
 	var err error
 	switch {
 	case failure == nil || result.Retries():
 		return result
 	case failure.Code == api.CodeMAASFailed && record.Held():
-		err = h.SetAside(ctx, t, failure.Message)
+		err = h.owner.SetAside(ctx, t, failure.Message)
 	case failure.Code == api.CodeWrongState && record != nil && !record.Held():
-		_, err = h.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} }) // Its next taker erases it.
+		_, err = h.owner.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.EraseOwed = api.Erasing{} }) // Its next taker erases it.
 	case record != nil:
 		return result
 	}
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	t.Unlock(engine.MachineSignal(t.SystemID))
 	allocationOf(t).Passed = model.With(allocationOf(t).Passed, t.SystemID)
@@ -93,67 +134,67 @@ func (h *handlers) eraseFirst(ctx context.Context, t *engine.Task) engine.Result
 }
 
 // giveBackSteps undo an allocation. An adopted machine is left as it was found.
-func (h *handlers) giveBackSteps() []engine.Step {
+func (h *allocateHandler) giveBackSteps() []engine.Step {
 	return []engine.Step{
 		{Name: "release", Run: func(ctx context.Context, t *engine.Task) engine.Result {
 			if allocationOf(t).Source == sourceAdopted {
-				return hold.Outcome(h.Disown(ctx, t))
+				return ownership.Outcome(h.owner.Disown(ctx, t))
 			}
-			return h.Release(ctx, t, hold.ReleaseOptions{Comment: "given back: intent " + t.Intent.ID() + " did not succeed", OwnDeployment: started(&t.Task)})
+			return h.owner.Release(ctx, t, ownership.ReleaseOptions{Comment: "given back: intent " + t.Intent.ID() + " did not succeed", OwnDeployment: started(&t.Task)})
 		}},
-		{Name: "restore", Run: h.Restore},
+		{Name: "restore", Run: h.owner.Restore},
 	}
 }
 
 func newToken() string { return "maas-agent-" + strings.ToLower(rand.Text()) }
 
 // claimNew chooses the machines of an allocate, or of a deploy that allocates first.
-func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Match) engine.Result {
+func (h *allocateHandler) claimNew(ctx context.Context, c *engine.Claim, match *api.Match, accept func(*planner.Draft) error) engine.Result {
 	r := c.Intent.Request
-	o := order{intent: c.Intent, allocation: c.Allocation, adopt: r.Adopt, since: c.Intent.AcceptedAt, barred: h.reserved}
+	o := planner.Order{Intent: c.Intent, Allocation: c.Allocation, Adopt: r.Adopt, Since: c.Intent.AcceptedAt, Barred: h.drafter.Locked}
 	var refusal *api.Error
-	if o.members, refusal = h.membersFor(c, match); refusal == nil {
-		refusal = h.checkQuota(c.Intent, c.Allocation, len(o.members))
+	if o.Members, refusal = h.chooser.MembersFor(c, match); refusal == nil {
+		refusal = h.chooser.CheckQuota(c.Intent, c.Allocation, len(o.Members))
 	}
 	if refusal != nil {
 		return engine.Fail(refusal)
 	}
-	if err := h.checkTerms(ctx, c); err != nil {
-		return hold.Outcome(err)
+	if err := h.allocations.CheckTerms(ctx, c); err != nil {
+		return ownership.Outcome(err)
 	}
-	complete := h.Fleet.Status().Complete
+	complete := h.fleet.Status().Complete
 	if !complete && r.Spread != "" {
-		return learning(c)
+		return planner.WaitForFleet(c)
 	}
 	waitEnds := c.Intent.StoredAt.Add(time.Duration(r.Wait))
 	mayWait := time.Now().Before(waitEnds)
 	if !mayWait && r.Wait > 0 {
-		o.since = waitEnds.Add(-time.Second)
+		o.Since = waitEnds.Add(-time.Second)
 	}
 	if c.Plan == nil {
-		o.place = c.Intent.ID()
+		o.ID = c.Intent.ID()
 	}
 	if c.Plan == nil && (mayWait || !complete) {
-		h.queue(c, o)
-		if message, short := h.stillShort(o); short && mayWait {
+		h.chooser.Enqueue(c, o)
+		if message, short := h.chooser.StillShort(o); short && mayWait {
 			return engine.Wait("%s", message).Until(waitEnds)
 		}
 	}
 
-	drafts, result, err := h.chooseInTurn(ctx, o)
+	drafts, result, err := h.chooser.Choose(ctx, o)
 	if c.Plan != nil {
 		c.Plan.RuledOut = result.RuledOut
 	}
 	switch {
 	case err != nil:
-		return notChosen(err)
+		return planner.NotChosen(err)
 	case result.Shortfall == nil:
-	case !complete && slices.ContainsFunc(o.members, func(m model.Member) bool { return !named(m.Matches) }):
-		return learning(c)
+	case !complete && slices.ContainsFunc(o.Members, func(m model.Member) bool { return !planner.NamesMachine(m.Matches) }):
+		return planner.WaitForFleet(c)
 	case !mayWait:
 		return engine.Fail(result.Shortfall)
 	default:
-		return engine.Wait("%s", waitingFor(result.Shortfall)).Until(waitEnds)
+		return engine.Wait("%s", planner.WaitingFor(result.Shortfall)).Until(waitEnds)
 	}
 
 	token, state := newToken(), allocateState{Source: sourceChosen}
@@ -161,32 +202,67 @@ func (h *handlers) claimNew(ctx context.Context, c *engine.Claim, match *api.Mat
 		state.Source = sourceAdopted
 	}
 	for _, d := range drafts {
-		if r.Adopt && r.Kind == api.KindDeploy {
-			if err := h.checkSame(ctx, c.Intent, d); err != nil {
-				return hold.Outcome(err)
-			}
+		if err := accept(d); err != nil {
+			return ownership.Outcome(err)
 		}
-		d.task.Token, d.task.State, d.steps = token, engine.Encode(state), plannedSteps(r, d)
-		if !r.Adopt && h.HasOthersData(d.record, h.partyOf(o)) {
-			d.steps = slices.Insert(d.steps, 0, hold.StepErase)
+		d.Task.Token, d.Task.State, d.Steps = token, engine.Encode(state), plannedSteps(r, d)
+		if !r.Adopt && h.owner.HasOthersData(d.Record, h.chooser.PartyOf(o)) {
+			d.Steps = slices.Insert(d.Steps, 0, ownership.StepErase)
 		}
 	}
-	c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, c.Allocation) }
-	return propose(c, drafts...)
+	c.Commit = func(ctx context.Context) error { return h.allocations.Open(ctx, c.Intent, c.Allocation) }
+	return planner.Propose(c, drafts...)
 }
 
-func plannedSteps(r api.Request, d *draft) (steps []string) {
-	if slices.ContainsFunc(d.changes, model.Change.NeedsReady) {
+func plannedSteps(r api.Request, d *planner.Draft) (steps []string) {
+	if slices.ContainsFunc(d.Changes, model.Change.NeedsReady) {
 		steps = append(steps, "storage")
 	}
-	if d.willAllocate {
+	if d.WillAllocate {
 		steps = append(steps, "allocate")
 	}
-	if slices.ContainsFunc(d.changes, func(change model.Change) bool { return !change.NeedsReady() }) {
+	if slices.ContainsFunc(d.Changes, func(change model.Change) bool { return !change.NeedsReady() }) {
 		steps = append(steps, "configure")
 	}
-	if r.Kind == api.KindDeploy && d.record.Status != model.StatusDeployed {
+	if r.Kind == api.KindDeploy && d.Record.Status != model.StatusDeployed {
 		steps = append(steps, stepDeploy)
 	}
 	return steps
+}
+
+func checkAllocate(r *api.Request) *api.Error {
+	switch {
+	case r.Count > 0 && r.Members != nil:
+		return request.Invalid("count", "each member is one machine", "cannot be given with members")
+	case r.Grow && r.Allocation == "":
+		return request.Invalid("allocation", "", "is required with grow")
+	case r.Count > 1 && namesMachine(r.Match):
+		return request.Invalid("count", "name each machine in members", "is %d, but match names one machine", r.Count)
+	case !r.Adopt:
+		return nil
+	case r.Mark != nil && !*r.Mark:
+		return request.Invalid("mark", "", "cannot be false with adopt, which takes a machine that is already allocated")
+	}
+	const unnamed = "adopt needs each machine named by system_id or hostname"
+	if len(r.Members) <= 1 && namesMachine(r.Match) {
+		return nil
+	}
+	if r.Members == nil {
+		return request.Invalid("match", "", unnamed)
+	}
+	if i := slices.IndexFunc(r.Members, func(m api.Member) bool { return !namesMachine(m.Match) }); i >= 0 {
+		return request.Invalid(fmt.Sprintf("members[%d].match", i), "", unnamed)
+	}
+	return nil
+}
+
+func namesMachine(match *api.Match) bool {
+	return match != nil && (match.SystemID != "" || match.Hostname != "")
+}
+
+func allocateSelectors(r api.Request) []string {
+	if r.Count > 0 {
+		return []string{"match"}
+	}
+	return []string{"match", "members"}
 }

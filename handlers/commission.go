@@ -9,21 +9,64 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/fleet"
-	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
-func (h *handlers) commissionHandler() engine.Handler {
+func init() {
+	declare(Kind{
+		Kind: request.Kind{
+			Name:   api.KindCommission,
+			Fields: []string{"machine", "bmc", "architecture", "boot", "options", "expect", "recommission", "set"},
+			Check: func(r *api.Request) *api.Error {
+				if r.Machine == nil && !request.Identifies(r.BMC) {
+					return request.Invalid("machine", "name the server by mac, serial or bmc_mac, or give bmc.address", "is required unless bmc has an address")
+				}
+				return nil
+			},
+		},
+		Timeout: func(t config.Timeouts) api.Duration { return t.Commission },
+		New:     func(p Parts) engine.Handler { return newCommissionHandler(p).handler() },
+	})
+}
+
+type commissionHandler struct {
+	store       *store.Store
+	fleet       *fleet.Fleet
+	maas        *maas.Client
+	engine      *engine.Engine
+	owner       *ownership.Manager
+	allocations *allocations.Manager
+	targets     *planner.Targets
+	drafter     *planner.Drafter
+	credentials map[string]config.Credential
+	limit       int
+	lateWrite   time.Duration
+}
+
+func newCommissionHandler(p Parts) *commissionHandler {
+	return &commissionHandler{
+		store: p.Store, fleet: p.Fleet, maas: p.MAAS, engine: p.Engine, owner: p.Owner, allocations: p.Allocations,
+		targets: p.Targets, drafter: p.Drafter, credentials: p.Config.Credentials, limit: p.Config.Limits.Commissioning, lateWrite: time.Duration(p.Config.MAAS.Timeout),
+	}
+}
+
+func (h *commissionHandler) handler() engine.Handler {
 	unknown := func(t *engine.Task) bool { return t.SystemID == "" }
 	made := func(t *engine.Task) bool { return placeholderOf(t).Hostname != "" }
 	return engine.Handler{
 		Claim: h.claimCommission,
 		Steps: slices.Concat(
-			when(unknown, engine.Step{Name: stepFind, Run: h.findServer}, engine.Step{Name: "create", Run: h.createPlaceholder}),
-			when(made, engine.Step{Name: "boot", Run: h.bootPlaceholder}, engine.Step{Name: "remove-placeholder", Run: h.removePlaceholder}),
+			engine.When(unknown, engine.Step{Name: stepFind, Run: h.findServer}, engine.Step{Name: "create", Run: h.createPlaceholder}),
+			engine.When(made, engine.Step{Name: "boot", Run: h.bootPlaceholder}, engine.Step{Name: "remove-placeholder", Run: h.removePlaceholder}),
 			[]engine.Step{
 				{Name: "commission", Run: h.commission},
 				{Name: "verify", Run: h.verify},
@@ -31,44 +74,44 @@ func (h *handlers) commissionHandler() engine.Handler {
 			},
 		),
 		Undo: slices.Concat(
-			when(made, engine.Step{Name: "remove-placeholder", Run: h.withdrawPlaceholder}),
-			when(func(t *engine.Task) bool { return t.SystemID != "" },
-				engine.Step{Name: "abort", Run: h.abort}, engine.Step{Name: "revert", Run: h.Revert}, engine.Step{Name: "rename", Run: h.rename}),
+			engine.When(made, engine.Step{Name: "remove-placeholder", Run: h.withdrawPlaceholder}),
+			engine.When(func(t *engine.Task) bool { return t.SystemID != "" },
+				engine.Step{Name: "abort", Run: h.abort}, engine.Step{Name: "revert", Run: h.owner.Revert}, engine.Step{Name: "rename", Run: h.rename}),
 		),
-		Settle: h.settle,
+		Settle: h.allocations.Settle,
 	}
 }
 
 // claimCommission claims only the keys by which the intent names its server.
-func (h *handlers) claimCommission(ctx context.Context, c *engine.Claim) engine.Result {
+func (h *commissionHandler) claimCommission(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
-	if result := h.needMAAS(c); !result.Passed() {
+	if result := h.targets.NeedMAAS(c); !result.Passed() {
 		return result
 	}
-	if err := h.checkPlaces(ctx, deref(r.Set)); err != nil {
-		return hold.Outcome(err)
+	if err := h.checkPlaces(ctx, model.Deref(r.Set)); err != nil {
+		return ownership.Outcome(err)
 	}
 	keys := h.keysOf(ctx, c.Intent)
-	if result := h.afterSeekers(c, keys.Locks()); !result.Passed() {
+	if result := h.targets.AfterCommission(ctx, c, keys.Locks()); !result.Passed() {
 		return result
 	}
-	d := &draft{task: model.Task{Locks: keys.Locks()}}
-	d.task.Summary.PowerAddress = cmp.Or(deref(r.BMC).Address, deref(r.Machine).PowerAddress)
-	if plain, _ := model.PlainHTTP(deref(r.BMC)); plain {
-		d.task.Note("MAAS will use https for this BMC, since it cannot be given http://")
+	d := &planner.Draft{Task: model.Task{Locks: keys.Locks()}}
+	d.Task.Summary.PowerAddress = cmp.Or(model.Deref(r.BMC).Address, model.Deref(r.Machine).PowerAddress)
+	if plain, _ := model.PlainHTTP(model.Deref(r.BMC)); plain {
+		d.Task.Note("MAAS will use https for this BMC, since it cannot be given http://")
 	}
 	if c.Plan != nil {
 		if err := h.previewCommission(ctx, c.Intent, keys, d); errors.Is(err, fleet.ErrLearning) {
-			return learning(c)
+			return planner.WaitForFleet(c)
 		} else if err != nil {
-			return hold.Outcome(err)
+			return ownership.Outcome(err)
 		}
 	}
-	return propose(c, d)
+	return planner.Propose(c, d)
 }
 
 // checkPlaces refuses a zone or domain that MAAS lacks before a server is booted for nothing.
-func (h *handlers) checkPlaces(ctx context.Context, set api.Set) error {
+func (h *commissionHandler) checkPlaces(ctx context.Context, set api.Set) error {
 	var fixed api.Set
 	if !strings.Contains(set.Zone, "{{") {
 		fixed.Zone = set.Zone
@@ -76,43 +119,43 @@ func (h *handlers) checkPlaces(ctx context.Context, set api.Set) error {
 	if !strings.Contains(set.Domain, "{{") {
 		fixed.Domain = set.Domain
 	}
-	_, err := h.Changes(ctx, &model.Machine{}, fixed)
+	_, err := ownership.Changes(ctx, h.fleet, &model.Machine{}, fixed)
 	return err
 }
 
-func (h *handlers) previewCommission(ctx context.Context, intent *model.Intent, keys fleet.Keys, d *draft) (err error) {
+func (h *commissionHandler) previewCommission(ctx context.Context, intent *model.Intent, keys fleet.Keys, d *planner.Draft) (err error) {
 	r := intent.Request
-	if d.record, err = h.Fleet.Find(ctx, keys, intent.AcceptedAt); err != nil {
+	if d.Record, err = h.fleet.Find(ctx, keys, intent.AcceptedAt); err != nil {
 		return err
 	}
-	halfWay, err := h.halfWay(ctx, d.record)
+	halfWay, err := h.halfWay(ctx, d.Record)
 	switch {
 	case err != nil:
 		return err
-	case d.record == nil && creatable(r):
-		d.steps = []string{"create", "boot", "commission", "configure"}
-		d.task.Note("MAAS does not know this server, so it would be booted through a new record")
+	case d.Record == nil && creatable(r):
+		d.Steps = []string{"create", "boot", "commission", "configure"}
+		d.Task.Note("MAAS does not know this server, so it would be booted through a new record")
 		return checkCreatable(*r.BMC)
-	case d.record == nil && !keys.Awaitable():
+	case d.Record == nil && !keys.Awaitable():
 		return unknownServer(keys)
-	case d.record == nil:
-		d.steps = []string{stepFind, "commission", "configure"}
-		d.task.Note("MAAS does not know this server, so the intent would wait for it to enlist%s", waitingHint(r, keys))
-	case !halfWay && commissionable(d.record) != nil:
-		return commissionable(d.record)
-	case !halfWay && h.setAside(r, d.record) != nil:
-		return h.setAside(r, d.record)
-	case !r.Recommission && otherServer(keys, d.record) != nil:
-		return otherServer(keys, d.record)
-	case d.record.Status != model.StatusReady || r.Recommission:
-		d.steps = []string{"commission", "configure"}
-		d.task.Note("its settings are worked out once it has been commissioned")
+	case d.Record == nil:
+		d.Steps = []string{stepFind, "commission", "configure"}
+		d.Task.Note("MAAS does not know this server, so the intent would wait for it to enlist%s", waitingHint(r, keys))
+	case !halfWay && commissionable(d.Record) != nil:
+		return commissionable(d.Record)
+	case !halfWay && h.setAside(r, d.Record) != nil:
+		return h.setAside(r, d.Record)
+	case !r.Recommission && otherServer(keys, d.Record) != nil:
+		return otherServer(keys, d.Record)
+	case d.Record.Status != model.StatusReady || r.Recommission:
+		d.Steps = []string{"commission", "configure"}
+		d.Task.Note("its settings are worked out once it has been commissioned")
 	default:
-		if _, err := h.mismatch(ctx, intent, d.record); err != nil {
+		if _, err := h.mismatch(ctx, intent, d.Record); err != nil {
 			return err
 		}
-		d.steps = []string{"configure"}
-		return h.draftReady(ctx, intent, d, h.reserved)
+		d.Steps = []string{"configure"}
+		return h.draftReady(ctx, intent, d, h.drafter.Locked)
 	}
 	return nil
 }
@@ -137,9 +180,9 @@ func commissionable(record *model.MachineRecord) *api.Error {
 }
 
 // setAside refuses a machine that a person may be dealing with, unless the intent insists.
-func (h *handlers) setAside(r api.Request, record *model.MachineRecord) *api.Error {
+func (h *commissionHandler) setAside(r api.Request, record *model.MachineRecord) *api.Error {
 	switch {
-	case record.Status == model.StatusFailedTesting && record.Owner != h.Fleet.Status().User:
+	case record.Status == model.StatusFailedTesting && record.Owner != h.fleet.Status().User:
 		return model.Hinted(api.CodeWrongState, "override the failed test in MAAS, then send it with recommission: true",
 			"%s (%s) is %s for %s, and MAAS does not commission it from there", record.Hostname, record.SystemID, record.Status, cmp.Or(record.Owner, "nobody"))
 	case r.Recommission:
@@ -154,11 +197,11 @@ func (h *handlers) setAside(r api.Request, record *model.MachineRecord) *api.Err
 const whyBroken = "failed its tests, and is to be commissioned again by maas-agent"
 
 // halfWay reports whether a machine, which may be nil, is Broken only because an intent has taken it out of Failed testing.
-func (h *handlers) halfWay(ctx context.Context, record *model.MachineRecord) (bool, error) {
+func (h *commissionHandler) halfWay(ctx context.Context, record *model.MachineRecord) (bool, error) {
 	if record == nil || record.Status != model.StatusBroken || record.Held() {
 		return false, nil
 	}
-	events, err := h.MAAS.MachineEvents(ctx, record.SystemID, 200)
+	events, err := h.maas.MachineEvents(ctx, record.SystemID, 200)
 	for _, event := range slices.Backward(events) {
 		if strings.Contains(strings.ToLower(event.Type), "marking node broken") {
 			return strings.HasSuffix(event.Description, whyBroken), nil
@@ -167,18 +210,18 @@ func (h *handlers) halfWay(ctx context.Context, record *model.MachineRecord) (bo
 	return false, err
 }
 
-func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result {
+func (h *commissionHandler) commission(ctx context.Context, t *engine.Task) engine.Result {
 	r := t.Intent.Request
-	record, err := h.Known(ctx, t.SystemID)
+	record, err := h.owner.Known(ctx, t.SystemID)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	noteStart(t, record)
 	// An intent need not wait for the log to show what it has done itself.
 	halfWay := record.Status == model.StatusBroken && t.Phase != phaseCommissioning && !t.Try.SentAt.IsZero()
 	if !halfWay && t.Phase != phaseCommissioning {
 		if halfWay, err = h.halfWay(ctx, record); err != nil {
-			return hold.Outcome(err)
+			return ownership.Outcome(err)
 		}
 	}
 	switch {
@@ -211,11 +254,11 @@ func (h *handlers) commission(ctx context.Context, t *engine.Task) engine.Result
 	if refusal := otherServer(h.keysOf(ctx, t.Intent), record); refusal != nil && !r.Recommission {
 		return engine.Fail(refusal)
 	}
-	if !t.TakeSlot(hold.SlotCommissioning) {
+	if !t.TakeSlot(SlotCommissioning) {
 		return h.queuedToCommission()
 	}
 	if err := h.completeBMC(ctx, t, record); err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	return h.startCommissioning(ctx, t, record)
 }
@@ -233,8 +276,8 @@ func whileScriptsRun(t *engine.Task, wait engine.Result) engine.Result {
 	return wait.Until(t.Deadline().Add(-margin))
 }
 
-func (h *handlers) queuedToCommission() engine.Result {
-	return engine.Wait("%d machines are commissioning", h.config.Limits.Commissioning)
+func (h *commissionHandler) queuedToCommission() engine.Result {
+	return engine.Wait("%d machines are commissioning", h.limit)
 }
 
 // noteStart finds out whether a commission call with no clear answer has worked. One that
@@ -246,66 +289,66 @@ func noteStart(t *engine.Task, record *model.MachineRecord) {
 	}
 }
 
-func (h *handlers) startCommissioning(ctx context.Context, t *engine.Task, seen *model.MachineRecord) engine.Result {
-	r, err := h.wholeRequest(ctx, t.Intent)
+func (h *commissionHandler) startCommissioning(ctx context.Context, t *engine.Task, seen *model.MachineRecord) engine.Result {
+	r, err := planner.WholeRequest(ctx, h.store, t.Intent)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
-	record, err := h.Fleet.Fresh(ctx, seen.SystemID)
+	record, err := h.fleet.Fresh(ctx, seen.SystemID)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	} else if record == nil || record.Status != seen.Status || record.CommissioningID != seen.CommissioningID {
-		return again()
+		return engine.Again()
 	}
 	engine.State[commissionState](t).PreviousRun = record.CommissioningID
 	if record.Status == model.StatusFailedTesting {
-		if err := h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.MarkBroken(ctx, record.SystemID, whyBroken) }); err != nil {
-			return hold.Outcome(err)
+		if err := h.owner.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.maas.MarkBroken(ctx, record.SystemID, whyBroken) }); err != nil {
+			return ownership.Outcome(err)
 		}
-		return again()
+		return engine.Again()
 	}
-	err = h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.Commission(ctx, record.SystemID, deref(r.Options)) })
+	err = h.owner.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.maas.Commission(ctx, record.SystemID, model.Deref(r.Options)) })
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	t.Phase = phaseCommissioning
-	return again()
+	return engine.Again()
 }
 
-func (h *handlers) commissioningFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
-	reason, err := h.Explain(ctx, t, record.SystemID)
+func (h *commissionHandler) commissioningFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	reason, err := h.owner.Explain(ctx, t, record.SystemID)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
-	return refuse(api.CodeMAASFailed, "MAAS's last events are in the result; mend the cause and send it again under a new id",
-		"commissioning left %s (%s) %s: %s", lastingName(record), record.SystemID, record.Status, reason)
+	return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result; mend the cause and send it again under a new id",
+		"commissioning left %s (%s) %s: %s", record.LastingName(), record.SystemID, record.Status, reason)
 }
 
 // abort stops commissioning that the intent began.
-func (h *handlers) abort(ctx context.Context, t *engine.Task) engine.Result {
+func (h *commissionHandler) abort(ctx context.Context, t *engine.Task) engine.Result {
 	if t.Phase != phaseCommissioning {
-		if halfWay, _ := h.halfWay(ctx, h.Store.Machines.Get(t.SystemID)); halfWay { // A note is not worth another try.
+		if halfWay, _ := h.halfWay(ctx, h.store.Machines.Get(t.SystemID)); halfWay { // A note is not worth another try.
 			t.Note("it is left Broken, on its way from Failed testing; the next commission intent goes on from there")
 		}
 		return engine.Skip()
 	}
-	record, err := h.Fleet.Fresh(ctx, t.SystemID)
+	record, err := h.fleet.Fresh(ctx, t.SystemID)
 	// After a long stop, it may be another user's commissioning or tests.
-	if err != nil || record == nil || !commissioning(record) || !h.Fleet.OwnUser(record.Owner) {
+	if err != nil || record == nil || !commissioning(record) || !h.fleet.OwnUser(record.Owner) {
 		return outcome(false, err)
 	}
 	// The default time-out gets here only after an outage.
-	if t.Intent.Request.Timeout == 0 && deref(t.Error).Code == api.CodeTimeout {
+	if t.Intent.Request.Timeout == 0 && model.Deref(t.Error).Code == api.CodeTimeout {
 		t.Note("commissioning goes on, since its scripts are still running")
 		return engine.Done()
 	}
-	if _, err := h.Explain(ctx, t, t.SystemID); err != nil {
-		return hold.Outcome(err)
+	if _, err := h.owner.Explain(ctx, t, t.SystemID); err != nil {
+		return ownership.Outcome(err)
 	}
-	err = h.Abort(ctx, t, record)
+	err = h.owner.Abort(ctx, t, record)
 	if err != nil && !maas.IsUnreachable(err) && !maas.IsUncertain(err) && !maas.IsPowerBusy(err) {
 		t.Note("commissioning goes on, since MAAS did not abort it: %v", err)
 		return engine.Done()
 	}
-	return hold.Outcome(err)
+	return ownership.Outcome(err)
 }

@@ -7,10 +7,16 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 const (
@@ -18,24 +24,64 @@ const (
 	stepDeploy = "deploy"
 )
 
-func (h *handlers) deployHandler() engine.Handler {
+func init() {
+	declare(Kind{
+		Kind: request.Kind{
+			Name: api.KindDeploy,
+			Fields: slices.Concat(allocateFields, []string{
+				"machine", "distro_series", "hwe_kernel", "user_data", "comment", "install_kvm", "install_rackd",
+				"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
+			}),
+			Check:     checkDeploy,
+			Selectors: deploySelectors,
+		},
+		Timeout:         func(t config.Timeouts) api.Duration { return t.Deploy },
+		Senders:         AnyCaller,
+		MakesAllocation: true,
+		New:             func(p Parts) engine.Handler { return newDeployHandler(p).handler() },
+	})
+}
+
+type deployHandler struct {
+	store       *store.Store
+	fleet       *fleet.Fleet
+	maas        *maas.Client
+	engine      *engine.Engine
+	owner       *ownership.Manager
+	allocations *allocations.Manager
+	targets     *planner.Targets
+	drafter     *planner.Drafter
+	chooser     *planner.Chooser
+	limit       int
+	home        string
+	allocate    *allocateHandler
+}
+
+func newDeployHandler(p Parts) *deployHandler {
+	return &deployHandler{
+		store: p.Store, fleet: p.Fleet, maas: p.MAAS, engine: p.Engine, owner: p.Owner, allocations: p.Allocations, targets: p.Targets,
+		drafter: p.Drafter, chooser: p.Chooser, limit: p.Config.Limits.Deploying, home: homeURL(p.Config), allocate: newAllocateHandler(p),
+	}
+}
+
+func (h *deployHandler) handler() engine.Handler {
 	pending := func(t *engine.Task) bool { return !deployed(&t.Task) }
 	resetting := func(t *engine.Task) bool { return t.Phase == phaseResetting }
 	reset := engine.Step{Name: stepReset, Run: h.reset}
 	return engine.Handler{
 		Claim: h.claimDeploy,
 		Steps: slices.Concat(
-			when(resetting, reset),
-			when(pending, h.allocateSteps()...),
-			when(pending, engine.Step{Name: "assemble", Run: assemble}, engine.Step{Name: stepDeploy, Run: h.deploy}),
+			engine.When(resetting, reset),
+			engine.When(pending, h.allocate.allocateSteps()...),
+			engine.When(pending, engine.Step{Name: "assemble", Run: assemble}, engine.Step{Name: stepDeploy, Run: h.deploy}),
 			[]engine.Step{{Name: "cloud-init", Run: h.awaitBoot}},
-			when(pending, h.replaceSteps()...),
+			engine.When(pending, h.replaceSteps()...),
 		),
 		Undo: slices.Concat(
 			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.acquit}},
 			// A member that was released to be deployed again is not left for anyone to take.
-			when(resetting, slices.Insert(h.allocateSteps(), 0, reset)...),
-			when(givesBack, h.giveBackSteps()...),
+			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, reset)...),
+			engine.When(givesBack, h.allocate.giveBackSteps()...),
 		),
 		// The others go on if they would be kept anyway.
 		AllOrNothing: func(intent *model.Intent, failed *model.Task) bool {
@@ -47,13 +93,13 @@ func (h *handlers) deployHandler() engine.Handler {
 }
 
 // reset leaves a failed member as it is if the intent has stopped before its release.
-func (h *handlers) reset(ctx context.Context, t *engine.Task) engine.Result {
-	record := h.Store.Machines.Get(t.SystemID)
+func (h *deployHandler) reset(ctx context.Context, t *engine.Task) engine.Result {
+	record := h.store.Machines.Get(t.SystemID)
 	if t.Undoing() && (!record.Held() || record.Status == model.StatusFailedDeployment && !record.Hold.Releasing()) {
 		t.Phase = phasePreparing
 		return engine.Skip()
 	}
-	return h.Reset(ctx, t)
+	return h.owner.Reset(ctx, t)
 }
 
 // givesBack reports whether a deploy that did not succeed gives the task's machine back.
@@ -84,14 +130,14 @@ func assemble(_ context.Context, t *engine.Task) engine.Result {
 	return engine.Skip()
 }
 
-func (h *handlers) deploy(ctx context.Context, t *engine.Task) engine.Result {
-	record, err := h.Known(ctx, t.SystemID)
+func (h *deployHandler) deploy(ctx context.Context, t *engine.Task) engine.Result {
+	record, err := h.owner.Known(ctx, t.SystemID)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
-	if !h.LooksOurs(record) {
-		if record, err = h.Confirm(ctx, t); err != nil {
-			return hold.Outcome(err)
+	if !h.owner.LooksOurs(record) {
+		if record, err = h.owner.Confirm(ctx, t); err != nil {
+			return ownership.Outcome(err)
 		}
 	}
 	switch record.Status {
@@ -109,9 +155,9 @@ func (h *handlers) deploy(ctx context.Context, t *engine.Task) engine.Result {
 		return h.deploymentFailed(ctx, t, record, "")
 	case model.StatusAllocated:
 		if t.Try.Accepted() {
-			undone, err := h.Undone(ctx, record)
+			undone, err := h.owner.Undone(ctx, record)
 			if err != nil {
-				return hold.Outcome(err)
+				return ownership.Outcome(err)
 			}
 			if undone {
 				t.Try.Answer = ""
@@ -121,59 +167,59 @@ func (h *handlers) deploy(ctx context.Context, t *engine.Task) engine.Result {
 			return h.startDeployment(ctx, t)
 		}
 	}
-	if _, err := h.Confirm(ctx, t); err != nil {
-		return hold.Outcome(err)
+	if _, err := h.owner.Confirm(ctx, t); err != nil {
+		return ownership.Outcome(err)
 	}
-	return refuse(api.CodeWrongState, "see its events in MAAS, and deploy it again if that was a mistake",
+	return engine.Refuse(api.CodeWrongState, "see its events in MAAS, and deploy it again if that was a mistake",
 		"the deployment of %s was stopped outside the agent, and it is now %s", record.Hostname, record.Status)
 }
 
-func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.Result {
-	if !t.TakeSlot(hold.SlotDeploying) {
-		return engine.Wait("limits.deploying allows %d deployments at once", h.config.Limits.Deploying)
+func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) engine.Result {
+	if !t.TakeSlot(SlotDeploying) {
+		return engine.Wait("limits.deploying allows %d deployments at once", h.limit)
 	}
 	if result := h.trustImage(t); !result.Passed() {
 		return result
 	}
-	r, err := h.wholeRequest(ctx, t.Intent)
+	r, err := planner.WholeRequest(ctx, h.store, t.Intent)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	text, err := h.userText(ctx, &t.Task, r)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	userData, bootToken, err := h.userData(t, text)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
-	record, err := h.Confirm(ctx, t)
+	record, err := h.owner.Confirm(ctx, t)
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	} else if record.Status != model.StatusAllocated {
-		return again()
+		return engine.Again()
 	} else if !hasRow(record, t.Set) {
 		return engine.Goto(stepConfigure)
 	}
-	_, err = h.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
+	_, err = h.owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		record.Hold.Nameless = record.Hold.Nameless || r.InstallKVM || r.RegisterVMHost // MAAS overwrites the agent_name for these.
 		record.Hold.Booted, record.Hold.Deployment = false, deploymentOf(r, record.Hold.Token, text)
 		if t.Try.Answer == model.AnswerPending {
 			record.Hold.AskedAt = t.Try.SentAt
 		}
 		// From here on the disks hold the caller's data, whoever comes to release the machine.
-		record.EraseOwed = hold.Owe(record.EraseOwed, h.OnRelease(record))
+		record.EraseOwed = ownership.Owe(record.EraseOwed, h.owner.OnRelease(record))
 		if bootToken != "" {
 			record.Hold.BootTokens = model.With(record.Hold.BootTokens, bootToken)
 		}
 	})
 	if err != nil {
-		return hold.Outcome(err)
+		return ownership.Outcome(err)
 	}
 	phase := t.Phase
 	t.Phase = phaseDeploying
-	err = h.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
-		return h.MAAS.Deploy(ctx, t.SystemID, maas.Deployment{
+	err = h.owner.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
+		return h.maas.Deploy(ctx, t.SystemID, maas.Deployment{
 			DistroSeries: r.DistroSeries, HWEKernel: r.HWEKernel, Comment: r.Comment, UserData: userData, AgentName: record.Hold.Token,
 			InstallKVM: r.InstallKVM, InstallRackd: r.InstallRackd, RegisterVMHost: r.RegisterVMHost, Ephemeral: r.Ephemeral, EnableHWSync: r.EnableHWSync,
 		})
@@ -181,8 +227,8 @@ func (h *handlers) startDeployment(ctx context.Context, t *engine.Task) engine.R
 	if err != nil {
 		return h.deployRefused(ctx, t, record, phase, err)
 	}
-	if latest := h.Store.Machines.Get(t.SystemID); latest != nil && !hasRow(latest, t.Set) {
-		return refuse(api.CodeMAASFailed, "send it again under a new id", "MAAS undid the settings of %s just as it began to deploy", latest.Hostname)
+	if latest := h.store.Machines.Get(t.SystemID); latest != nil && !hasRow(latest, t.Set) {
+		return engine.Refuse(api.CodeMAASFailed, "send it again under a new id", "MAAS undid the settings of %s just as it began to deploy", latest.Hostname)
 	}
 	return h.deploy(ctx, t)
 }
@@ -194,42 +240,9 @@ func hasRow(record *model.MachineRecord, set api.Set) bool {
 		same(set.Domain, record.Domain) && same(set.Pool, record.Pool) && same(set.Zone, record.Zone)
 }
 
-// settleDeploy also stamps a success that the same intent, restored from a backup, could otherwise undo.
-func (h *handlers) settleDeploy(ctx context.Context, c *engine.Claim) engine.Result {
-	if blameImage(c); c.Intent.Outcome != api.StateSucceeded {
-		return h.settle(ctx, c)
-	}
-	for _, task := range c.Tasks {
-		if record := h.Store.Machines.Get(task.SystemID); record != nil && record.Hold.Attention.Reason == model.ReasonUnconfirmed {
-			if err := h.Attend(ctx, record, api.Attention{}); err != nil {
-				return hold.Outcome(err)
-			}
-		}
-	}
-	if !slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return started(&task) }) || len(c.Tasks) == 1 && c.Tasks[0].Token != "" && c.Intent.Request.OnFailure == "" {
-		return h.settle(ctx, c)
-	}
-	_, err := h.Compare(ctx, c.Intent.Allocation, h.Engine.Started())
-	if err == nil {
-		_, err = h.Store.UpdateAllocation(ctx, c.Intent.Allocation, func(allocation *model.Allocation) string {
-			if allocation.Active() && !allocation.Stale() {
-				allocation.Stamp = max(allocation.Stamp, c.Intent.DecidedAt.UnixMilli())
-			}
-			return ""
-		})
-	}
-	if err != nil {
-		return hold.Outcome(err)
-	}
-	if result := h.awaitStamp(c); !result.Passed() {
-		return result
-	}
-	return h.settle(ctx, c)
-}
-
 // deployRefused answers for a deploy call that gave an error. The record and phase are from before the call.
-func (h *handlers) deployRefused(ctx context.Context, t *engine.Task, record *model.MachineRecord, phase model.TaskPhase, err error) engine.Result {
-	result := hold.LastTry(t, err)
+func (h *deployHandler) deployRefused(ctx context.Context, t *engine.Task, record *model.MachineRecord, phase model.TaskPhase, err error) engine.Result {
+	result := ownership.LastTry(t, err)
 	switch {
 	case maas.IsConflict(err):
 		return engine.Retry(result.Failure(), 3) // An earlier call of ours may have landed late.
@@ -240,8 +253,8 @@ func (h *handlers) deployRefused(ctx context.Context, t *engine.Task, record *mo
 	}
 	// Nothing has been written to the disks, so a mistyped series costs no hours of erasing.
 	if t.Phase = phase; phase != phaseDeploying {
-		if _, err := h.Update(ctx, t.SystemID, func(latest *model.MachineRecord) { latest.EraseOwed = record.EraseOwed }); err != nil {
-			return hold.Outcome(err)
+		if _, err := h.owner.Update(ctx, t.SystemID, func(latest *model.MachineRecord) { latest.EraseOwed = record.EraseOwed }); err != nil {
+			return ownership.Outcome(err)
 		}
 	}
 	return result

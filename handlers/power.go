@@ -1,15 +1,21 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/hold"
+	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 const (
@@ -19,59 +25,102 @@ const (
 	powerPatience = 2 * time.Minute
 )
 
-func (h *handlers) powerHandler() engine.Handler {
+// phaseSwitched is for a power task that has made a call.
+const phaseSwitched model.TaskPhase = "switched"
+
+func init() {
+	declare(Kind{
+		Kind: request.Kind{
+			Name:   api.KindPower,
+			Fields: []string{"machine", "allocation", "state", "force"},
+			Check: func(r *api.Request) *api.Error {
+				return cmp.Or(request.NeedsOneTarget(r), request.Required("state", r.State != ""))
+			},
+			Selectors: targetSelectors,
+		},
+		Timeout: func(t config.Timeouts) api.Duration { return t.Power },
+		Senders: AnyCaller,
+		Urgent:  true,
+		New:     func(p Parts) engine.Handler { return newPowerHandler(p).handler() },
+	})
+}
+
+type powerHandler struct {
+	fleet       *fleet.Fleet
+	maas        *maas.Client
+	owner       *ownership.Manager
+	allocations *allocations.Manager
+	targets     *planner.Targets
+}
+
+func newPowerHandler(p Parts) *powerHandler {
+	return &powerHandler{
+		fleet: p.Fleet, maas: p.MAAS, owner: p.Owner,
+		allocations: p.Allocations, targets: p.Targets,
+	}
+}
+
+func (h *powerHandler) handler() engine.Handler {
 	asks := func(not api.Power) func(*engine.Task) bool {
 		return func(t *engine.Task) bool { return t.Intent.Request.State != not }
 	}
 	return engine.Handler{
 		Claim: h.claimPower,
 		Steps: append(
-			when(asks(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.PowerOff)}),
-			when(asks(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.powerOn)})...),
-		Settle: h.settle,
+			engine.When(asks(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.owner.PowerOff)}),
+			engine.When(asks(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.powerOn)})...),
+		Settle: func(ctx context.Context, c *engine.Claim) engine.Result {
+			if c.Intent.Outcome == api.StateCancelled || slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return task.Phase == phaseSwitched }) {
+				return h.allocations.SettleStamped(ctx, c)
+			}
+			return h.allocations.Settle(ctx, c)
+		},
 	}
 }
 
-func (h *handlers) claimPower(ctx context.Context, c *engine.Claim) engine.Result {
+func (h *powerHandler) claimPower(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
-	if result := h.begin(c); !result.Passed() {
+	if result := h.targets.Begin(c); !result.Passed() {
 		return result
 	}
-	records, result := h.targets(ctx, c)
+	records, result := h.targets.All(ctx, c)
 	if !result.Passed() {
 		return result
 	}
 	// A refusal must not rest on an old look: the machine may have been unlocked a moment ago. Nor may one come half-way.
 	if len(records) > 1 || slices.ContainsFunc(records, func(record *model.MachineRecord) bool { return switchable(record, r.State) != nil }) {
 		var err error
-		if records, err = h.reread(ctx, records); err != nil {
-			return hold.Outcome(err)
+		if records, err = h.targets.Reread(ctx, records); err != nil {
+			return ownership.Outcome(err)
 		}
 	}
-	var drafts []*draft
+	var drafts []*planner.Draft
 	for _, record := range records {
 		if !record.Held() && !r.Force {
-			return notHeld(record)
+			return planner.NotHeld(record)
 		}
 		if refusal := switchable(record, r.State); refusal != nil {
 			return engine.Fail(refusal)
 		}
-		d := &draft{task: taskFor(record), record: record, steps: []string{"power"}}
+		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Steps: []string{"power"}}
 		if record.PowerState != string(r.State) {
-			d.changes = []model.Change{{What: "power", Old: record.PowerState, New: string(r.State)}}
+			d.Changes = []model.Change{{What: "power", Old: record.PowerState, New: string(r.State)}}
 		}
 		drafts = append(drafts, d)
 	}
-	return propose(c, drafts...)
+	if lost := h.allocations.CheckWhole(r.Allocation); lost != nil && len(drafts) > 0 {
+		drafts[0].Task.Note("%s", lost.Message)
+	}
+	return planner.Propose(c, drafts...)
 }
 
 func switchable(record *model.MachineRecord, state api.Power) *api.Error {
 	switch {
 	case record.Locked:
-		return hold.Locked(record)
+		return ownership.Locked(record)
 	case state != api.PowerOff && (record.Status == model.StatusAllocated || record.Status == model.StatusReady || record.Owner == ""):
 		return model.Hinted(api.CodeWrongState, "send a deploy intent", "%s is %s, and MAAS starts such a machine only by deploying it", record.Hostname, record.Status)
-	case hold.Erasing(record):
+	case ownership.Erasing(record):
 		return model.Hinted(api.CodeWrongState, "wait for it to end", "%s is erasing its disks", record.Hostname)
 	case record.Ephemeral && mayHaveUserData(record) && (state == api.PowerCycle || state == api.PowerOn && record.PowerState != "on"):
 		return model.Hinted(api.CodeWrongState, "release it and deploy it again",
@@ -84,12 +133,12 @@ func mayHaveUserData(record *model.MachineRecord) bool {
 	return record.Hold.Deployment == nil || record.Hold.Deployment.UserData != ""
 }
 
-func (h *handlers) powerOn(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
-	return h.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.MAAS.PowerOn(ctx, record.SystemID) })
+func (h *powerHandler) powerOn(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	return h.owner.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.maas.PowerOn(ctx, record.SystemID) })
 }
 
 // switchTo asks the BMC first, and makes a power call only if the state differs.
-func (h *handlers) switchTo(want api.Power, call func(context.Context, *engine.Task, *model.MachineRecord) error) func(context.Context, *engine.Task) engine.Result {
+func (h *powerHandler) switchTo(want api.Power, call func(context.Context, *engine.Task, *model.MachineRecord) error) func(context.Context, *engine.Task) engine.Result {
 	return func(ctx context.Context, t *engine.Task) engine.Result {
 		if time.Now().Before(t.Try.Until) {
 			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
@@ -97,34 +146,35 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, *engine.T
 		sent := time.Since(t.Try.SentAt)
 		record, err := h.beforeSwitch(ctx, t, sent < powerPatience)
 		if err != nil {
-			return hold.Outcome(err)
+			return ownership.Outcome(err)
 		}
-		state, err := h.MAAS.QueryPower(ctx, t.SystemID)
+		state, err := h.maas.QueryPower(ctx, t.SystemID)
 		switch {
 		case err != nil:
-			return hold.Outcome(err)
+			return ownership.Outcome(err)
 		case state == string(want) && record.PowerState == string(want):
 			return engine.Done()
 		case state == string(want):
-			return hold.Outcome(h.Fleet.Read(ctx, t.SystemID))
+			return ownership.Outcome(h.fleet.Read(ctx, t.SystemID))
 		case state == "unknown":
-			return refuse(api.CodeUnsupported, "give it a power type that can be queried", "MAAS cannot tell whether %s is on", record.Hostname)
+			return engine.Refuse(api.CodeUnsupported, "give it a power type that can be queried", "MAAS cannot tell whether %s is on", record.Hostname)
 		case sent < powerPatience:
 			t.Try.Until = time.Now().Add(max(powerPoll, sent/2))
 			return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
 		case t.Try.Accepted():
-			return refuse(api.CodeMAASFailed, "check its BMC", "%s is still %s, %s after MAAS was asked", record.Hostname, state, api.Duration(powerPatience))
+			return engine.Refuse(api.CodeMAASFailed, "check its BMC", "%s is still %s, %s after MAAS was asked", record.Hostname, state, api.Duration(powerPatience))
 		}
 		seen := *record
 		seen.PowerState = state
 		if refusal := switchable(&seen, want); refusal != nil {
 			return engine.Fail(refusal)
 		}
+		t.Phase = phaseSwitched
 		if err := call(ctx, t, record); err != nil {
 			if !maas.IsUncertain(err) {
 				t.Try.SentAt = time.Time{}
 			}
-			return hold.Outcome(err)
+			return ownership.Outcome(err)
 		}
 		t.Try.Until = time.Now().Add(time.Second)
 		return engine.Wait("waiting for the power to be %s", want).Until(t.Try.Until)
@@ -132,14 +182,14 @@ func (h *handlers) switchTo(want api.Power, call func(context.Context, *engine.T
 }
 
 // beforeSwitch returns the task's machine. Unless the step is only watching, MAAS says how it stands now, and whose it is.
-func (h *handlers) beforeSwitch(ctx context.Context, t *engine.Task, watching bool) (*model.MachineRecord, error) {
+func (h *powerHandler) beforeSwitch(ctx context.Context, t *engine.Task, watching bool) (*model.MachineRecord, error) {
 	if !watching && t.Allocation != "" {
-		return h.Confirm(ctx, t)
+		return h.owner.Confirm(ctx, t)
 	}
 	if !watching {
-		if err := h.Fleet.Read(ctx, t.SystemID); err != nil {
+		if err := h.fleet.Read(ctx, t.SystemID); err != nil {
 			return nil, err
 		}
 	}
-	return h.Known(ctx, t.SystemID)
+	return h.owner.Known(ctx, t.SystemID)
 }

@@ -7,10 +7,15 @@ import (
 	"slices"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 // phaseReserved is for a release that has taken a Ready machine, only to have it erased.
@@ -21,63 +26,94 @@ type releaseState struct {
 	LastReady int `json:"last_ready,omitempty"`
 }
 
+func init() {
+	declare(Kind{
+		Kind: request.Kind{
+			Name:      api.KindRelease,
+			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "comment", "force"},
+			Check:     request.NeedsTarget,
+			Selectors: func(r api.Request) []string { return append(targetSelectors(r), "allocation") },
+		},
+		Timeout:  func(t config.Timeouts) api.Duration { return t.Release },
+		Senders:  AnyCaller,
+		Relieves: true,
+		New:      func(p Parts) engine.Handler { return newReleaseHandler(p).handler() },
+	})
+}
+
+type releaseHandler struct {
+	store       *store.Store
+	owner       *ownership.Manager
+	allocations *allocations.Manager
+	targets     *planner.Targets
+}
+
+func newReleaseHandler(p Parts) *releaseHandler {
+	return &releaseHandler{store: p.Store, owner: p.Owner, allocations: p.Allocations, targets: p.Targets}
+}
+
 // A machine that a release has not finished with stays held, with any erase still owed, unless it was only reserved to be erased.
-func (h *handlers) releaseHandler() engine.Handler {
+func (h *releaseHandler) handler() engine.Handler {
 	return engine.Handler{
-		Claim:  h.claimRelease,
-		Steps:  []engine.Step{{Name: "release", Run: h.release}, {Name: "restore", Run: h.Restore}},
-		Undo:   when(took, engine.Step{Name: "let-go", Run: h.Unreserve}),
-		Settle: h.settle,
+		Claim: h.claimRelease,
+		Steps: []engine.Step{{Name: "release", Run: h.release}, {Name: "restore", Run: h.owner.Restore}},
+		Undo:  engine.When(took, engine.Step{Name: "let-go", Run: h.owner.Unreserve}),
+		Settle: func(ctx context.Context, c *engine.Claim) engine.Result {
+			if c.Intent.Outcome == api.StateCancelled || c.Intent.Undoing() && len(c.Tasks) > 0 {
+				return h.allocations.SettleStamped(ctx, c)
+			}
+			return h.allocations.Settle(ctx, c)
+		},
 	}
 }
 
 func erasingOf(r api.Request) api.Erasing {
-	return hold.Owe(api.Erasing{}, api.Erasing{Erase: r.Erase, SecureErase: r.SecureErase, QuickErase: r.QuickErase})
+	return ownership.Owe(api.Erasing{}, api.Erasing{Erase: r.Erase, SecureErase: r.SecureErase, QuickErase: r.QuickErase})
 }
 
-func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Result {
+func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
-	if result := h.begin(c); !result.Passed() {
+	if result := h.targets.Begin(c); !result.Passed() {
 		return result
 	}
-	allocation := h.Store.Allocations.Get(r.Allocation)
+	allocation := h.store.Allocations.Get(r.Allocation)
 	if allocation != nil && !allocation.Active() && r.Machine == nil {
 		return h.releasedAlready(c, allocation)
 	}
-	if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(h.Store.Machines.Get(r.Machine.SystemID)) {
+	if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(h.store.Machines.Get(r.Machine.SystemID)) {
 		return engine.Done() // By now it may be in a new allocation of the same name.
 	}
 	if c.Intent.Trigger == model.TriggerExpiry {
-		if expired, err := h.Expired(ctx, r.Allocation); !expired {
-			return hold.Outcome(err)
+		if expired, err := h.allocations.Expired(ctx, r.Allocation); !expired {
+			return ownership.Outcome(err)
 		}
 		c.Commit = h.expire(c.Intent)
 	}
-	if h.doWithout(c, allocation) {
+	if h.allocations.DoWithout(c, allocation) {
 		return engine.Done()
 	}
-	records, result := h.targets(ctx, c)
+	records, result := h.targets.All(ctx, c)
 	if !result.Passed() {
 		return result
 	}
 	if c.Intent.Trigger == "" {
 		if err := h.checkReleasable(ctx, records); err != nil {
-			return hold.Outcome(err)
+			return ownership.Outcome(err)
 		}
 	}
-	var drafts []*draft
+	var drafts []*planner.Draft
 	for _, record := range records {
 		if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(record) {
-			return again()
+			return engine.Again()
 		}
-		d := &draft{task: taskFor(record), record: record, steps: []string{"release", "restore"}}
+		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Steps: []string{"release", "restore"}}
 		if !record.Held() {
 			if result := h.releaseUnheld(c, d); !result.Passed() {
 				return result
 			}
 		}
-		if err := h.CheckRelease(ctx, record, erasingOf(r)); err != nil && c.Intent.Trigger == "" {
-			return hold.Outcome(err)
+		if err := h.owner.CheckRelease(ctx, record, erasingOf(r)); err != nil && c.Intent.Trigger == "" {
+			return ownership.Outcome(err)
 		}
 		if c.Plan != nil {
 			h.previewRelease(r, d)
@@ -85,44 +121,44 @@ func (h *handlers) claimRelease(ctx context.Context, c *engine.Claim) engine.Res
 		drafts = append(drafts, d)
 	}
 	if r.Machine == nil && len(drafts) > 0 {
-		for _, drift := range h.lostUnerased(r, h.Store.Allocations.Get(r.Allocation)) {
-			drafts[0].task.Note("not erased: %s", drift.Message)
+		for _, drift := range h.lostUnerased(r, h.store.Allocations.Get(r.Allocation)) {
+			drafts[0].Task.Note("not erased: %s", drift.Message)
 		}
 	}
-	return propose(c, drafts...)
+	return planner.Propose(c, drafts...)
 }
 
 // checkReleasable refuses the whole release for a member that MAAS would refuse half-way.
-func (h *handlers) checkReleasable(ctx context.Context, records []*model.MachineRecord) (err error) {
+func (h *releaseHandler) checkReleasable(ctx context.Context, records []*model.MachineRecord) (err error) {
 	if len(records) > 1 || slices.ContainsFunc(records, func(r *model.MachineRecord) bool { return r.Locked || r.Status.InRescue() }) {
-		records, err = h.reread(ctx, records)
+		records, err = h.targets.Reread(ctx, records)
 	}
 	for _, record := range records {
 		switch {
 		case record.Status.InRescue() && (record.Marked || !record.Held()):
-			return hold.InRescue(record)
-		case record.Locked && h.LooksOurs(record):
-			return hold.Locked(record)
+			return ownership.InRescue(record)
+		case record.Locked && h.owner.LooksOurs(record):
+			return ownership.Locked(record)
 		}
 	}
 	return err
 }
 
 // releasedAlready succeeds, unless that would claim an erase of machines that left the allocation without one.
-func (h *handlers) releasedAlready(c *engine.Claim, allocation *model.Allocation) engine.Result {
-	if refusal := mayUse(c.Intent, allocation); refusal != nil {
+func (h *releaseHandler) releasedAlready(c *engine.Claim, allocation *model.Allocation) engine.Result {
+	if refusal := planner.MayUse(c.Intent, allocation); refusal != nil {
 		return engine.Fail(refusal)
 	}
 	if lost := h.lostUnerased(c.Intent.Request, allocation); len(lost) > 0 && c.Intent.Trigger == "" {
-		return refuse(api.CodeWrongState, hold.EraseHint, "not erased: %s", lost[0].Message)
+		return engine.Refuse(api.CodeWrongState, ownership.EraseHint, "not erased: %s", lost[0].Message)
 	}
 	return engine.Done()
 }
 
 // lostUnerased lists the machines that a release would have erased, had others not taken them from the allocation.
-func (h *handlers) lostUnerased(r api.Request, allocation *model.Allocation) (lost []api.Drift) {
+func (h *releaseHandler) lostUnerased(r api.Request, allocation *model.Allocation) (lost []api.Drift) {
 	for _, drift := range allocation.Drift {
-		record := h.Store.Machines.Get(drift.SystemID)
+		record := h.store.Machines.Get(drift.SystemID)
 		if record == nil || drift.What == "renamed" || drift.What == "locked" || record.Hold.Allocation == allocation.Name {
 			continue
 		}
@@ -134,13 +170,13 @@ func (h *handlers) lostUnerased(r api.Request, allocation *model.Allocation) (lo
 }
 
 func awaitsRestore(record *model.MachineRecord) bool {
-	return record.Held() && record.Hold.Releasing() && hold.Idle(record)
+	return record.Held() && record.Hold.Releasing() && record.Idle()
 }
 
 // expire settles the race with a renew under the allocation's own write.
-func (h *handlers) expire(intent *model.Intent) func(context.Context) error {
+func (h *releaseHandler) expire(intent *model.Intent) func(context.Context) error {
 	return func(ctx context.Context) error {
-		allocation, err := h.Store.UpdateAllocation(ctx, intent.Allocation, func(allocation *model.Allocation) string {
+		allocation, err := h.store.UpdateAllocation(ctx, intent.Allocation, func(allocation *model.Allocation) string {
 			if allocation.RunOut() {
 				allocation.Expiry = intent.ID()
 			}
@@ -154,51 +190,51 @@ func (h *handlers) expire(intent *model.Intent) func(context.Context) error {
 }
 
 // releaseUnheld lets through a forced release, and one that makes up for an erase that was skipped.
-func (h *handlers) releaseUnheld(c *engine.Claim, d *draft) engine.Result {
-	r, record := c.Intent.Request, d.record
-	idle := hold.Idle(record)
+func (h *releaseHandler) releaseUnheld(c *engine.Claim, d *planner.Draft) engine.Result {
+	r, record := c.Intent.Request, d.Record
+	idle := record.Idle()
 	switch {
 	case c.Intent.Trigger != "", !r.Force && (!idle || !record.EraseOwed.Erase):
-		return notHeld(record)
+		return planner.NotHeld(record)
 	case record.Locked:
-		return engine.Fail(hold.Locked(record))
+		return engine.Fail(ownership.Locked(record))
 	case idle && (record.EraseOwed.Erase || erasingOf(r).Erase):
 		// MAAS erases only what is allocated, and whatever the agent allocates is in an allocation.
 		name := fmt.Sprintf("auto-erase-%.6x", sha256.Sum256([]byte(c.Intent.ID())))
-		d.task.Token, d.task.Allocation, c.Allocation = newToken(), name, name
-		c.Commit = func(ctx context.Context) error { return h.openAllocation(ctx, c.Intent, name) }
+		d.Task.Token, d.Task.Allocation, c.Allocation = newToken(), name, name
+		c.Commit = func(ctx context.Context) error { return h.allocations.Open(ctx, c.Intent, name) }
 	case record.Status == model.StatusNew, commissioning(record):
-		return refuse(api.CodeWrongState, "a commission intent makes it Ready", "%s is %s, and there is nothing to release", record.Hostname, record.Status)
+		return engine.Refuse(api.CodeWrongState, "a commission intent makes it Ready", "%s is %s, and there is nothing to release", record.Hostname, record.Status)
 	}
 	return engine.Done()
 }
 
-func (h *handlers) previewRelease(r api.Request, d *draft) {
-	if erasingOf(r).Erase || d.record.EraseOwed.Erase {
-		d.task.Note("its disks would be erased")
+func (h *releaseHandler) previewRelease(r api.Request, d *planner.Draft) {
+	if erasingOf(r).Erase || d.Record.EraseOwed.Erase {
+		d.Task.Note("its disks would be erased")
 	}
-	if baseline := d.record.Hold.Baseline; baseline != nil {
+	if baseline := d.Record.Hold.Baseline; baseline != nil {
 		var kept []string
-		d.changes, kept = changes.Restore(&d.record.Machine, baseline)
-		d.task.Notes = append(d.task.Notes, kept...)
+		d.Changes, kept = changes.Restore(&d.Record.Machine, baseline)
+		d.Task.Notes = append(d.Task.Notes, kept...)
 	}
 }
 
-func (h *handlers) release(ctx context.Context, t *engine.Task) engine.Result {
+func (h *releaseHandler) release(ctx context.Context, t *engine.Task) engine.Result {
 	r := t.Intent.Request
 	if t.Allocation == "" {
-		return h.ForceRelease(ctx, t, hold.ReleaseOptions{Erase: erasingOf(r), Comment: r.Comment}, &engine.State[releaseState](t).LastReady)
+		return h.owner.ForceRelease(ctx, t, ownership.ReleaseOptions{Erase: erasingOf(r), Comment: r.Comment}, &engine.State[releaseState](t).LastReady)
 	}
 	if took(t) && t.Phase != phaseReserved {
-		if err := h.Reserve(ctx, t); err != nil {
-			return hold.Outcome(err)
+		if err := h.owner.Reserve(ctx, t); err != nil {
+			return ownership.Outcome(err)
 		}
 		t.Phase = phaseReserved
 	}
 	erasing := erasingOf(r)
 	// The allocation's own flags hold however it comes to be released.
-	if record := h.Store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
-		erasing = hold.Owe(erasing, h.OnRelease(record))
+	if record := h.store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
+		erasing = ownership.Owe(erasing, h.owner.OnRelease(record))
 	}
-	return h.Release(ctx, t, hold.ReleaseOptions{Erase: erasing, Comment: r.Comment})
+	return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: erasing, Comment: r.Comment})
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/policies"
 	"github.com/maas-agent/maas-agent/schemas"
 )
@@ -63,7 +63,7 @@ func agree(t *testing.T, data []byte, parse func(path string) error, good, bad [
 
 func TestIntentSchemaAgreesWithTheParser(t *testing.T) {
 	parse := func(path string) error {
-		_, err := request.ReadFile(path, must(os.ReadFile(path)))
+		_, err := handlers.Requests.ReadFile(path, must(os.ReadFile(path)))
 		return err
 	}
 	agree(t, must(schemas.Files.ReadFile("intent.json")), parse, []string{

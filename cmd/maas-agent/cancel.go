@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 )
 
 func (c *cli) cancelCommand() *cobra.Command {
@@ -17,7 +17,7 @@ func (c *cli) cancelCommand() *cobra.Command {
 			requests := make([]api.Request, len(ids))
 			for i, id := range ids {
 				requests[i] = api.Request{ID: randomID(api.KindCancel), Kind: api.KindCancel, Intent: id}
-				if _, refusal := request.Check(requests[i]); refusal != nil {
+				if _, refusal := handlers.Requests.Check(requests[i]); refusal != nil {
 					return badInput{refusal}
 				}
 			}

@@ -112,6 +112,7 @@ func (p *printer) allocationDetail(a api.Allocation) {
 	p.line("%s: %s", a.Name, a.State)
 	rows := [][]string{
 		{"Caller:", a.Caller}, {"Intent:", a.Intent}, {"Labels:", pairs(a.Labels)}, {"Created:", when(a.CreatedAt)}, {"Expires:", when(a.ExpiresAt)},
+		{"Grace until:", when(a.GraceUntil)},
 	}
 	if e := a.OnRelease; e != nil {
 		rows = append(rows, []string{"On release:", joined(", ", only(e.Erase, "erase"), only(e.SecureErase, "secure_erase"), only(e.QuickErase, "quick_erase"))})

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/maas-agent/maas-agent/config"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/policies"
 )
 
@@ -36,7 +36,7 @@ func loadExample(t *testing.T, dir, name string) any {
 	case filepath.Ext(name) == ".yaml":
 		data, err := os.ReadFile(path)
 		must(t, err)
-		requests, err := request.ReadFile(name, data)
+		requests, err := handlers.Requests.ReadFile(name, data)
 		must(t, err)
 		return requests
 	case filepath.Ext(name) == ".csv":

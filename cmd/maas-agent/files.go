@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 )
 
 // maxIntentFile has room for 32 of the largest intents.
@@ -84,7 +84,7 @@ func (c *cli) readRequestFile(ctx context.Context, path string) ([]api.Request, 
 	if len(data) > maxIntentFile {
 		return nil, fmt.Errorf("%s: the file is larger than the limit of %d MiB", displayName(path), maxIntentFile>>20)
 	}
-	return request.ReadFile(displayName(path), data)
+	return handlers.Requests.ReadFile(displayName(path), data)
 }
 
 func randomID(kind api.Kind) string { return string(kind) + "-" + strings.ToLower(rand.Text()[:10]) }

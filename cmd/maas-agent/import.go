@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/inventory"
 	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 func (c *cli) importCommand() *cobra.Command {
@@ -68,7 +68,7 @@ A file may have up to %d MiB and %d rows; an xlsx file may unpack to %d MiB.`,
 
 func (c *cli) readInventory(ctx context.Context, path string, options inventory.Options) ([]inventory.Server, error) {
 	options.Check = func(r api.Request) *api.Error {
-		_, refusal := request.Check(r)
+		_, refusal := handlers.Requests.Check(r)
 		if refusal != nil && refusal.Field == "bmc.user" {
 			refusal.Hint = "add a column for it, or use --bmc-user"
 		} else if refusal != nil && refusal.Field == "bmc.password" {

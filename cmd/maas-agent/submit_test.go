@@ -11,7 +11,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 )
 
 // byCount fails an intent for 9 machines, never ends one for 8, and lets the others succeed.
@@ -191,7 +191,7 @@ func TestSubmitRefusesWhatTheAgentWouldAsWritten(t *testing.T) {
 		`"allocate", "match": {"hostname": null}`, `"allocate", "match": {"pool": ""}`, `"allocate", "match": {"tags": []}`,
 	} {
 		body, want := fmt.Sprintf(`{"id": "n%d", "kind": %s}`, i, fields), exitOK
-		if _, refusal := request.Parse("", []byte(body)); refusal != nil {
+		if _, refusal := handlers.Requests.Parse("", []byte(body)); refusal != nil {
 			want = exitBadInput
 		}
 		f.run(body, "submit", "-").expect(t, want)

@@ -53,9 +53,10 @@ type Engine struct {
 	handlers map[api.Kind]Handler
 	started  time.Time
 
-	// line holds claims, tasks holds tasks, and intents everything else that an intent does.
-	line, intents, tasks *queue.Queue
+	// claimQueue holds claims, tasks holds tasks, and intents everything else that an intent does.
+	claimQueue, intents, tasks *queue.Queue
 
+	claims  claims
 	signals signals
 	locks   locks
 	limits  map[string]*limit
@@ -69,7 +70,7 @@ type Engine struct {
 func New(records *store.Store, options Options) *Engine {
 	e := &Engine{
 		store: records, options: options, started: time.Now(),
-		line: queue.New(), intents: queue.New(),
+		claimQueue: queue.New(), intents: queue.New(),
 		signals: signals{watchers: map[string]map[string]struct{}{}, watching: map[string][]string{}},
 		locks:   locks{holders: map[string]string{}},
 		limits:  map[string]*limit{},
@@ -111,7 +112,7 @@ func (e *Engine) Run(ctx context.Context) {
 		e.wake(intent)
 	}
 	var running sync.WaitGroup
-	running.Go(func() { e.line.Run(ctx, 1, e.claim) })
+	running.Go(func() { e.claimQueue.RunInOrder(ctx, claimPatience, e.claim) })
 	running.Go(func() { e.intents.Run(ctx, intentWorkers, e.advance) })
 	running.Go(func() { e.tasks.Run(ctx, taskWorkers, e.work) })
 	running.Wait()
@@ -151,7 +152,7 @@ func (e *Engine) ended(intent *model.Intent) {
 		}
 	}
 	// One more turn each lets the queues drop their timers.
-	e.line.Add(intent.ID(), intent.Arrival)
+	e.claimQueue.Add(intent.ID(), intent.Arrival)
 	e.intents.Add(intent.ID(), intent.Arrival)
 	e.options.Meter.IntentEnded(string(intent.Request.Kind), string(intent.Outcome), intent.EndedAt.Sub(intent.StoredAt))
 	log := e.logger(intent)
@@ -195,7 +196,7 @@ func (e *Engine) turnOf(id string) (next turn, open bool) {
 	case isTask:
 		return turn{e.tasks, id, intent.Arrival}, true
 	case intent.Phase == model.PhaseClaim && !e.handlers[intent.Request.Kind].Prompt:
-		return turn{e.line, id, intent.Arrival}, true
+		return turn{e.claimQueue, id, intent.Arrival}, true
 	}
 	return turn{e.intents, id, intent.Arrival}, true
 }

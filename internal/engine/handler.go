@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -13,7 +14,7 @@ import (
 type Handler struct {
 	// Claim decides which machines the intent works on. It writes nothing, so that a plan can run it too.
 	Claim func(context.Context, *Claim) Result
-	// Prompt lets the claim skip the line, in which claims run one at a time in order of arrival.
+	// Prompt lets the claim skip the queue, in which claims run in order of arrival.
 	Prompt bool
 	// Steps take each machine to what the intent asks for. Undo follows a failure, a time-out or a cancel.
 	Steps, Undo []Step
@@ -67,4 +68,18 @@ func (t *Task) Deadline() time.Time {
 		return t.Intent.DecidedAt.Add(t.engine.options.CleanUp)
 	}
 	return t.Intent.Deadline.Add(t.Allowance)
+}
+
+// When skips the steps for a task that they do not apply to.
+func When(applies func(*Task) bool, steps ...Step) []Step {
+	steps = slices.Clone(steps)
+	for i, step := range steps {
+		steps[i].Run = func(ctx context.Context, t *Task) Result {
+			if !applies(t) {
+				return Skip()
+			}
+			return step.Run(ctx, t)
+		}
+	}
+	return steps
 }

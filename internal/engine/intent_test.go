@@ -21,7 +21,7 @@ func TestAClaimThatIsCancelledMeanwhileKeepsNothing(t *testing.T) {
 		b.submit("i", 1)
 		b.must(b.Stop(b.Context(), "i", api.StateCancelled, nil))
 		pass(2 * time.Minute)
-		if b.want("i", "cancelled"); b.LockedBy("machine") != "" || len(b.memory.Entries()) != 1 {
+		if b.want("i", "cancelled"); b.LockedBy("machine") != "" || len(b.memory.Entries()) != 2 {
 			b.Errorf("locked by %q, with %d keys", b.LockedBy("machine"), len(b.memory.Entries()))
 		}
 	})

@@ -57,6 +57,9 @@ func (e *Engine) LockedBy(name string) string {
 	return intent
 }
 
+// TaskWith returns the stored record of the task that has a lock, or nil.
+func (e *Engine) TaskWith(name string) *model.Task { return e.store.Tasks.Get(e.holder(name)) }
+
 func (e *Engine) holder(name string) string {
 	e.locks.mu.RLock()
 	defer e.locks.mu.RUnlock()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 type verdict int
@@ -56,6 +57,14 @@ func Retry(err error, tries int) Result { return Result{verdict: verdictRetry, e
 
 // Fail ends the task, and starts the intent's clean-up.
 func Fail(err *api.Error) Result { return Result{verdict: verdictFail, err: err} }
+
+// Refuse is Fail with a new error.
+func Refuse(code api.Code, hint, format string, args ...any) Result {
+	return Fail(model.Hinted(code, hint, format, args...))
+}
+
+// Again asks for another turn at once, because what the step looked at has changed under it.
+func Again() Result { return Wait("").Until(time.Now()) }
 
 // Passed reports whether the step is over and went well.
 func (r Result) Passed() bool { return r.verdict == verdictDone || r.verdict == verdictSkip }

@@ -14,6 +14,9 @@ type signals struct {
 	watching map[string][]string
 }
 
+// Watcher is a claim or a task.
+type Watcher interface{ Watch(signals ...string) }
+
 // watch is one turn's interest in signals.
 type watch struct {
 	engine *Engine

@@ -4,9 +4,13 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/maas-agent/maas-agent/internal/maas"
 )
+
+// batchPatience is the longest that a read waits for the one before it, which may be stuck.
+const batchPatience = 2 * time.Second
 
 // batches join the reads that are asked for while one of their kind is under way. Each flow has its own,
 // or a read of one machine would wait for a large job's, and then take as long.
@@ -56,6 +60,7 @@ func (b *batches) join(ctx context.Context, kind string, ids []string, read func
 	if ahead != nil {
 		select {
 		case <-ahead.done:
+		case <-time.After(batchPatience):
 		case <-ctx.Done():
 		}
 	}

@@ -192,7 +192,7 @@ func (f *Fleet) noteOthersDeployment(ctx context.Context, event maas.Event) erro
 	}
 	_, err := f.store.UpdateMachine(ctx, event.SystemID, func(record *model.MachineRecord) string {
 		if !record.Held() {
-			record.DataOf = model.With(record.DataOf, "")
+			record.DataOf = model.With(record.DataOf, model.UnknownParty)
 		}
 		return ""
 	})

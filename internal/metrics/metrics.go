@@ -67,16 +67,9 @@ func New(version string) *Metrics {
 	return m
 }
 
-func kinds() []api.Kind {
-	return []api.Kind{
-		api.KindCommission, api.KindAllocate, api.KindConfigure, api.KindDeploy,
-		api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel,
-	}
-}
-
 // startAtZero makes the series whose first increase an alert must see.
 func (m *Metrics) startAtZero() {
-	for _, kind := range kinds() {
+	for _, kind := range api.Kinds() {
 		for _, outcome := range []string{"succeeded", "failed", "cancelled", "rejected"} {
 			m.intents.WithLabelValues(string(kind), outcome)
 		}
@@ -93,7 +86,7 @@ func (m *Metrics) Handler() http.Handler {
 // IntentEnded counts an intent's outcome.
 func (m *Metrics) IntentEnded(kind, outcome string, took time.Duration) {
 	// A rejected intent's kind is whatever its sender wrote, which must not make series without end.
-	if !slices.Contains(kinds(), api.Kind(kind)) {
+	if !slices.Contains(api.Kinds(), api.Kind(kind)) {
 		kind = "unknown"
 	}
 	m.intents.WithLabelValues(kind, outcome).Inc()

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -25,6 +26,8 @@ type Allocation struct {
 	// StampInMAAS is the highest that has been seen there.
 	Stamp       int64 `json:"stamp,omitempty"`
 	StampInMAAS int64 `json:"stamp_in_maas,omitempty"`
+	// NextStamp becomes Stamp once MAAS has been found not to be ahead, which it would otherwise hide.
+	NextStamp int64 `json:"next_stamp,omitempty"`
 	// MadeUpBy is the last grow that was counted against Missing, so that a crash cannot count it twice.
 	MadeUpBy string `json:"made_up_by,omitempty"`
 	// SpreadZones carries over to replacements.
@@ -76,4 +79,32 @@ func (a *Allocation) SetLease(ttl api.Duration) {
 		a.TTL = time.Duration(ttl)
 		a.ExpiresAt = time.Now().Add(a.TTL).UTC()
 	}
+}
+
+// maxDrift is how many entries an allocation keeps.
+const maxDrift = 50
+
+// Lose moves a member to those that an allocation is missing.
+func (a *Allocation) Lose(systemID string) {
+	if at := a.IndexOf(systemID); at >= 0 {
+		member := a.Machines[at]
+		member.Held = false
+		a.Missing = append(slices.Clip(a.Missing), member)
+		a.Machines = slices.Delete(slices.Clone(a.Machines), at, at+1)
+	}
+}
+
+// AddDrift returns the event to publish. The same entry twice in a row is a repeat after a crash.
+func (a *Allocation) AddDrift(systemID, what, message string) (event string) {
+	if last := len(a.Drift) - 1; last >= 0 && a.Drift[last].Message == message && what != "locked" && what != "renamed" {
+		return ""
+	}
+	kept := a.Drift[max(len(a.Drift)-maxDrift+1, 0):]
+	a.Drift = append(slices.Clip(kept), api.Drift{SystemID: systemID, What: what, Message: message, At: time.Now().UTC()})
+	return "drifted"
+}
+
+// IndexOf returns a machine's place in Machines, or -1.
+func (a *Allocation) IndexOf(systemID string) int {
+	return slices.IndexFunc(a.Machines, func(member api.MachineSummary) bool { return member.SystemID == systemID })
 }

@@ -30,3 +30,11 @@ func orEmpty[T any](list []T) []T {
 	}
 	return list
 }
+
+// Deref returns what a pointer points to, or the zero value.
+func Deref[T any](pointer *T) (value T) {
+	if pointer != nil {
+		value = *pointer
+	}
+	return value
+}

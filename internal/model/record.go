@@ -23,6 +23,9 @@ const (
 	PlaceholderPrefix = "maas-agent-tmp-"
 )
 
+// UnknownParty has made a deployment of which the agent has no record.
+const UnknownParty = "?"
+
 // MachineRecord is the stored record of one machine: what MAAS says, and what the agent knows besides.
 type MachineRecord struct {
 	Machine `json:"facts"`
@@ -33,8 +36,10 @@ type MachineRecord struct {
 	Hold   Hold `json:"hold,omitzero"`
 	// EraseOwed outlives the hold, until MAAS's log shows that the disks were erased.
 	EraseOwed api.Erasing `json:"erase_owed,omitzero"`
-	// DataOf lists whose data may be on the disks: callers, and "" for the operator and for MAAS's own users.
+	// DataOf lists whose data may be on the disks: callers, "" for the operator, and UnknownParty.
 	DataOf []string `json:"data_of,omitempty"`
+	// QuickErased says that the last erase was a quick one, which has left that data readable.
+	QuickErased bool `json:"quick_erased,omitempty"`
 	// PowerCheckFrom is when a status was first seen that MAAS follows with a power check, until that has shown.
 	PowerCheckFrom time.Time `json:"power_check_from,omitzero"`
 	// Quarantine is why the agent set QuarantineTag.
@@ -272,4 +277,22 @@ type EventRef struct {
 	SystemID string `json:"system_id"`
 	// Second is the seconds of its time.
 	Second string `json:"second"`
+}
+
+// Idle reports whether a machine is Ready and nobody's in MAAS. One of ours that was marked broken and
+// then fixed still shows our user and mark, and MAAS lets us allocate it.
+// Our release ends in New instead if the machine has never passed commissioning.
+func (r *MachineRecord) Idle() bool {
+	if r.Status == StatusNew {
+		return r.Hold.Releasing() && r.Owner == ""
+	}
+	return r.Status == StatusReady && (r.Owner == "" || r.Marked)
+}
+
+// LastingName is a machine's hostname, or what takes the place of a placeholder's.
+func (m *Machine) LastingName() string {
+	if strings.HasPrefix(m.Hostname, PlaceholderPrefix) {
+		return "node-" + m.SystemID
+	}
+	return m.Hostname
 }

@@ -94,7 +94,46 @@ func (q *Queue) Run(ctx context.Context, workers int, work func(ctx context.Cont
 		}
 	}
 	running.Wait()
+	q.stop()
+}
 
+// RunInOrder is Run with one worker, except that the next key waits no longer than patience for a slow one.
+func (q *Queue) RunInOrder(ctx context.Context, patience time.Duration, work func(ctx context.Context, key string) time.Time) {
+	var running sync.WaitGroup
+	for it := q.await(ctx); it != nil; it = q.await(ctx) {
+		done := make(chan struct{})
+		running.Go(func() {
+			defer close(done)
+			q.finish(it, work(ctx, it.key))
+		})
+		select {
+		case <-done:
+		case <-time.After(patience):
+		}
+	}
+	running.Wait()
+	q.stop()
+}
+
+// await returns the next key of a queue that has no pools, or nil once ctx has ended.
+func (q *Queue) await(ctx context.Context) (it *item) {
+	for ctx.Err() == nil {
+		q.mu.Lock()
+		if p := q.pools[""]; p != nil && len(p.ready) > 0 {
+			it = p.pop()
+		}
+		if q.mu.Unlock(); it != nil {
+			return it
+		}
+		select {
+		case <-q.wake:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+func (q *Queue) stop() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.stopped = true

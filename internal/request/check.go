@@ -10,15 +10,15 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/cloudinit"
-	"github.com/maas-agent/maas-agent/internal/place"
 	"github.com/maas-agent/maas-agent/internal/render"
 	"github.com/maas-agent/maas-agent/internal/rule"
+	"github.com/maas-agent/maas-agent/internal/scheduler"
 )
 
 // Check validates an intent, whose id may be empty, and returns it in its one
 // spelling. It fills in no defaults, and does not change what r points to.
-func Check(r api.Request) (api.Request, *api.Error) {
-	checked, err := checkContent(r)
+func (k Kinds) Check(r api.Request) (api.Request, *api.Error) {
+	checked, err := k.checkContent(r)
 	if err != nil {
 		return r, err
 	}
@@ -28,10 +28,10 @@ func Check(r api.Request) (api.Request, *api.Error) {
 	return checked, nil
 }
 
-func checkContent(r api.Request) (api.Request, *api.Error) {
+func (k Kinds) checkContent(r api.Request) (api.Request, *api.Error) {
 	r = clone(r)
 	// The limits come before the steps that compile rules and templates.
-	for _, step := range []func(*api.Request) *api.Error{checkFields, checkValues, normalise, checkCombination, checkRules} {
+	for _, step := range []func(*api.Request) *api.Error{k.checkFields, checkValues, normalise, k.checkCombination, checkRules} {
 		if err := step(&r); err != nil {
 			return r, err
 		}
@@ -39,13 +39,13 @@ func checkContent(r api.Request) (api.Request, *api.Error) {
 	return r, nil
 }
 
-func checkFields(r *api.Request) *api.Error {
+func (k Kinds) checkFields(r *api.Request) *api.Error {
 	if err := checkKind(r.Kind); err != nil {
 		return err
 	}
 	value := reflect.ValueOf(r).Elem()
 	for field := range givenFields(value) {
-		if err := checkBelongs(r.Kind, field); err != nil {
+		if err := k.checkBelongs(r.Kind, field); err != nil {
 			return err
 		}
 	}
@@ -145,7 +145,7 @@ func checkMatch(match *api.Match) *api.Error {
 	if match == nil {
 		return nil
 	}
-	return place.Check(*match)
+	return scheduler.Check(*match)
 }
 
 func checkSet(set *api.Set) *api.Error {

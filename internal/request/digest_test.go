@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/request"
 )
 
@@ -17,7 +18,7 @@ func TestDigestIsPinned(t *testing.T) {
 		`{"id":"a","kind":"deploy","count":2,"match":{"tags":["ssd"]},"ttl":"7d","wait":"90s","user_data":"<é>\n"}`,
 		`{ "user_data": "\u003c\u00e9>\n", "wait": "1m30s", "ttl": "168h", "grow": false, "labels": {}, "match": {"tags": "ssd"}, "count": 2.0, "id": "a" }`,
 	} {
-		r, err := request.Parse(api.KindDeploy, []byte(body))
+		r, err := handlers.Requests.Parse(api.KindDeploy, []byte(body))
 		if got := request.Digest("ci", r); err != nil || got != want {
 			t.Errorf("%s: got %s, %v; want %s", body, got, err, want)
 		}

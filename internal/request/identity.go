@@ -128,8 +128,8 @@ func checkLogin(bmc api.BMC) *api.Error {
 	return checkName("credentials", bmc.Credentials)
 }
 
-// identifies reports whether a checked BMC is enough to tell its server from others.
-func identifies(bmc *api.BMC) bool {
+// Identifies reports whether a checked BMC is enough to tell its server from others.
+func Identifies(bmc *api.BMC) bool {
 	if bmc == nil {
 		return false
 	}

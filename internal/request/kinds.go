@@ -13,27 +13,24 @@ import (
 // Reserved reports whether id is one that only the agent gives.
 func Reserved(id string) bool { return strings.HasPrefix(id, "auto-") }
 
-var (
-	commonFields   = []string{"id", "kind", "labels", "timeout"}
-	allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "mark", "adopt", "ttl", "on_release", "set"}
+// Kind is how one kind of intent is written.
+type Kind struct {
+	Name api.Kind
+	// Fields are those that it takes, besides id, kind, labels and timeout.
+	Fields []string
+	// Check says which of them it needs, and which exclude each other.
+	Check func(*api.Request) *api.Error
+	// Selectors lists those that would narrow a request if they had a value, and so must not be blank.
+	Selectors func(api.Request) []string
+}
 
-	kindFields = map[api.Kind][]string{
-		api.KindCommission: {"machine", "bmc", "architecture", "boot", "options", "expect", "recommission", "set"},
-		api.KindAllocate:   allocateFields,
-		api.KindConfigure:  {"machine", "allocation", "set"},
-		api.KindDeploy: slices.Concat(allocateFields, []string{
-			"machine", "distro_series", "hwe_kernel", "user_data", "comment", "install_kvm", "install_rackd",
-			"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
-		}),
-		api.KindRelease: {"allocation", "machine", "erase", "secure_erase", "quick_erase", "comment", "force"},
-		api.KindPower:   {"machine", "allocation", "state", "force"},
-		api.KindRenew:   {"allocation", "ttl"},
-		api.KindCancel:  {"intent"},
-	}
-)
+// Kinds reads and checks intents.
+type Kinds map[api.Kind]Kind
 
 // Fields lists the fields that an intent of this kind may have.
-func Fields(kind api.Kind) []string { return slices.Concat(commonFields, kindFields[kind]) }
+func (k Kinds) Fields(kind api.Kind) []string {
+	return append([]string{"id", "kind", "labels", "timeout"}, k[kind].Fields...)
+}
 
 // Choices lists the values of a field that takes one of a few, and is nil for any other.
 func Choices(field string) []string {
@@ -79,13 +76,13 @@ func checkKind(kind api.Kind) *api.Error {
 }
 
 // checkBelongs refuses a field that this kind does not take.
-func checkBelongs(kind api.Kind, field string) *api.Error {
-	if slices.Contains(commonFields, field) || slices.Contains(kindFields[kind], field) {
+func (k Kinds) checkBelongs(kind api.Kind, field string) *api.Error {
+	if slices.Contains(k.Fields(kind), field) {
 		return nil
 	}
-	owners := slices.DeleteFunc(api.Kinds(), func(other api.Kind) bool { return !slices.Contains(kindFields[other], field) })
+	owners := slices.DeleteFunc(api.Kinds(), func(other api.Kind) bool { return !slices.Contains(k[other].Fields, field) })
 	if len(owners) == 0 {
-		return invalid(document.JoinPath("", field), "unknown field; %s", document.Suggest(field, Fields(kind)))
+		return invalid(document.JoinPath("", field), "unknown field; %s", document.Suggest(field, k.Fields(kind)))
 	}
 	hint := "it is for " + strings.Join(texts(owners...), ", ")
 	if kind == api.KindAllocate && field == "machine" {

@@ -14,15 +14,15 @@ import (
 // "" to take it from the body. With an error, the Request has only the id and
 // kind, each if it is well formed. That id may be Reserved: report the
 // rejection, but store nothing under it.
-func Parse(kind api.Kind, data []byte) (api.Request, *api.Error) {
-	r, err := parse(kind, data)
+func (k Kinds) Parse(kind api.Kind, data []byte) (api.Request, *api.Error) {
+	r, err := k.parse(kind, data)
 	if err != nil {
 		return salvage(kind, data), err
 	}
 	return r, nil
 }
 
-func parse(kind api.Kind, data []byte) (api.Request, *api.Error) {
+func (k Kinds) parse(kind api.Kind, data []byte) (api.Request, *api.Error) {
 	if len(data) > api.MaxRequestSize {
 		return api.Request{}, tooLarge(len(data))
 	}
@@ -30,14 +30,14 @@ func parse(kind api.Kind, data []byte) (api.Request, *api.Error) {
 	if err != nil {
 		return api.Request{}, fromDocument(err)
 	}
-	r, failure := decode(kind, d)
+	r, failure := k.decode(kind, d)
 	switch {
 	case failure != nil:
 		return r, failure
 	case r.ID == "":
 		return r, hinted(invalid("id", "is required"), "choose an id of your own; sending it again does no new work")
 	}
-	return checkContent(r)
+	return k.checkContent(r)
 }
 
 // salvage finds the id and kind of an intent that is refused.
@@ -71,7 +71,7 @@ func fromDocument(err error) *api.Error {
 }
 
 // decode fills in a Request, and checks what only its spelling shows.
-func decode(kind api.Kind, d *document.Document) (api.Request, *api.Error) {
+func (k Kinds) decode(kind api.Kind, d *document.Document) (api.Request, *api.Error) {
 	var r api.Request
 	if d.Keys() == nil {
 		return r, invalid("", "an intent must be an object of keys and values")
@@ -89,7 +89,7 @@ func decode(kind api.Kind, d *document.Document) (api.Request, *api.Error) {
 			if d.Field(key).Null() {
 				continue
 			}
-			if err := checkBelongs(r.Kind, key); err != nil {
+			if err := k.checkBelongs(r.Kind, key); err != nil {
 				return r, err
 			}
 		}
@@ -98,12 +98,12 @@ func decode(kind api.Kind, d *document.Document) (api.Request, *api.Error) {
 		return r, fromDocument(err)
 	}
 	r.Kind = cmp.Or(kind, r.Kind)
-	return r, checkZeros(r, d)
+	return r, k.checkZeros(r, d)
 }
 
 // checkZeros refuses a zero that would read as absent, and so mean something
 // else: count 0 would take one machine.
-func checkZeros(r api.Request, d *document.Document) *api.Error {
+func (k Kinds) checkZeros(r api.Request, d *document.Document) *api.Error {
 	switch {
 	case r.Count == 0 && !d.Field("count").Null():
 		return countOutOfRange()
@@ -112,12 +112,12 @@ func checkZeros(r api.Request, d *document.Document) *api.Error {
 	case r.TTL == 0 && !d.Field("ttl").Null():
 		return invalid("ttl", "must be more than zero")
 	}
-	return checkSelectors(r, d)
+	return k.checkSelectors(r, d)
 }
 
 // ReadFile reads and checks the intents in a JSON or YAML file. Each needs its
 // kind, and may lack an id. The error joins a *document.Error for each bad intent.
-func ReadFile(name string, data []byte) ([]api.Request, error) {
+func (k Kinds) ReadFile(name string, data []byte) ([]api.Request, error) {
 	const mostErrors = 20
 	documents, err := document.Read(name, data)
 	if err != nil {
@@ -135,9 +135,9 @@ func ReadFile(name string, data []byte) ([]api.Request, error) {
 			mistakes = append(mistakes, &document.Error{File: name, Line: d.Line(), Cause: "too many mistakes; the rest was not checked"})
 			break
 		}
-		r, failure := decode("", d)
+		r, failure := k.decode("", d)
 		if failure == nil {
-			r, failure = Check(r)
+			r, failure = k.Check(r)
 		}
 		first, repeated := used[r.ID]
 		if failure == nil && repeated && Digest("", r) != Digest("", requests[first.index]) {

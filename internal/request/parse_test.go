@@ -11,12 +11,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 func read(t *testing.T, text string) api.Request {
 	t.Helper()
-	requests, err := request.ReadFile("f", []byte(text))
+	requests, err := handlers.Requests.ReadFile("f", []byte(text))
 	if err != nil {
 		t.Fatalf("%s: %v", text, err)
 	}
@@ -96,7 +97,7 @@ func TestMistakesNameTheFieldAndCause(t *testing.T) {
 		{"{kind: commission, bmc: {type: ipmi, parameters: {power_parameters_power_address: 'a:hunter2@b'}}}", "bmc.parameters.power_address: must not"},
 		{"{kind: commission, machine: {power_address: 'a:hunter2/x@192.0.2.1'}}", "machine.power_address: must not hold a password"},
 	} {
-		_, err := request.ReadFile("f", []byte(c.text))
+		_, err := handlers.Requests.ReadFile("f", []byte(c.text))
 		if err == nil || !strings.HasPrefix(err.Error(), "f:1: ") || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.100s\n got %v\nwant %s", c.text, err, c.want)
 		}
@@ -135,14 +136,14 @@ func TestCheckNormalisesACopy(t *testing.T) {
 		BMC: &api.BMC{Type: "redfish", Address: "192.0.2.1", Parameters: map[string]api.Scalar{"node_id": "1"}},
 	}
 	given := written()
-	got, err := request.Check(given)
+	got, err := handlers.Requests.Check(given)
 	if diff := cmp.Diff(want, got) + cmp.Diff(written(), given); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}
 	if !read(t, "{kind: release, allocation: a, quick_erase: true}").Erase || !read(t, "{kind: allocate, on_release: {secure_erase: true}}").OnRelease.Erase {
 		t.Error("a way of erasing does not imply erase")
 	}
-	if _, err := request.Check(api.Request{Kind: api.KindAllocate, Force: true}); err == nil || err.Field != "force" {
+	if _, err := handlers.Requests.Check(api.Request{Kind: api.KindAllocate, Force: true}); err == nil || err.Field != "force" {
 		t.Errorf("a field of another kind: got %v", err)
 	}
 }
@@ -153,7 +154,7 @@ func TestEveryFieldBelongsToAKind(t *testing.T) {
 		declared = append(declared, strings.Split(field.Tag.Get("json"), ",")[0])
 	}
 	for _, kind := range api.Kinds() {
-		listed = append(listed, request.Fields(kind)...)
+		listed = append(listed, handlers.Requests.Fields(kind)...)
 	}
 	slices.Sort(declared)
 	slices.Sort(listed)
@@ -177,7 +178,7 @@ func TestParseKeepsAUsableID(t *testing.T) {
 		{`[{"id": "a"}]`, "", "", "must be an object"},
 		{``, "", "", "the intent is empty"},
 	} {
-		got, err := request.Parse(api.KindAllocate, []byte(c.body))
+		got, err := handlers.Requests.Parse(api.KindAllocate, []byte(c.body))
 		if err == nil || err.Code != api.CodeInvalid || err.Field != c.field || !strings.Contains(err.Message, c.want) {
 			t.Errorf("%.60s: got %#v, want %s: %s", c.body, err, c.field, c.want)
 		}
@@ -189,12 +190,12 @@ func TestParseKeepsAUsableID(t *testing.T) {
 
 func TestReadFileReportsEachBadIntent(t *testing.T) {
 	const text = "- {id: a, kind: allocate}\n- kind: power\n  machine:\n    mac: zz\n- {id: a, kind: allocate}\n- {id: a, kind: allocate, count: 2}\n"
-	got, err := request.ReadFile("f", []byte(text))
+	got, err := handlers.Requests.ReadFile("f", []byte(text))
 	lines := strings.Split(fmt.Sprint(err), "\n")
 	if got != nil || len(lines) != 2 || !strings.HasPrefix(lines[0], "f:4: machine.mac: ") || lines[1] != "f:6: id: is also that of another intent, on line 1" {
 		t.Errorf("got %v, %v", got, err)
 	}
-	if _, err := request.ReadFile("f", []byte("# nothing\n")); fmt.Sprint(err) != "f: has no intents" {
+	if _, err := handlers.Requests.ReadFile("f", []byte("# nothing\n")); fmt.Sprint(err) != "f: has no intents" {
 		t.Errorf("an empty file: got %v", err)
 	}
 }
@@ -207,7 +208,7 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(`{"id":"a","kind":"commission","machine":{"mac":"02005EAABB01"},"bmc":{"type":"IPMI","address":"[::1]:623","parameters":{"k_g":1}}}`))
 	f.Add([]byte(`{"id":"a","kind":"allocate","members":[{"name":"m","set":{"interfaces":[{"name":"eth0","links":[]}]}}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		first, err := request.Parse("", data)
+		first, err := handlers.Requests.Parse("", data)
 		if err != nil {
 			if err.Message == "" || first.ID != "" && !api.ValidName(first.ID) {
 				t.Fatalf("id %q, error %#v", first.ID, err)
@@ -215,7 +216,7 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		written, _ := json.Marshal(request.Join(request.Split(first)))
-		second, err := request.Parse(first.Kind, written)
+		second, err := handlers.Requests.Parse(first.Kind, written)
 		if err != nil || request.Digest("", first) != request.Digest("", second) {
 			t.Fatalf("%s is not the same when sent again: %v", written, err)
 		}
@@ -225,7 +226,7 @@ func FuzzParse(f *testing.F) {
 func BenchmarkParseAndDigest(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
-		r, err := request.Parse(api.KindDeploy, []byte(typical))
+		r, err := handlers.Requests.Parse(api.KindDeploy, []byte(typical))
 		if err != nil {
 			b.Fatal(err)
 		}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 )
 
 func TestRulesThatAreSlowToCompileAreRefused(t *testing.T) {
@@ -16,7 +16,7 @@ func TestRulesThatAreSlowToCompileAreRefused(t *testing.T) {
 		"must be a constant": member(`[1].exists(x, machine.hostname.matches('\\pL{999}' + string(x)))`),
 		"bytes in all":       slices.Repeat(member(strings.Repeat("1==1||", 600)+"true"), 30),
 	} {
-		_, err := request.Check(api.Request{Kind: api.KindAllocate, Members: members})
+		_, err := handlers.Requests.Check(api.Request{Kind: api.KindAllocate, Members: members})
 		if err == nil || err.Code != api.CodeInvalid || !strings.Contains(err.Message, want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/request"
 )
 
@@ -29,7 +30,7 @@ func TestSecretsPartAndRejoin(t *testing.T) {
 				t.Errorf("%s is shown as %s", text, data)
 			}
 		}
-		if _, err := request.Check(redacted); err == nil {
+		if _, err := handlers.Requests.Check(redacted); err == nil {
 			t.Errorf("%s is accepted with its secret hidden", text)
 		}
 		if secrets.Empty() || strings.Contains(fmt.Sprintf("%+v", secrets), "hunter2") {

@@ -11,10 +11,12 @@ import (
 
 // checkSelectors refuses a selector that is null or empty, as a script with an unset variable sends it,
 // wherever the intent would reach more machines without it.
-func checkSelectors(r api.Request, d *document.Document) *api.Error {
-	for _, key := range narrowing(r) {
-		if blank(d.Field(key)) {
-			return blankSelector(key)
+func (k Kinds) checkSelectors(r api.Request, d *document.Document) *api.Error {
+	if selectors := k[r.Kind].Selectors; selectors != nil {
+		for _, key := range selectors(r) {
+			if blank(d.Field(key)) {
+				return blankSelector(key)
+			}
 		}
 	}
 	if err := checkMatchValues(d.Field("match")); err != nil {
@@ -34,23 +36,6 @@ func checkSelectors(r api.Request, d *document.Document) *api.Error {
 		}
 	}
 	return nil
-}
-
-// narrowing lists the selectors that would narrow an intent if they had a value.
-func narrowing(r api.Request) []string {
-	switch {
-	case r.Kind == api.KindRelease, r.Kind == api.KindDeploy && r.Machine != nil:
-		return []string{"machine", "allocation"}
-	case r.Kind == api.KindPower, r.Kind == api.KindConfigure:
-		return []string{"machine"}
-	case r.Kind == api.KindDeploy && r.Match == nil && r.Count == 0 && r.Members == nil:
-		return []string{"machine", "match", "members"}
-	case r.Kind != api.KindAllocate && r.Kind != api.KindDeploy:
-		return nil
-	case r.Count > 0:
-		return []string{"match"}
-	}
-	return []string{"match", "members"}
 }
 
 func checkMatchValues(match *document.Document) *api.Error {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/maas-agent/maas-agent/api"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 )
 
 func TestABlankSelectorIsRefusedWhereItWouldWiden(t *testing.T) {
@@ -18,6 +18,8 @@ func TestABlankSelectorIsRefusedWhereItWouldWiden(t *testing.T) {
 		`"kind":"deploy","allocation":"a","machine":null`:                   "machine",
 		`"kind":"deploy","allocation":"a","match":null`:                     "match",
 		`"kind":"deploy","allocation":"a","members":null`:                   "members",
+		`"kind":"deploy","count":1,"machine":null`:                          "machine",
+		`"kind":"release","allocation":"a","match":null`:                    "match",
 		`"kind":"allocate","match":null`:                                    "match",
 		`"kind":"allocate","match":{"system_id":null}`:                      "match.system_id",
 		`"kind":"allocate","match":{"pool":" "}`:                            "match.pool",
@@ -33,11 +35,11 @@ func TestABlankSelectorIsRefusedWhereItWouldWiden(t *testing.T) {
 		`"kind":"power","state":"on","machine":{"hostname":"h"},"ttl":null`: "",
 	} {
 		body := []byte(`{"id":"i",` + fields + `}`)
-		_, refusal := request.Parse("", body)
+		_, refusal := handlers.Requests.Parse("", body)
 		if (refusal == nil) != (field == "") || refusal != nil && (refusal.Code != api.CodeInvalid || refusal.Field != field) {
 			t.Errorf("%s: got %v, want the field %q refused", body, refusal, field)
 		}
-		if _, err := request.ReadFile("intent.json", body); (err == nil) != (field == "") {
+		if _, err := handlers.Requests.ReadFile("intent.json", body); (err == nil) != (field == "") {
 			t.Errorf("%s in a file: got %v", body, err)
 		}
 	}

@@ -11,13 +11,14 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 // read makes a message into an intent, which may be a rejected one. With no usable id there is only the error.
 func (s *Site) read(message Message, pending *room) (*model.Intent, *api.Error) {
-	r, refusal := request.Parse(api.Kind(message.Kind), message.Data)
+	r, refusal := handlers.Requests.Parse(api.Kind(message.Kind), message.Data)
 	if r.ID == "" {
 		return nil, refusal
 	}
@@ -48,23 +49,19 @@ func (s *Site) begin(intent *model.Intent, storedAt time.Time) {
 	intent.Phase, intent.StoredAt, intent.AcceptedAt = model.PhaseClaim, storedAt.UTC(), time.Now()
 	// Time and sequence both rise along the stream, so their sum keeps its order through any restart.
 	intent.Arrival = uint64(storedAt.UnixNano()) + intent.Sequence
-	intent.Deadline = intent.StoredAt.Add(time.Duration(cmp.Or(r.Timeout, defaultTimeout(s.options.Config.Timeouts, r))))
+	kind, known := handlers.Kinds[r.Kind]
+	if !known {
+		return // It is rejected.
+	}
+	intent.Deadline = intent.StoredAt.Add(time.Duration(cmp.Or(r.Timeout, r.Wait+kind.Timeout(s.options.Config.Timeouts))))
 	if r.Force && !storedAt.Before(s.Engine.Started()) {
 		intent.LastEvent = s.Fleet.LastEvent()
 	} else if r.Force {
 		intent.LastEvent = s.Fleet.LoadedEvent()
 	}
-	if intent.Allocation = r.Allocation; r.Kind == api.KindAllocate || r.Kind == api.KindDeploy {
+	if intent.Allocation = r.Allocation; kind.MakesAllocation {
 		intent.Allocation = cmp.Or(r.Allocation, r.ID)
 	}
-}
-
-func defaultTimeout(timeouts config.Timeouts, r api.Request) api.Duration {
-	return r.Wait + map[api.Kind]api.Duration{
-		api.KindCommission: timeouts.Commission, api.KindAllocate: timeouts.Allocate, api.KindConfigure: timeouts.Configure,
-		api.KindDeploy: timeouts.Deploy, api.KindRelease: timeouts.Release, api.KindPower: timeouts.Power,
-		api.KindRenew: timeouts.Renew, api.KindCancel: timeouts.Erase,
-	}[r.Kind]
 }
 
 func reject(intent *model.Intent, cause *api.Error) {
@@ -76,14 +73,10 @@ func reject(intent *model.Intent, cause *api.Error) {
 func Admit(cfg config.Config, name string, r api.Request) *api.Error {
 	if name != "" {
 		caller, known := cfg.Callers[name]
-		kinds := caller.Kinds
-		if kinds == nil {
-			kinds = []api.Kind{api.KindAllocate, api.KindDeploy, api.KindRelease, api.KindPower, api.KindRenew, api.KindCancel}
-		}
 		switch {
 		case !known:
 			return model.Hinted(api.CodeForbidden, "add it under callers in the agent's config", "there is no caller %.64s", name)
-		case !slices.Contains(kinds, r.Kind):
+		case !slices.Contains(caller.Kinds, r.Kind) && (caller.Kinds != nil || handlers.Kinds[r.Kind].Senders != handlers.AnyCaller):
 			return model.Hinted(api.CodeForbidden, "add it to callers."+name+".kinds", "caller %s may not send %s intents", name, r.Kind)
 		case r.Adopt || r.Force:
 			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not use adopt or force")
@@ -133,11 +126,11 @@ func (s *Site) Plan(ctx context.Context, caller string, body []byte) (api.Plan, 
 
 // parsePlan reads an intent that may lack an id.
 func parsePlan(body []byte) (api.Request, *api.Error) {
-	r, refusal := request.Parse("", body)
+	r, refusal := handlers.Requests.Parse("", body)
 	if refusal == nil || refusal.Field != "id" || r.ID != "" {
 		return r, refusal
 	}
-	requests, err := request.ReadFile("plan", body)
+	requests, err := handlers.Requests.ReadFile("plan", body)
 	if err != nil || len(requests) != 1 {
 		return r, model.Errorf(api.CodeInvalid, "%v", cmp.Or(err, error(refusal)))
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -17,7 +17,7 @@ func flowOf(intent *model.Intent) maas.Flow {
 	switch {
 	case intent.Tasks > fewMachines:
 		return maas.Flow{Caller: intent.Caller, Priority: maas.Bulk}
-	case intent.Request.Kind == api.KindPower:
+	case handlers.Kinds[intent.Request.Kind].Urgent:
 		return maas.Flow{Caller: intent.Caller, Priority: maas.Urgent}
 	}
 	return maas.Flow{Caller: intent.Caller, Priority: maas.Normal}

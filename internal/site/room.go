@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -27,12 +28,6 @@ func excessBytes(intent *model.Intent) int {
 	return max(len(data)-smallIntent, 0)
 }
 
-// relieves reports whether an intent frees machines or ends others. Those take no room, and are never turned away for lack of it.
-func relieves(intent *model.Intent) bool {
-	kind := intent.Request.Kind
-	return kind == api.KindRelease || kind == api.KindCancel || kind == api.KindRenew
-}
-
 type usage struct{ intents, bytes int }
 
 // room counts open intents by caller.
@@ -43,7 +38,7 @@ type room struct {
 
 // add counts an open intent in, or with a sign of -1 out.
 func (r *room) add(intent *model.Intent, sign int) {
-	if intent == nil || !intent.Open() || relieves(intent) {
+	if intent == nil || !intent.Open() || handlers.Kinds[intent.Request.Kind].Relieves {
 		return
 	}
 	bytes := excessBytes(intent)
@@ -85,7 +80,7 @@ func (s *Site) checkRoom(intent *model.Intent, pending *room) *api.Error {
 		share = "; a caller may use half of what the others leave"
 	}
 	switch limit := s.options.Config.Limits.OpenIntents; {
-	case relieves(intent):
+	case handlers.Kinds[intent.Request.Kind].Relieves:
 	case open.intents+more.intents >= limit:
 		return model.Hinted(api.CodeQuota, "send it again later under a new id, or raise limits.open_intents", "the limit of %d open intents is reached%s", limit, share)
 	case open.bytes+more.bytes >= largeBytes && excessBytes(intent) > 0:

@@ -1,5 +1,5 @@
 // Package site is one term of leading a site: it wires the store, the fleet, the
-// engine and the steward together. It knows nothing of NATS, so tests can run it on a fake clock.
+// engine and the controller together. It knows nothing of NATS, so tests can run it on a fake clock.
 package site
 
 import (
@@ -15,14 +15,17 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/handlers"
+	"github.com/maas-agent/maas-agent/internal/allocations"
+	"github.com/maas-agent/maas-agent/internal/controller"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/fleet"
-	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/metrics"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
 	"github.com/maas-agent/maas-agent/internal/rule"
-	"github.com/maas-agent/maas-agent/internal/steward"
+	"github.com/maas-agent/maas-agent/internal/scheduler"
 	"github.com/maas-agent/maas-agent/internal/store"
 	"github.com/maas-agent/maas-agent/policies"
 )
@@ -47,10 +50,16 @@ type Options struct {
 
 // Site is a leader at work.
 type Site struct {
-	*hold.Keeper
-	options Options
-	steward *steward.Steward
-	room    room
+	Store       *store.Store
+	Fleet       *fleet.Fleet
+	Engine      *engine.Engine
+	MAAS        *maas.Client
+	Owner       *ownership.Manager
+	Allocations *allocations.Manager
+
+	options    Options
+	controller *controller.Controller
+	room       room
 	// planTurn lets one plan at a time ask things of MAAS.
 	planTurn chan struct{}
 }
@@ -70,11 +79,10 @@ var eraseMethods = map[string]api.Erasing{
 // Open loads the records, and takes over from the last leader.
 func Open(ctx context.Context, options Options) (*Site, error) {
 	cfg := options.Config
-	s := &Site{options: options, planTurn: make(chan struct{}, 1), Keeper: &hold.Keeper{
-		Site: cfg.Site, Grace: time.Duration(cfg.MAAS.Timeout), EraseTime: time.Duration(cfg.Timeouts.Erase),
-		LeaseGrace: time.Duration(cfg.Leases.Grace), CaughtUp: options.CaughtUp, BetweenCallers: eraseMethods[cfg.EraseBetweenCallers],
+	s := &Site{
+		options: options, planTurn: make(chan struct{}, 1),
 		Store: store.New(options.Backend, store.Options{Site: cfg.Site, SecretKey: string(cfg.Secrets.Key), Logger: options.Logger}),
-	}}
+	}
 	if err := s.Store.Load(ctx); err != nil {
 		return nil, err
 	}
@@ -97,17 +105,35 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 		Fires: s.fires, Changed: s.fleetChanged, Logger: options.Logger,
 	})
 	s.Engine = engine.New(s.Store, engine.Options{
-		Limits:  map[string]int{hold.SlotCommissioning: cfg.Limits.Commissioning, hold.SlotDeploying: cfg.Limits.Deploying},
-		CleanUp: s.EraseTime, Gate: s.identified, Context: withFlow, Pool: poolOf, Meter: options.Metrics, Logger: options.Logger,
+		Limits:  map[string]int{handlers.SlotCommissioning: cfg.Limits.Commissioning, handlers.SlotDeploying: cfg.Limits.Deploying},
+		CleanUp: time.Duration(cfg.Timeouts.Erase), Gate: s.identified, Context: withFlow, Pool: poolOf, Meter: options.Metrics, Logger: options.Logger,
 	})
 	for _, intent := range s.Engine.OpenIntents() {
 		s.room.add(intent, 1)
 	}
 	s.Store.Intents.OnChange(s.room.intentChanged)
 	s.Store.Machines.OnChange(s.signalMachine)
-	handlers.Register(s.Keeper, cfg, options.Policies)
-	s.steward = steward.New(s.Keeper, steward.Options{Policies: options.Policies, Submit: s.submitOwn, Logger: options.Logger})
+	s.wireHandlers()
 	return s, nil
+}
+
+func (s *Site) wireHandlers() {
+	cfg, current := s.options.Config, s.options.Policies
+	s.Owner = ownership.New(s.Store, s.Fleet, s.MAAS, ownership.Options{
+		Site: cfg.Site, Started: s.Engine.Started(), LateWrite: time.Duration(cfg.MAAS.Timeout), EraseTime: time.Duration(cfg.Timeouts.Erase),
+		BetweenCallers: eraseMethods[cfg.EraseBetweenCallers], HasCallers: len(cfg.Callers) > 0,
+	})
+	s.Allocations = allocations.New(s.Store, s.Fleet, s.Engine, s.Owner, allocations.Options{
+		Callers: cfg.Callers, Grace: time.Duration(cfg.Leases.Grace), CaughtUp: s.options.CaughtUp,
+	})
+	queue, drafter := scheduler.NewQueue(s.Store.Machines.Get, s.Engine.Signal), planner.NewDrafter(s.Store, s.Fleet, s.Engine, current)
+	handlers.Register(handlers.Parts{
+		Config: cfg, Policies: current, Store: s.Store, Fleet: s.Fleet, MAAS: s.MAAS, Engine: s.Engine, Owner: s.Owner, Allocations: s.Allocations,
+		Targets: planner.NewTargets(s.Store, s.Fleet, s.Engine, queue), Drafter: drafter, Chooser: planner.NewChooser(drafter, s.Owner, queue, cfg.Callers),
+	})
+	s.controller = controller.New(s.Store, s.Fleet, s.Engine, s.Owner, s.Allocations, controller.Options{
+		Policies: current, Submit: s.submitOwn, Logger: s.options.Logger,
+	})
 }
 
 // Run works until ctx ends, or until it finds that another agent leads.
@@ -117,7 +143,7 @@ func (s *Site) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.Store.Run(ctx) })
 	group.Go(func() error { return s.schedule(ctx) })
-	for _, run := range []func(context.Context){s.Fleet.Run, s.Engine.Run, s.steward.Run} {
+	for _, run := range []func(context.Context){s.Fleet.Run, s.Engine.Run, s.Allocations.Run, s.controller.Run} {
 		group.Go(func() error { run(ctx); return nil })
 	}
 	return group.Wait()
@@ -125,8 +151,8 @@ func (s *Site) Run(ctx context.Context) error {
 
 // PoliciesChanged has the machines that no policy matched, and the requests that a deny kept waiting, looked at again.
 func (s *Site) PoliciesChanged() {
-	s.steward.LookAgain()
-	s.Engine.Signal(hold.CapacitySignal)
+	s.controller.LookAgain()
+	s.Engine.Signal(planner.CapacitySignal)
 }
 
 // Describe adds what only the leader knows to an agent's health.
@@ -187,7 +213,7 @@ func (s *Site) fleetChanged(before, after fleet.Status) {
 			s.announce("maas_reachable", "", 0)
 		}
 		s.Engine.Resume()
-		s.steward.LookAgain()
+		s.controller.LookAgain()
 	}
 	if after.Complete && (!before.Complete || before.User == "" && after.User != "") {
 		s.reportOrphans()

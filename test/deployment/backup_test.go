@@ -124,3 +124,47 @@ func TestARestoredRepairLeavesTheMemberThatItRepaired(t *testing.T) {
 		w.survives(restore, 1)
 	})
 }
+
+func TestARestoreDoesNotReopenWhatWasSettled(t *testing.T) {
+	for name, story := range map[string]func(w world) (restore func()){
+		"a deploy that timed out, and kept one member": func(w world) func() {
+			w.fault(w.ids[1], "hang")
+			w.Submit(`{id: web, kind: deploy, count: 2, timeout: 20m}`)
+			w.Pass(time.Minute)
+			defer w.Await("web")
+			return w.Backup()
+		},
+		"a release that was cancelled": func(w world) func() {
+			w.Submit(`{id: web, kind: deploy, match: {}}`)
+			w.Submit(`{id: done, kind: release, machine: {system_id: %s}, quick_erase: true}`, w.ids[0])
+			w.Pass(time.Minute)
+			defer w.Await("web")
+			defer w.Must(`{kind: cancel, intent: done}`)
+			return w.Backup()
+		},
+		"a power-off that a power-on followed": func(w world) func() {
+			w.Submit(`{id: web, kind: deploy, match: {}}`)
+			w.Submit(`{kind: power, allocation: web, state: "off", timeout: 1h}`)
+			w.Pass(time.Minute)
+			defer w.Must(`{kind: power, allocation: web, state: "on", timeout: 1h}`)
+			return w.Backup()
+		},
+	} {
+		t.Run(name, func(t *testing.T) { run(t, 2, func(w world) { w.survives(story(w), 1) }) })
+	}
+}
+
+func TestCancellingAReopenedDeployLeavesWhatHadSucceeded(t *testing.T) {
+	runWithHook(t, 1, func(w world, open func()) {
+		open()
+		w.Submit(`{id: web, kind: deploy, match: {}, wait_for: cloud-init}`)
+		w.Pass(time.Minute)
+		restore := w.Backup()
+		w.Succeeded(w.Await("web"))
+		restore()
+		w.Start()
+		w.Pass(time.Minute)
+		w.Must(`{kind: cancel, intent: web}`)
+		w.expect(w.Machine(w.ids[0]).Status == "deployed" && w.attention(w.ids[0], "stale") != "", "it kept", w.Known(w.ids[0]))
+	})
+}

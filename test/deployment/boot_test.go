@@ -22,7 +22,7 @@ func (h hook) RoundTrip(r *http.Request) (*http.Response, error) {
 	status := http.StatusServiceUnavailable
 	select {
 	case w := <-h.site:
-		if w.Site().PhoneHome(r.Context(), path.Base(r.URL.Path)) == nil {
+		if w.Site().Owner.PhoneHome(r.Context(), path.Base(r.URL.Path)) == nil {
 			status = http.StatusNoContent
 		}
 		h.site <- w
@@ -79,7 +79,7 @@ func TestUserDataWithItsOwnFinalModulesStillCalls(t *testing.T) {
 func TestATokenIsGoodForOneDeployment(t *testing.T) {
 	runWithHook(t, 1, func(w world, _ func()) {
 		id := w.ids[0]
-		call := func(token string) bool { return w.Site().PhoneHome(w.T.Context(), token) == nil }
+		call := func(token string) bool { return w.Site().Owner.PhoneHome(w.T.Context(), token) == nil }
 		deploy := func(fields string) (intent, token string) {
 			intent = w.Submit(`{kind: deploy, allocation: web, wait_for: cloud-init, %s}`, fields)
 			w.awaitStatus(id, "deploying")

@@ -101,3 +101,29 @@ func TestAMachineThatCannotBeErasedIsNotHandedOver(t *testing.T) {
 		w.expect(got.SystemID == w.ids[1] && got.Erases == 1 && w.attention(w.ids[0], "failed") != "", "the other machine", got)
 	})
 }
+
+func TestAQuickEraseDoesNotStandForASecureOne(t *testing.T) {
+	for method, want := range map[string]int{"secure": 2, "quick": 1} {
+		t.Run(method, func(t *testing.T) {
+			runWithCallers(t, 1, func(w world) {
+				w.Config.EraseBetweenCallers = method
+				w.Succeeded(w.as("a", `{id: job, kind: deploy, match: {}}`))
+				w.Succeeded(w.as("a", `{kind: release, allocation: job, quick_erase: true}`))
+				w.uses("b")
+				w.expect(w.Machine(w.uses("b")).Erases == want, "so many erases", want)
+			})
+		})
+	}
+}
+
+func TestACallersDataDoesNotReachTheOperatorThroughARestore(t *testing.T) {
+	runWithCallers(t, 1, func(w world) {
+		w.uses("")
+		restore := w.Backup()
+		w.uses("a")
+		restore()
+		w.Start()
+		w.Pass(time.Minute)
+		w.expect(w.Machine(w.uses("")).Erases == 2, "an erase each way")
+	})
+}

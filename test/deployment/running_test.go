@@ -30,6 +30,8 @@ func TestATimeOutKeepsTheMembersThatRun(t *testing.T) {
 		w.Failed(w.Do(`{id: web, kind: deploy, count: 2, timeout: 20m}`), api.CodeTimeout)
 		w.expect(w.Machine(w.ids[0]).Status == "deployed" && w.attention(w.ids[0], "unconfirmed") != "", "the first kept", w.Known(w.ids[0]))
 		w.expect(w.Machine(w.ids[1]).Status == "ready", "the other given back")
+		w.refused("", `{kind: deploy, allocation: web}`, api.CodeWrongState, "has lost")
+		w.expect(mentions(w.Must(`{kind: power, allocation: web, state: "on"}`).Machines[0].Notes, "has lost"), "a note")
 	})
 }
 
@@ -124,5 +126,15 @@ func TestAnAllocationThatHasLostAMemberIsNotDeployedShort(t *testing.T) {
 		w.refused("", `{kind: deploy, allocation: web}`, api.CodeWrongState, "lost w-2")
 		w.untouched(func() { w.Must(`{kind: release, allocation: web, machine: {hostname: w-2}}`) })
 		w.expect(len(w.Must(`{kind: deploy, allocation: web}`).Machines) == 2, "both that are left deployed")
+	})
+}
+
+func TestKeysThatContradictEachOtherReachNoMachine(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.deployed(`set: {hostname: db}`)
+		for _, keys := range []string{`system_id: ` + id + `, hostname: scratch`, `hostname: db, mac: "02:00:00:00:00:99"`, `hostname: db, system_id: aaaaaa`} {
+			w.refused("", `{kind: release, machine: {`+keys+`}}`, api.CodeAmbiguous, "db")
+		}
+		w.Must(`{kind: release, machine: {system_id: %s, hostname: DB.maas}}`, id)
 	})
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/document"
-	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/policies"
 )
 
@@ -69,9 +69,9 @@ func load(t *testing.T, name, text string) {
 	var err error
 	switch formatOf(t, name, text) {
 	case intentFormat:
-		_, err = request.ReadFile(name, []byte(text))
+		_, err = handlers.Requests.ReadFile(name, []byte(text))
 	case setFormat:
-		_, err = request.ReadFile(name, []byte(text+"kind: allocate\n"))
+		_, err = handlers.Requests.ReadFile(name, []byte(text+"kind: allocate\n"))
 	case policyFormat:
 		_, err = policies.Load("", []string{writeTemp(t, "policies.yaml", text)})
 	case configFormat:
@@ -140,7 +140,7 @@ func TestIntentsInCommandsParse(t *testing.T) {
 	for _, b := range blocksIn(t, "sh") {
 		for _, match := range intentInCommand.FindAllStringSubmatch(b.text, -1) {
 			found++
-			if _, refusal := request.Parse(api.Kind(match[1]), []byte(match[2])); refusal != nil {
+			if _, refusal := handlers.Requests.Parse(api.Kind(match[1]), []byte(match[2])); refusal != nil {
 				t.Errorf("%s: %v", b.place, refusal)
 			}
 		}

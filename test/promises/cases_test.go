@@ -6,12 +6,14 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 	"github.com/maas-agent/maas-agent/internal/store"
@@ -159,7 +161,7 @@ func TestAPowerIntentReadDaysLateMakesNoCall(t *testing.T) {
 				})
 				id := r.submit(`{kind: power, allocation: web, state: "off"}`)
 				r.Pass(days)
-				if r.Failed(r.Await(id), api.CodeTimeout); len(r.Writes()) != writes {
+				if r.Failed(r.Await(id), api.CodeTimeout); slices.ContainsFunc(r.Writes()[writes:], func(w simulator.Request) bool { return !w.Form.Has(model.StampKey) }) {
 					r.T.Errorf("it wrote %v", r.Writes()[writes:])
 				}
 			})

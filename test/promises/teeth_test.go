@@ -9,8 +9,8 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/hold"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/site"
 )
@@ -34,10 +34,10 @@ func withStep(kind api.Kind, step func(context.Context, *site.Site, *engine.Task
 						return engine.Done()
 					},
 					Steps: []engine.Step{{Name: "test", Run: func(ctx context.Context, t *engine.Task) engine.Result {
-						return hold.Outcome(step(ctx, s, t))
+						return ownership.Outcome(step(ctx, s, t))
 					}}},
 					Settle: func(ctx context.Context, c *engine.Claim) engine.Result {
-						return hold.Outcome(s.Review(ctx, c.Intent.Allocation, c.Intent.ID()))
+						return ownership.Outcome(s.Allocations.Review(ctx, c.Intent.Allocation, c.Intent.ID()))
 					},
 				},
 			})
@@ -57,7 +57,7 @@ func allocating(recordFirst bool) func(context.Context, *site.Site, *engine.Task
 			if err != nil || t.SystemID != "" {
 				break
 			}
-			if record, err = s.Fleet.Fresh(ctx, record.SystemID); err == nil && hold.Idle(record) {
+			if record, err = s.Fleet.Fresh(ctx, record.SystemID); err == nil && record.Idle() {
 				t.SystemID = record.SystemID
 				if !recordFirst {
 					_, err = s.MAAS.Allocate(ctx, t.SystemID, t.Token)
@@ -65,13 +65,13 @@ func allocating(recordFirst bool) func(context.Context, *site.Site, *engine.Task
 			}
 		}
 		if err == nil {
-			err = s.Reserve(ctx, t)
+			err = s.Owner.Reserve(ctx, t)
 		}
 		if err == nil && !recordFirst {
-			_, err = s.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Hold.State = model.HoldAllocated })
+			_, err = s.Owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Hold.State = model.HoldAllocated })
 		}
 		if err == nil {
-			_, err = s.Allocate(ctx, t)
+			_, err = s.Owner.Allocate(ctx, t)
 		}
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
-	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/policies"
 )
 
@@ -69,7 +69,7 @@ func (g generator) intent() *jsonschema.Schema {
 
 // ofKind narrows a Request to one kind.
 func ofKind(kind api.Kind) *jsonschema.Schema {
-	s := &jsonschema.Schema{Properties: jsonschema.NewProperties(), PropertyNames: enum(request.Fields(kind)...)}
+	s := &jsonschema.Schema{Properties: jsonschema.NewProperties(), PropertyNames: enum(handlers.Requests.Fields(kind)...)}
 	s.Properties.Set("kind", &jsonschema.Schema{Const: kind})
 	return s
 }

@@ -1,0 +1,110 @@
+package handlers
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/render"
+)
+
+// deploymentOf is what a hold keeps of a deploy call. The token salts the digest, since user data may be guessed.
+func deploymentOf(r api.Request, token, userData string) *model.Deployment {
+	deployment := &model.Deployment{}
+	if userData != "" {
+		deployment.UserData = fmt.Sprintf("%x", sha256.Sum256([]byte(token+userData)))
+	}
+	for name, given := range map[string]bool{
+		"ephemeral": r.Ephemeral, "install_kvm": r.InstallKVM, "install_rackd": r.InstallRackd,
+		"register_vmhost": r.RegisterVMHost, "enable_hw_sync": r.EnableHWSync, "wait_for: cloud-init": r.WaitFor == api.WaitForCloudInit,
+	} {
+		if given {
+			deployment.Options = append(deployment.Options, name)
+		}
+	}
+	slices.Sort(deployment.Options)
+	return deployment
+}
+
+// checkSame refuses a deploy that asks a machine which is deployed, or on its way, for anything else than it has.
+// What the intent leaves out may be anything.
+func (h *deployHandler) checkSame(ctx context.Context, intent *model.Intent, d *planner.Draft) error {
+	record := d.Record
+	if record.Status != model.StatusDeployed && record.Status != model.StatusDeploying {
+		return nil
+	}
+	r, err := planner.WholeRequest(ctx, h.store, intent)
+	if err != nil {
+		return err
+	}
+	var differences []string
+	if r.DistroSeries != "" {
+		image, err := h.maas.FindImage(ctx, r.DistroSeries)
+		if err != nil {
+			return err
+		}
+		if image.Series != record.DistroSeries || image.OSystem != cmp.Or(record.OSystem, image.OSystem) {
+			differences = append(differences, fmt.Sprintf("distro_series %s, not %s", record.DistroSeries, r.DistroSeries))
+		}
+	}
+	if r.HWEKernel != "" && r.HWEKernel != record.HWEKernel {
+		differences = append(differences, fmt.Sprintf("hwe_kernel %s, not %s", cmp.Or(record.HWEKernel, "unset"), r.HWEKernel))
+	}
+	text := r.UserData
+	if text != "" && record.Held() {
+		if text, err = h.userText(ctx, &d.Task, r); err != nil {
+			return err
+		}
+	}
+	differences = append(differences, otherOptions(d, deploymentOf(r, record.Hold.Token, text))...)
+	if len(differences) > 0 {
+		return model.Hinted(api.CodeWrongState, "to install it anew, release it and deploy again; to deploy only another member, name that in machine",
+			"%s is %s with %s", record.Hostname, record.Status, strings.Join(differences, "; "))
+	}
+	return nil
+}
+
+func otherOptions(d *planner.Draft, wanted *model.Deployment) (differences []string) {
+	has := d.Record.Hold.Deployment
+	if has == nil {
+		if wanted.UserData != "" || len(wanted.Options) > 0 {
+			d.Task.Note("the agent has no record of its user data and options, and this intent's were not applied")
+		}
+		if slices.Contains(wanted.Options, "ephemeral") && !d.Record.Ephemeral {
+			return []string{"no ephemeral"}
+		}
+		return nil
+	}
+	if wanted.UserData != "" && wanted.UserData != has.UserData {
+		differences = append(differences, "other user_data")
+	}
+	for _, option := range model.Without(wanted.Options, has.Options...) {
+		differences = append(differences, "no "+option)
+	}
+	return differences
+}
+
+// checkSameSet refuses settings that a deploy would not give to a member that is Deployed.
+func (h *deployHandler) checkSameSet(ctx context.Context, intent *model.Intent, record *model.MachineRecord) error {
+	set, asked := intent.Request.Set, record.Hold.Member.Set
+	if set == nil || record.Status != model.StatusDeployed || reflect.DeepEqual(render.Merge(asked, *set), render.Merge(asked)) {
+		return nil
+	}
+	d := planner.Amend(record, set)
+	d.WillAllocate = true // This lists the changes without judging them.
+	if err := h.drafter.Render(ctx, intent, h.drafter.Locked, d); err != nil {
+		return err
+	}
+	if at := slices.IndexFunc(d.Changes, func(change model.Change) bool { return !change.Once }); at >= 0 {
+		return model.Hinted(api.CodeWrongState, "send a configure intent, or release it and deploy again",
+			"%s is deployed already, and set differs in %s", record.Hostname, d.Changes[at].What)
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package handlers
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/url"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/cloudinit"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
+)
+
+// userText is the member's own user data, or else the intent's.
+func (h *deployHandler) userText(ctx context.Context, t *model.Task, r api.Request) (string, error) {
+	if allocation := h.store.Allocations.Get(t.Allocation); allocation == nil || len(allocation.Secrets) == 0 {
+		return r.UserData, nil
+	}
+	secrets, err := planner.Secrets(ctx, h.store, t.Member.Source)
+	return cmp.Or(secrets.MemberUserData[t.Member.Position], r.UserData), err
+}
+
+// userData is what the machine gets. For wait_for: cloud-init it phones home with a new token, whose digest is returned.
+func (h *deployHandler) userData(t *engine.Task, text string) (data []byte, digest string, err error) {
+	if t.Intent.Request.WaitFor != api.WaitForCloudInit {
+		return []byte(text), "", nil
+	}
+	token, digest := ownership.NewBootToken(t.SystemID)
+	data, err = cloudinit.AddPhoneHome([]byte(text), h.home+"/hooks/phone-home/"+token)
+	return data, digest, err
+}
+
+// homeURL is where machines reach the agent, or "". A loopback address will do only for a MAAS
+// that is on loopback too, as the simulated one is.
+func homeURL(cfg config.Config) string {
+	if cfg.HTTP.PublicURL != "" {
+		return strings.TrimSuffix(cfg.HTTP.PublicURL, "/")
+	}
+	host, port, err := net.SplitHostPort(cfg.HTTP.Listen)
+	if err != nil || host == "" || port == "0" || net.ParseIP(host).IsUnspecified() {
+		return ""
+	}
+	if region, err := url.Parse(cfg.MAAS.URL); isLoopback(host) && (err != nil || !isLoopback(region.Hostname())) {
+		return ""
+	}
+	if cfg.HTTP.TLSCert != "" {
+		return "https://" + cfg.HTTP.Listen
+	}
+	return "http://" + cfg.HTTP.Listen
+}
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+// checkPhoneHome refuses a wait for cloud-init that could never end, before any machine is taken.
+func (h *deployHandler) checkPhoneHome(ctx context.Context, intent *model.Intent) error {
+	if intent.Request.WaitFor != api.WaitForCloudInit {
+		return nil
+	}
+	if h.home == "" {
+		return model.Hinted(api.CodeUnsupported, "set http.public_url to an address at which machines reach the agent",
+			"wait_for: cloud-init needs an address to phone home to")
+	}
+	r, err := planner.WholeRequest(ctx, h.store, intent)
+	for _, member := range append([]api.Member{{UserData: r.UserData}}, r.Members...) {
+		if err == nil {
+			_, err = cloudinit.AddPhoneHome([]byte(member.UserData), h.home)
+		}
+	}
+	return err
+}
+
+func (h *deployHandler) awaitBoot(ctx context.Context, t *engine.Task) engine.Result {
+	if t.Intent.Request.WaitFor != api.WaitForCloudInit || !deployed(&t.Task) {
+		return engine.Skip()
+	}
+	record, err := h.owner.Known(ctx, t.SystemID)
+	if err == nil && !h.owner.LooksOurs(record) {
+		record, err = h.owner.Confirm(ctx, t)
+	}
+	switch {
+	case err != nil:
+		return ownership.Outcome(err)
+	case record.Hold.Booted:
+		return engine.Done()
+	case len(record.Hold.BootTokens) == 0:
+		t.Note("it was not told to phone home, so nothing shows whether cloud-init has finished")
+		return engine.Skip()
+	case record.Status != model.StatusDeployed && !record.Status.InRescue():
+		return engine.Refuse(api.CodeWrongState, "see its events in MAAS", "%s became %s before cloud-init had finished", record.Hostname, record.Status)
+	}
+	if address, err := url.Parse(h.home); err == nil && isLoopback(address.Hostname()) {
+		return engine.Wait("waiting for cloud-init to phone home to %s, which only a simulated machine can reach; a real one needs http.public_url", h.home)
+	}
+	return engine.Wait("waiting for cloud-init to phone home to %s", h.home)
+}

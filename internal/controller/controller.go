@@ -1,0 +1,143 @@
+// Package controller watches over machines and allocations between intents. It
+// reports what others do, and sends ordinary intents for policies and expiry.
+package controller
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/allocations"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/fleet"
+	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/queue"
+	"github.com/maas-agent/maas-agent/internal/store"
+	"github.com/maas-agent/maas-agent/policies"
+)
+
+// retryAfter is the pause after a look that failed.
+const retryAfter = 15 * time.Second
+
+// Options configure a Controller.
+type Options struct {
+	Policies func() *policies.List
+	// Submit stores and starts one of the agent's own intents, unless its id is known.
+	Submit func(context.Context, *model.Intent) error
+	Logger *slog.Logger
+}
+
+// Controller has a queue of machines and one of allocations, each with one worker, which alone uses the maps.
+// Leases have their own, since they wait for MAAS.
+type Controller struct {
+	store                                     *store.Store
+	fleet                                     *fleet.Fleet
+	engine                                    *engine.Engine
+	owner                                     *ownership.Manager
+	allocations                               *allocations.Manager
+	options                                   Options
+	machineQueue, allocationQueue, leaseQueue *queue.Queue
+
+	// checked is the record for which MAAS was last asked about a machine.
+	checked map[string]*model.MachineRecord
+	// arrived is when a New machine was first looked at.
+	arrived map[string]time.Time
+	// resting is until when a machine is left alone after a check that failed.
+	resting map[string]time.Time
+	// reviewed is when an allocation was last reviewed.
+	reviewed map[string]time.Time
+}
+
+// New returns a controller that has every record due for a look.
+func New(records *store.Store, known *fleet.Fleet, intents *engine.Engine, owner *ownership.Manager, held *allocations.Manager, options Options) *Controller {
+	c := &Controller{
+		store: records, fleet: known, engine: intents, owner: owner, allocations: held, options: options,
+		machineQueue: queue.New(), allocationQueue: queue.New(), leaseQueue: queue.New(),
+		checked: map[string]*model.MachineRecord{}, arrived: map[string]time.Time{}, resting: map[string]time.Time{}, reviewed: map[string]time.Time{},
+	}
+	c.store.Machines.OnChange(c.machineChanged)
+	c.store.Allocations.OnChange(func(_, after *model.Allocation) {
+		c.allocationQueue.Add(after.Name, 0)
+		c.leaseQueue.Add(after.Name, 0) // A renew waits for its stamp.
+	})
+	c.store.Intents.OnChange(func(_, after *model.Intent) {
+		if after.Open() {
+			return
+		}
+		if after.Allocation != "" {
+			c.allocationQueue.Add(after.Allocation, 0)
+		}
+		if after.Request.OnFailure == api.OnFailureReplace {
+			c.lookAtMadeBy(after.ID())
+		}
+		if ref := after.Request.Machine; after.Trigger != "" && ref != nil {
+			c.machineQueue.Add(ref.SystemID, 0)
+		}
+	})
+	c.engine.OnUnlock(func(lock string) {
+		if id, isMachine := strings.CutPrefix(lock, engine.MachineSignal("")); isMachine {
+			c.machineChanged(nil, c.store.Machines.Get(id))
+		}
+	})
+	c.LookAgain()
+	return c
+}
+
+// LookAgain makes every record due for a look, for when the policies have changed or MAAS is back.
+func (c *Controller) LookAgain() {
+	for _, allocation := range c.store.Allocations.All() {
+		c.allocationQueue.Add(allocation.Name, 0)
+	}
+	for _, record := range c.store.Machines.All() {
+		if needsLook(record) {
+			c.machineQueue.Add(record.SystemID, 0)
+		}
+	}
+}
+
+// lookAtMadeBy is for the allocations in which an intent has set machines aside.
+func (c *Controller) lookAtMadeBy(intent string) {
+	for _, allocation := range c.store.Allocations.All() {
+		if allocation.Active() && allocation.Intent == intent {
+			c.allocationQueue.Add(allocation.Name, 0)
+		}
+	}
+}
+
+func (c *Controller) machineChanged(before, after *model.MachineRecord) {
+	for _, record := range []*model.MachineRecord{before, after} {
+		if record.Held() {
+			c.allocationQueue.Add(record.Hold.Allocation, 0)
+		}
+		if needsLook(record) {
+			c.machineQueue.Add(record.SystemID, 0)
+		}
+	}
+}
+
+// Run works until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { c.machineQueue.Run(ctx, 1, c.retrying("machine", c.lookAtMachine)) })
+	running.Go(func() { c.allocationQueue.Run(ctx, 1, c.retrying("allocation", c.lookAtAllocation)) })
+	running.Go(func() { c.leaseQueue.Run(ctx, leaseWorkers, c.retrying("allocation", c.lookAtLease)) })
+	running.Wait()
+}
+
+func (c *Controller) retrying(kind string, look func(context.Context, string) (time.Time, error)) func(context.Context, string) time.Time {
+	return func(ctx context.Context, id string) time.Time {
+		again, err := look(ctx, id)
+		if err == nil {
+			return again
+		}
+		if ctx.Err() == nil && !maas.IsUnreachable(err) {
+			c.options.Logger.Warn("a check will be tried again", kind, id, "error", err)
+		}
+		return time.Now().Add(retryAfter)
+	}
+}

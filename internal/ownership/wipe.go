@@ -1,0 +1,85 @@
+package ownership
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
+)
+
+// PowerOff switches off a machine that has just been read.
+func (m *Manager) PowerOff(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	if err := m.mayStop(ctx, t, record, false); err != nil {
+		return err
+	}
+	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.PowerOff(ctx, record.SystemID) })
+}
+
+// Abort stops the commissioning of a machine that has just been read, which switches it off.
+func (m *Manager) Abort(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Abort(ctx, record.SystemID) })
+}
+
+// mayStop is asked before every release and power-off, with the machine as just read. It refuses one that would
+// rest on an inference: a time-out, or an intent from records that MAAS has since left behind.
+func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord, ownDeployment bool) error {
+	intent := t.Intent
+	asked := intent.Request.Kind == api.KindRelease || intent.Request.Kind == api.KindPower
+	running := record.Status == model.StatusDeployed || record.Status.InRescue()
+	switch {
+	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && record.Idle():
+		return nil
+	case !asked && !ownDeployment:
+		return m.leave(ctx, t, record, "another intent or person has deployed it")
+	case !asked && running && guessed(intent):
+		return m.leave(ctx, t, record, "it may well be healthy")
+	case intent.Trigger == "" && !intent.StoredAt.Before(m.options.Started):
+		return nil // This leader has seen all that came after it.
+	case !record.Held():
+		return m.sameDeployment(ctx, intent, record)
+	}
+	since := intent.AcceptedAt
+	if t.Undoing() {
+		since = intent.DecidedAt
+	}
+	allocation, err := m.Compare(ctx, record.Hold.Allocation, since)
+	if err == nil && allocation.Stale() && (intent.Trigger != "" || intent.StoredAt.UnixMilli() <= allocation.StampInMAAS) {
+		return Stale(allocation)
+	}
+	return err
+}
+
+// guessed reports whether an intent has failed only for want of an answer, and has not said what to do then.
+func guessed(intent *model.Intent) bool {
+	return intent.Request.OnFailure == "" && intent.Error != nil && (intent.Error.Code == api.CodeTimeout || intent.Error.Code == api.CodeInternal)
+}
+
+// leave keeps a running machine in its allocation, and asks for a person.
+func (m *Manager) leave(ctx context.Context, t *engine.Task, record *model.MachineRecord, why string) error {
+	refusal := model.Hinted(api.CodeWrongState, "deploy it again to keep it as it is, or release it",
+		"%s is %s and stays in allocation %s, since %s", record.Hostname, record.Status, record.Hold.Allocation, why)
+	message := fmt.Sprintf("intent %s did not succeed: %v", t.Intent.ID(), refusal)
+	if err := m.Attend(ctx, record, api.Attention{Reason: model.ReasonUnconfirmed, Message: message}); err != nil {
+		return err
+	}
+	return refusal
+}
+
+// sameDeployment refuses a forced intent whose machine someone has taken or deployed since it was sent.
+func (m *Manager) sameDeployment(ctx context.Context, intent *model.Intent, record *model.MachineRecord) error {
+	sentAt := intent.LastEvent
+	if sentAt == 0 {
+		sentAt = m.fleet.LoadedEvent()
+	}
+	events, err := m.maas.MachineEvents(ctx, record.SystemID, 200)
+	for _, event := range slices.Backward(events) {
+		if sentAt > 0 && event.ID > sentAt && (event.To == model.StatusAllocated || event.To == model.StatusDeploying) {
+			return model.Hinted(api.CodeWrongState, "if it is still meant, send it again under a new id",
+				"%s has been allocated or deployed anew, perhaps since this intent was sent", record.Hostname)
+		}
+	}
+	return err
+}

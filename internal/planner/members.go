@@ -1,0 +1,108 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/render"
+)
+
+// maxMembers keeps an allocation, with an event about it, within one NATS message.
+const maxMembers = 1000
+
+// MembersFor spells out what the intent wants of each machine.
+func (p *Chooser) MembersFor(c *engine.Claim, match *api.Match) ([]model.Member, *api.Error) {
+	r := c.Intent.Request
+	allocation := p.store.Allocations.Get(c.Allocation)
+	if allocation.Active() && !r.Grow && allocation.Intent != c.Intent.ID() {
+		return nil, model.Hinted(api.CodeWrongState, "choose another name, or add to it with grow: true", "allocation %s exists already", c.Allocation)
+	}
+	has, next, names := 0, 0, map[string]bool{}
+	for _, member := range p.membersOf(c.Allocation) {
+		has, next, names[member.Name] = has+1, max(next, member.Index+1), true
+	}
+	listed := r.Members
+	if listed == nil {
+		listed = make([]api.Member, max(r.Count, 1))
+	}
+	if has+len(listed) > maxMembers {
+		return nil, model.Hinted(api.CodeQuota, "put the rest in another allocation", "an allocation may have %d machines, and %s has %d", maxMembers, c.Allocation, has)
+	}
+	members := make([]model.Member, len(listed))
+	for i, own := range listed {
+		if own.Name != "" && names[own.Name] {
+			return nil, model.Hinted(api.CodeWrongState, "choose another name", "allocation %s has a member %s already", c.Allocation, own.Name)
+		}
+		members[i] = model.Member{
+			Name: own.Name, Index: next + i, Matches: overlay(model.Deref(match), model.Deref(own.Match)),
+			Set: render.Merge(model.Deref(r.Set), model.Deref(own.Set)), Source: c.Intent.ID(), Position: i,
+		}
+		if allocation.Active() && allocation.Intent != c.Intent.ID() {
+			members[i].OnRelease = model.Deref(r.OnRelease)
+		}
+	}
+	return members, nil
+}
+
+// membersOf lists an allocation's members, with those that open intents are about to add.
+func (p *Chooser) membersOf(allocation string) []model.Member {
+	var members []model.Member
+	for _, task := range p.joining(allocation) {
+		members = append(members, task.Member)
+	}
+	for _, record := range p.fleet.Members(allocation) {
+		if !slices.ContainsFunc(members, func(member model.Member) bool { return member.Index == record.Hold.Member.Index }) {
+			members = append(members, record.Hold.Member)
+		}
+	}
+	return members
+}
+
+// joining lists the tasks that are taking machines for an allocation.
+func (p *Chooser) joining(allocation string) (tasks []*model.Task) {
+	for _, intent := range p.engine.About(allocation) {
+		for _, task := range p.store.TasksOf(intent) {
+			if task.Token != "" && !task.Done() && !task.Undoing() {
+				tasks = append(tasks, task)
+			}
+		}
+	}
+	return tasks
+}
+
+// zonesOf counts an allocation's machines in each zone, with those that are joining it and without those that are leaving.
+func (p *Chooser) zonesOf(allocation string) map[string]int {
+	machines := map[string]*model.MachineRecord{}
+	for _, task := range p.joining(allocation) {
+		machines[task.SystemID] = p.store.Machines.Get(task.SystemID)
+	}
+	for _, record := range p.fleet.Members(allocation) {
+		machines[record.SystemID] = record
+	}
+	counts := map[string]int{}
+	for _, record := range machines {
+		if record != nil && !record.Hold.Releasing() {
+			counts[record.Zone]++
+		}
+	}
+	return counts
+}
+
+// overlay gives a member's own values over the shared ones. Tags add up, and both where rules must hold.
+func overlay(shared, own api.Match) []api.Match {
+	merged := api.Match{
+		SystemID: cmp.Or(own.SystemID, shared.SystemID), Hostname: cmp.Or(own.Hostname, shared.Hostname),
+		MinCPUCount: cmp.Or(own.MinCPUCount, shared.MinCPUCount), MinMemory: cmp.Or(own.MinMemory, shared.MinMemory),
+		Arch: cmp.Or(own.Arch, shared.Arch), Zone: cmp.Or(own.Zone, shared.Zone), Pool: cmp.Or(own.Pool, shared.Pool),
+		Tags:    model.With(model.Without(shared.Tags, own.NotTags...), own.Tags...),
+		NotTags: model.With(model.Without(shared.NotTags, own.Tags...), own.NotTags...),
+		Storage: cmp.Or(own.Storage, shared.Storage), Interfaces: cmp.Or(own.Interfaces, shared.Interfaces), Where: shared.Where,
+	}
+	if own.Where == "" {
+		return []api.Match{merged}
+	}
+	return []api.Match{merged, {Where: own.Where}}
+}

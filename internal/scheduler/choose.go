@@ -1,0 +1,117 @@
+// Package scheduler decides which request goes next, on which machines, and why not on the others. It does no I/O.
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/rule"
+)
+
+// Candidate is one machine of the fleet.
+type Candidate struct {
+	Facts *model.Machine
+	// Public is what a where rule reads.
+	Public *api.Machine
+	// Unavailable is empty for a free machine, or else the reason in a few words.
+	Unavailable string
+	// Later says that an unavailable machine may become free.
+	Later bool
+	// NeedsErase makes the machine a last resort, since an erase takes hours.
+	NeedsErase bool
+}
+
+// Want is a request for machines.
+type Want struct {
+	// Slots holds, for each machine wanted, the matches that must all fit.
+	Slots       [][]api.Match
+	SpreadZones bool
+	// InZone counts the members that each zone has already.
+	InZone map[string]int
+	// Deny names what rules a machine out, or returns "". It may be nil, and is
+	// asked at most once, only about a machine that fits and could be used.
+	Deny func(Candidate) (constraint string)
+	// Prefer lists system ids to keep if they still fit. Where it can, the
+	// first goes to the first slot, and so on; "" holds a place.
+	Prefer []string
+	// Facts give where rules their intent and allocation.
+	Facts rule.Facts
+}
+
+// Result is the answer to a Want.
+type Result struct {
+	// Chosen has one machine for each slot, or is nil.
+	Chosen []Candidate
+	// RuledOut counts machines under the first constraint that they fail, most first.
+	RuledOut []api.RuledOut
+	// Reserved lists the free machines that a request with a shortfall would
+	// use. It is empty unless waiting could satisfy the request.
+	Reserved []string
+	// Shortfall is the no_capacity error, if there are not enough machines.
+	Shortfall *api.Error
+}
+
+// Wanted lists the machines that are chosen or reserved.
+func (r Result) Wanted() []string {
+	ids := slices.Clone(r.Reserved)
+	for _, candidate := range r.Chosen {
+		ids = append(ids, candidate.Facts.SystemID)
+	}
+	return ids
+}
+
+// Choose picks a machine for every slot, or none. It finds a way whenever
+// there is one, and takes the smallest machines that will do. The order of
+// fleet makes no difference. An error is an *api.Error about a match.
+func Choose(want Want, fleet []Candidate) (Result, error) {
+	table, err := newFitTable(want, smallestFirst(fleet))
+	if err != nil {
+		return Result{}, err
+	}
+	m := newMatcher(table)
+	table.offer(m, func(c Candidate) bool { return c.Unavailable == "" })
+	m.keep(want.Prefer)
+	if want.SpreadZones {
+		m.spread(want.InZone)
+	} else {
+		m.fill()
+	}
+	if m.open == 0 {
+		return Result{Chosen: m.chosen(want.Prefer), RuledOut: table.ruledOut(m)}, nil
+	}
+
+	result := Result{RuledOut: table.ruledOut(m)}
+	result.Shortfall = shortfall(len(want.Slots), len(m.picks), len(fleet), result.RuledOut)
+	free := slices.Clone(m.picks)
+	table.offer(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later })
+	if m.fill(); m.open == 0 {
+		for _, machine := range free {
+			result.Reserved = append(result.Reserved, table.fleet[machine].Facts.SystemID)
+		}
+		slices.Sort(result.Reserved)
+	}
+	return result, nil
+}
+
+// smallestFirst orders machines by MAAS's measure, in which a core weighs as much as a GiB.
+// Those that need an erase come last.
+func smallestFirst(fleet []Candidate) []Candidate {
+	size := func(c Candidate) int64 {
+		size := int64(c.Facts.CPUCount)*1024 + c.Facts.MemoryMiB
+		if c.NeedsErase {
+			size += 1 << 60
+		}
+		return size
+	}
+	sorted := slices.Clone(fleet)
+	slices.SortFunc(sorted, func(a, b Candidate) int {
+		if order := cmp.Compare(size(a), size(b)); order != 0 {
+			return order
+		}
+		return strings.Compare(a.Facts.SystemID, b.Facts.SystemID)
+	})
+	return sorted
+}
