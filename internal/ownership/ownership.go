@@ -97,6 +97,11 @@ func (m *Manager) Send(ctx context.Context, t *engine.Task, id string, write fun
 	if err := m.afterPowerCheck(ctx, id); err != nil {
 		return err
 	}
+	return m.sendNow(ctx, t, id, write)
+}
+
+// sendNow is Send for a write that MAAS's power check cannot undo.
+func (m *Manager) sendNow(ctx context.Context, t *engine.Task, id string, write func() (*model.Machine, error)) error {
 	before := t.Try
 	t.Try.SentAt, t.Try.Answer = time.Now(), model.AnswerPending
 	t.Try.Rounds++

@@ -79,7 +79,7 @@ func (m *Manager) mark(ctx context.Context, t *engine.Task, value string) error 
 	if record := m.store.Machines.Get(t.SystemID); value == "" && record != nil && record.Stamp() != 0 {
 		annotations[model.StampKey] = ""
 	}
-	return m.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return m.maas.Annotate(ctx, t.SystemID, annotations) })
+	return m.sendNow(ctx, t, t.SystemID, func() (*model.Machine, error) { return m.maas.Annotate(ctx, t.SystemID, annotations) })
 }
 
 // constraints have MAAS check the choice again, but not against what the agent has itself changed since.
