@@ -31,31 +31,24 @@ const (
 // A census finds the machines that have been added, which logs nothing. It asks for all but those that are known.
 // Where that cannot work it lists every machine's power control, which is MAAS's only cheap list of ids.
 
-func (f *Fleet) censuses() (tried, done listing) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.triedCensus, f.lastCensus
-}
-
 // Census looks for added machines, unless the last look was too recent for what it cost.
 func (f *Fleet) Census(ctx context.Context) {
-	if last, _ := f.censuses(); time.Since(last.start) >= busyCensus || len(f.having(underWayToken)) == 0 {
+	if time.Since(f.census.tried.Load().start) >= busyCensus || len(f.having(underWayToken)) == 0 {
 		f.censusIfDue(ctx)
 	}
 }
 
 func (f *Fleet) censusIfDue(ctx context.Context) {
-	last, _ := f.censuses()
+	last := f.census.tried.Load()
 	if f.Status().Trouble != nil || !f.nearlyAllRead() || last.serves(time.Now(), censusShare) {
 		return
 	}
-	f.activity.yield(ctx, last.took, censusShare)
-	f.warn(ctx, "the census of machines", f.censusSince(maas.WithPriority(ctx, maas.Background), time.Now(), censusShare))
+	f.yield(ctx, last.took, censusShare)
+	f.warn(ctx, "the census of machines", f.censusSince(background(ctx), time.Now(), censusShare))
 }
 
 // censusFor makes sure of a census that began after an intent was accepted, and reads what it found, if that is little.
 func (f *Fleet) censusFor(ctx context.Context, since time.Time) error {
-	defer f.activity.begin()()
 	if !sleep(ctx, time.Until(since.Add(censusDelay))) {
 		return ctx.Err()
 	}
@@ -76,28 +69,11 @@ func (f *Fleet) censusFor(ctx context.Context, since time.Time) error {
 }
 
 func (f *Fleet) censusSince(ctx context.Context, since time.Time, share float64) error {
-	// Asked first without the turn, so that an intent does not wait for a census that it can do without.
-	if _, last := f.censuses(); last.serves(since, share) {
-		return nil
-	}
-	done, err := lock(ctx, f.censusLock)
-	if err != nil {
+	var missing []string
+	err := f.census.ensure(ctx, since, share, func(ctx context.Context) (err error) {
+		missing, err = f.takeCensus(ctx)
 		return err
-	}
-	defer done()
-	if _, last := f.censuses(); last.serves(since, share) {
-		return nil
-	}
-
-	start := time.Now()
-	metered, spent := maas.Meter(maas.Patient(ctx))
-	missing, err := f.takeCensus(metered)
-	this := listing{start, spent()}
-	f.mu.Lock()
-	if f.triedCensus = this; err == nil {
-		f.lastCensus = this
-	}
-	f.mu.Unlock()
+	})
 	if err != nil {
 		return err
 	}
@@ -111,7 +87,7 @@ func (f *Fleet) nearlyAllRead() bool { return f.Status().Complete && len(f.unrea
 // takeCensus returns the known machines that it has found to be missing.
 func (f *Fleet) takeCensus(ctx context.Context) (missing []string, err error) {
 	if f.nearlyAllRead() && f.store.Machines.Len() > 0 {
-		_, err := f.search(ctx, f.unknownMachines())
+		_, err := f.Search(ctx, f.unknownMachines())
 		// MAAS may be unable to show one of them, or to show so many in time. Then their ids are needed.
 		refusal, fromMAAS := errors.AsType[*maas.Error](err)
 		if !fromMAAS || refusal.Status != http.StatusInternalServerError && refusal.Status != http.StatusGatewayTimeout {
@@ -160,9 +136,7 @@ func (f *Fleet) listAll(ctx context.Context) (missing []string, err error) {
 			f.mu.Unlock()
 		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.lastPowers = listing{start, time.Since(start)}
+	f.powers.done.Store(&timing{start, time.Since(start)})
 	return missing, nil
 }
 

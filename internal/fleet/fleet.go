@@ -62,31 +62,28 @@ type Fleet struct {
 	// loaded is the last event that the records knew of at the start.
 	loaded int
 
-	index    index
-	names    names
-	batches  batches
-	hints    hints
-	catalog  catalog
-	activity activity
-	started  time.Time
-	// censusLock lets one census run at a time, and powersLock one read of all power control.
-	censusLock, powersLock chan struct{}
-	syncWake               chan struct{}
-	statusMu               sync.Mutex
+	index   index
+	names   names
+	batches batches
+	hints   hints
+	catalog catalog
+	started time.Time
+	// powers is the read of every machine's power control.
+	census, powers *listing
+	syncWake       chan struct{}
+	statusMu       sync.Mutex
 
 	mu     sync.Mutex
 	status Status
 	// last is the newest event that has been read.
 	last model.EventRef
+	// recognised is when MAAS last showed that it has that event.
+	recognised time.Time
 	// clock orders reads and writes, which wall time cannot.
 	clock uint64
 	reads map[string]*readState
 	// unread holds the machines that a census has found and that have no record yet.
 	unread map[string]model.Power
-	// lastCensus is the last that worked, and triedCensus the last that MAAS spent time on.
-	lastCensus, triedCensus listing
-	// lastPowers is the last read of every machine's power control.
-	lastPowers listing
 	// chunkCost and chunkEnded are of the last chunk of machines that was read in the background.
 	chunkCost  time.Duration
 	chunkEnded time.Time
@@ -98,19 +95,19 @@ type Fleet struct {
 func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 	f := &Fleet{
 		store: records, maas: client, options: options, started: time.Now(),
-		index:      index{ids: map[string][]string{}},
-		names:      names{resolver: options.Resolver, known: map[string]resolved{}},
-		batches:    batches{next: map[batchKey]*batch{}, running: map[batchKey]*batch{}},
-		hints:      hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
-		catalog:    catalog{turn: make(chan struct{}, 1), vlans: map[int]*cached[model.VLAN]{}},
-		censusLock: make(chan struct{}, 1), powersLock: make(chan struct{}, 1), syncWake: make(chan struct{}, 1),
+		index:   index{ids: map[string][]string{}},
+		names:   names{resolver: options.Resolver, known: map[string]resolved{}},
+		batches: batches{next: map[batchKey]*batch{}, running: map[batchKey]*batch{}},
+		hints:   hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
+		catalog: catalog{lock: make(chan struct{}, 1), vlans: map[int]*maas.Cache[[]model.VLAN]{}, fabrics: newListing()},
+		census:  newListing(), powers: newListing(), syncWake: make(chan struct{}, 1),
 		status: Status{Trouble: ErrStarting},
 		reads:  map[string]*readState{}, unread: map[string]model.Power{},
 	}
 	if state := records.SyncState(); state != nil {
 		f.status.Complete, f.last, f.loaded = state.Complete, state.LastEvent, max(state.Cursor, state.LastEvent.ID)
 		// The last leader's census may have been a moment ago, and restarts must not add up to a load.
-		f.triedCensus = listing{time.Now(), censusCost}
+		f.census.tried.Store(&timing{time.Now(), censusCost})
 	}
 	for _, record := range records.Machines.All() {
 		f.index.update(nil, record)

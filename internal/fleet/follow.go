@@ -16,6 +16,8 @@ import (
 const (
 	// gapGrace is how long a missing event id is looked for: ids can commit out of order.
 	gapGrace = 5 * time.Second
+	// recogniseEvery is how often an agent with no work makes sure that MAAS is still the same.
+	recogniseEvery = 5 * time.Second
 	// cursorSaving is how often the place in the log is stored. A restart reads the rest again.
 	cursorSaving = 10 * time.Second
 	// pollShare is the most of the time that polls take when MAAS is slow: one part in this many.
@@ -141,18 +143,25 @@ func (f *Fleet) startAt(place *follower, latest []maas.Event) {
 	}
 }
 
-// poll reaches back to the last event that was read, so that each answer shows that MAAS is still the same.
+// poll now and then reaches back to the last event that was read, so that the answer shows that MAAS is still the same.
+// Doing so each time would double its bytes.
 func (f *Fleet) poll(ctx context.Context, place *follower) error {
 	last := f.lastEvent()
 	if last.ID < place.cursor {
 		place.cursor = last.ID // The latest events went with their machine.
 	}
-	for after, more := max(min(place.cursor, last.ID-1), 0), true; more; {
+	after := place.cursor
+	if !f.recognisedWithin(recogniseEvery) || f.maas.Idle() < f.options.Interval {
+		after = max(min(after, last.ID-1), 0)
+	}
+	for first, more := true, true; more; first = false {
 		events, err := f.maas.EventsAfter(ctx, after)
 		if err != nil {
 			return err
 		}
-		if after < last.ID && !slices.ContainsFunc(events, func(event maas.Event) bool { return refOf(event) == last }) {
+		if slices.ContainsFunc(events, func(event maas.Event) bool { return refOf(event) == last }) {
+			f.setRecognised()
+		} else if after < last.ID || first && last.ID > 0 && len(events) > 0 {
 			if err := f.recognise(ctx); err != nil {
 				return err
 			}
@@ -238,9 +247,7 @@ func underWay(status model.Status) bool {
 
 func (f *Fleet) readDue(ctx context.Context, place *follower) {
 	if ids := f.nextDue(place); len(ids) > 0 {
-		end := f.activity.begin()
 		failed, err := f.readSkippingBroken(ctx, ids)
-		end()
 		f.warn(ctx, "reading changed machines", err)
 		for _, id := range failed {
 			if next := place.due[id]; !maas.IsUnreachable(err) {

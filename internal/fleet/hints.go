@@ -45,7 +45,7 @@ func (f *Fleet) runHints(ctx context.Context) {
 		f.hints.refs = map[api.MachineRef]struct{}{}
 		f.hints.mu.Unlock()
 
-		metered, spent := maas.Meter(maas.WithPriority(ctx, maas.Background))
+		metered, spent := maas.Meter(background(ctx))
 		f.warn(ctx, "following a hint", f.followHints(metered, refs))
 		sleep(ctx, max(time.Second, spent()*(hintShare-1)))
 	}
@@ -78,7 +78,7 @@ func (f *Fleet) followHints(ctx context.Context, refs map[api.MachineRef]struct{
 		if len(filter.MACs)+len(filter.Hostnames) == 0 {
 			continue
 		}
-		if _, err := f.search(ctx, filter); err != nil {
+		if _, err := f.Search(ctx, filter); err != nil {
 			return err
 		}
 	}

@@ -237,7 +237,6 @@ func (f *Fleet) remove(ctx context.Context, id string) error {
 // Write makes a write to a machine and stores the machine that MAAS answers with.
 // After an error, or with no such answer, the next step to look at the machine reads it again.
 func (f *Fleet) Write(ctx context.Context, id string, write func() (*model.Machine, error)) error {
-	defer f.activity.begin()()
 	start, before := f.now(), f.store.Machines.Get(id)
 	machine, err := write()
 	end := f.now()
@@ -257,7 +256,6 @@ func (f *Fleet) Write(ctx context.Context, id string, write func() (*model.Machi
 
 // Create makes a record in MAAS and stores it, with the power control that it was given.
 func (f *Fleet) Create(ctx context.Context, power model.Power, create func() (*model.Machine, error)) (id string, err error) {
-	defer f.activity.begin()()
 	start := f.now()
 	machine, err := create()
 	if err != nil {

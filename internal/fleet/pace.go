@@ -2,8 +2,10 @@ package fleet
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/maas-agent/maas-agent/internal/maas"
 )
 
 const (
@@ -14,58 +16,72 @@ const (
 	longestYield = 10 * time.Minute
 )
 
-// activity knows when MAAS was last asked something for an intent, or about a change. A request cannot
-// be called back, and work comes in bursts, so a long background request waits until MAAS is idle.
-type activity struct {
-	mu     sync.Mutex
-	active int
-	last   time.Time
-}
+func background(ctx context.Context) context.Context { return maas.WithPriority(ctx, maas.Background) }
 
-func (a *activity) begin() (end func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.active++
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.active, a.last = a.active-1, time.Now()
-	}
-}
-
-// awaitIdle returns when there has been no activity for that long, or when its patience or ctx has ended.
-func (a *activity) awaitIdle(ctx context.Context, length, patience time.Duration) {
-	for limit := time.Now().Add(patience); ; {
-		a.mu.Lock()
-		left := length - time.Since(a.last)
-		if a.active > 0 {
-			left = length
-		}
-		a.mu.Unlock()
-		if left = min(left, time.Until(limit)); left <= 0 || !sleep(ctx, left) {
+// awaitIdle returns when MAAS has been idle for that long, or when the longest wait or ctx has ended.
+// A request cannot be called back, and work comes in bursts, so a long background request waits for this.
+func (f *Fleet) awaitIdle(ctx context.Context, length, longest time.Duration) {
+	for limit := time.Now().Add(longest); ; {
+		if left := min(length-f.maas.Idle(), time.Until(limit)); left <= 0 || !sleep(ctx, left) {
 			return
 		}
 	}
 }
 
 // yield comes before a background request that is expected to take cost, and is made once in share times that.
-func (a *activity) yield(ctx context.Context, cost time.Duration, share float64) {
-	a.awaitIdle(ctx, min(idleFactor*cost, longestIdle), min(times(cost, idleFactor*share), longestYield))
+func (f *Fleet) yield(ctx context.Context, cost time.Duration, share float64) {
+	f.awaitIdle(ctx, min(idleFactor*cost, longestIdle), min(times(cost, idleFactor*share), longestYield))
 }
 
-// listing is a request whose cost grows with the fleet.
+// listing is a request whose cost grows with the fleet. It is made by one caller at a time, and serves the others.
 type listing struct {
+	making chan struct{}
+	// tried is the last that MAAS spent time on, and done the last that worked.
+	tried, done atomic.Pointer[timing]
+}
+
+type timing struct {
 	start time.Time
 	took  time.Duration
 }
 
-// serves reports whether the listing will do as of since, if such listings may have one part in share of MAAS's time.
-func (l listing) serves(since time.Time, share float64) bool {
+func newListing() *listing {
+	l := &listing{making: make(chan struct{}, 1)}
+	l.tried.Store(&timing{})
+	l.done.Store(&timing{})
+	return l
+}
+
+// ensure calls list, unless the last listing serves.
+func (l *listing) ensure(ctx context.Context, since time.Time, share float64, list func(context.Context) error) error {
+	// Asked first without the lock, so that no one waits for a listing that they can do without.
+	if l.done.Load().serves(since, share) {
+		return nil
+	}
+	unlock, err := lock(ctx, l.making)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if l.done.Load().serves(since, share) {
+		return nil
+	}
+	start := time.Now()
+	metered, spent := maas.Meter(maas.Patient(ctx))
+	err = list(metered)
+	if l.tried.Store(&timing{start, spent()}); err == nil {
+		l.done.Store(l.tried.Load())
+	}
+	return err
+}
+
+// serves reports whether a listing will do as of since, if such listings may have one part in share of MAAS's time.
+func (t *timing) serves(since time.Time, share float64) bool {
 	// One that costs next to nothing is simply made again.
-	if allowed := times(l.took, share); allowed > time.Second {
+	if allowed := times(t.took, share); allowed > time.Second {
 		since = since.Add(-allowed)
 	}
-	return l.start.After(since)
+	return t.start.After(since)
 }
 
 func times(length time.Duration, factor float64) time.Duration {

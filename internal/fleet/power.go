@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -33,7 +32,6 @@ func (f *Fleet) ReadPower(ctx context.Context, id string) (model.Power, error) {
 // checkBMCs makes sure, as of since, of the BMCs of the machines that seem to fit the keys. If none does,
 // any machine may have been given the address, and must not be taken for a new server.
 func (f *Fleet) checkBMCs(ctx context.Context, keys Keys, since time.Time) error {
-	defer f.activity.begin()()
 	if stale := f.stalePowers(f.candidates(keys), since); len(stale) > 0 {
 		_, err := f.batches.join(ctx, bmcToken(""), stale, func(ids []string) ([]string, error) { return nil, f.readPowers(ctx, ids, time.Now()) })
 		if err != nil {
@@ -43,30 +41,13 @@ func (f *Fleet) checkBMCs(ctx context.Context, keys Keys, since time.Time) error
 	if len(f.candidates(keys)) > 0 {
 		return nil
 	}
-	done, err := lock(ctx, f.powersLock)
-	if err != nil {
-		return err
-	}
-	defer done()
-	f.mu.Lock()
-	last := f.lastPowers
-	f.mu.Unlock()
-	if last.serves(since, neededCensusShare) {
-		return nil
-	}
-	start := time.Now()
-	var ids []string
-	for _, record := range f.store.Machines.All() {
-		ids = append(ids, record.SystemID)
-	}
-	metered, spent := maas.Meter(ctx)
-	if err := f.readPowers(metered, ids, since); err != nil {
-		return err
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.lastPowers = listing{start, spent()}
-	return nil
+	return f.powers.ensure(ctx, since, neededCensusShare, func(ctx context.Context) error {
+		var ids []string
+		for _, record := range f.store.Machines.All() {
+			ids = append(ids, record.SystemID)
+		}
+		return f.readPowers(ctx, ids, since)
+	})
 }
 
 // refreshPowers reads the power control that has outlived powerLifetime. A restart counts as a read.

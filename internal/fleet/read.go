@@ -48,7 +48,6 @@ func (f *Fleet) Read(ctx context.Context, ids ...string) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	defer f.activity.begin()()
 	_, err := f.batches.join(ctx, "", ids, func(ids []string) ([]string, error) { return nil, f.read(ctx, ids) })
 	return err
 }
@@ -66,11 +65,6 @@ func (f *Fleet) Named(ctx context.Context, id, agentName string) (bool, error) {
 
 // Search reads the machines that fit a filter, and returns their ids.
 func (f *Fleet) Search(ctx context.Context, filter maas.Filter) ([]string, error) {
-	defer f.activity.begin()()
-	return f.search(ctx, filter)
-}
-
-func (f *Fleet) search(ctx context.Context, filter maas.Filter) ([]string, error) {
 	start := f.now()
 	machines, err := f.maas.Machines(ctx, filter)
 	if err != nil {
@@ -94,7 +88,7 @@ func (f *Fleet) read(ctx context.Context, ids []string) error {
 		}
 	}
 	for chunk := range slices.Chunk(ids, 100) {
-		found, err := f.search(ctx, maas.Filter{IDs: chunk})
+		found, err := f.Search(ctx, maas.Filter{IDs: chunk})
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -66,12 +67,25 @@ func (f *Fleet) lastEvent() model.EventRef {
 func (f *Fleet) setLastEvent(ref model.EventRef) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.last = ref
+	f.last, f.recognised = ref, time.Now()
 }
 
-// mayStore says whether a read may be stored. One that would lose a hold or a record cannot wait for the next poll to tell.
+func (f *Fleet) setRecognised() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.recognised = time.Now()
+}
+
+func (f *Fleet) recognisedWithin(length time.Duration) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.last.ID == 0 || time.Since(f.recognised) < length
+}
+
+// mayStore says whether a read may be stored. One that would lose a hold or a record cannot wait for the next poll to tell,
+// nor can the first after polls that have not told.
 func (f *Fleet) mayStore(ctx context.Context, loses bool) error {
-	if trouble := f.Status().Trouble; trouble != nil || !loses {
+	if trouble := f.Status().Trouble; trouble != nil || !loses && f.recognisedWithin(2*f.options.Interval) {
 		return trouble
 	}
 	return f.recognise(ctx)
@@ -94,8 +108,11 @@ func (f *Fleet) difference(ctx context.Context) (string, error) {
 	if last.ID > 0 {
 		event, found, err := f.maas.Event(ctx, last.ID)
 		switch {
-		case err != nil || found && refOf(event) == last:
+		case err != nil:
 			return "", err
+		case found && refOf(event) == last:
+			f.setRecognised()
+			return "", nil
 		case found:
 			return fmt.Sprintf("its event %d is not the one that the agent read", last.ID), nil
 		}

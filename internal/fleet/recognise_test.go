@@ -246,3 +246,22 @@ func TestAGenerationConsentsToOneRebuiltMAAS(t *testing.T) {
 		})
 	}
 }
+
+// An idle agent's polls seldom show which MAAS answers, so the next intent must not count on them.
+func TestAnIntentJustAfterASwitchOfMAASWritesNothing(t *testing.T) {
+	for wait := range 5 {
+		deployed(t, func(w *sitetest.World, front *proxy) {
+			w.Config.Poll = logOnly
+			w.Restart()
+			other := anotherMAAS(w, 0, 4, 1)
+			w.Pass(time.Minute + time.Duration(wait)*time.Second)
+			front.Store(other)
+			w.Pass(2500 * time.Millisecond)
+			w.Submit(`{kind: allocate, allocation: later}`)
+			w.Pass(time.Minute)
+			if wantStopped(w, "maas.generation to 1"); other.Stats().Writes > 0 {
+				w.T.Errorf("%d writes to the other MAAS", other.Stats().Writes)
+			}
+		})
+	}
+}

@@ -35,7 +35,7 @@ func (f *Fleet) CheckWaiting(ctx context.Context) {
 		}
 	}
 	for _, status := range slices.Sorted(maps.Keys(waiting)) {
-		_, err := f.search(maas.WithPriority(ctx, maas.Background), maas.Filter{IDs: waiting[status], NotStatus: []model.Status{status}})
+		_, err := f.Search(background(ctx), maas.Filter{IDs: waiting[status], NotStatus: []model.Status{status}})
 		f.warn(ctx, "checking the machines under way", err)
 	}
 }
@@ -78,9 +78,9 @@ func (f *Fleet) readInBackground(ctx context.Context, ids []string, share float6
 		cost, ended := f.chunkCost, f.chunkEnded
 		f.mu.Unlock()
 		sleep(ctx, time.Until(ended.Add(times(cost, share-1))))
-		f.activity.yield(ctx, cost, share)
+		f.yield(ctx, cost, share)
 
-		metered, spent := maas.Meter(maas.WithPriority(ctx, maas.Background))
+		metered, spent := maas.Meter(background(ctx))
 		failed, err := f.readSkippingBroken(metered, chunk)
 		f.warn(ctx, "refreshing BMC addresses", f.refreshPowers(metered, chunk))
 		f.mu.Lock()

@@ -64,7 +64,7 @@ func (f *Fleet) sync(ctx context.Context) {
 }
 
 func (f *Fleet) readNew(ctx context.Context, lastTry bool) error {
-	if _, last := f.censuses(); last.start.IsZero() && !f.Status().Complete {
+	if f.census.done.Load().start.IsZero() && !f.Status().Complete {
 		if err := f.firstCensus(ctx); err != nil {
 			return err
 		}
@@ -89,7 +89,7 @@ func (f *Fleet) firstCensus(ctx context.Context) error {
 	f.mu.Unlock()
 	yield := func() {
 		sleep(ctx, startIdle)
-		f.activity.awaitIdle(ctx, startIdle, startYield)
+		f.awaitIdle(ctx, startIdle, startYield)
 	}
 	few := min(len(first), firstFew)
 	for _, ids := range [][]string{first[:few], first[few:min(len(first), few+chunkSize)]} {
@@ -97,10 +97,10 @@ func (f *Fleet) firstCensus(ctx context.Context) error {
 			break
 		}
 		yield()
-		if err := f.read(maas.WithPriority(ctx, maas.Background), ids); err != nil {
+		if err := f.read(background(ctx), ids); err != nil {
 			return err
 		}
 	}
 	yield()
-	return f.censusSince(maas.WithPriority(ctx, maas.Background), time.Time{}, 0)
+	return f.censusSince(background(ctx), time.Time{}, 0)
 }

@@ -16,8 +16,6 @@ const (
 
 // breaker knows whether MAAS is reachable, and when to look again while it is not.
 type breaker struct {
-	onChange func(reachable bool, cause error)
-
 	mu       sync.Mutex
 	failures int
 	// cause is the latest request that went unanswered.
@@ -27,19 +25,12 @@ type breaker struct {
 	gaps      backoff.ExponentialBackOff
 	nextProbe time.Time
 	probing   bool
-	// news holds the changes not yet announced: an outage's cause, or nil for its end.
-	news       []error
-	announcing bool
 }
 
-func newBreaker(onChange func(bool, error)) *breaker {
-	if onChange == nil {
-		onChange = func(bool, error) {}
-	}
+func newBreaker() *breaker {
 	return &breaker{
-		onChange: onChange,
-		down:     make(chan struct{}),
-		gaps:     backoff.ExponentialBackOff{InitialInterval: time.Second, Multiplier: 2, MaxInterval: longestProbeGap},
+		down: make(chan struct{}),
+		gaps: backoff.ExponentialBackOff{InitialInterval: time.Second, Multiplier: 2, MaxInterval: longestProbeGap},
 	}
 }
 
@@ -82,7 +73,7 @@ func (b *breaker) endProbe(result outcome) {
 	}
 }
 
-// record takes note of a request's outcome, and reports whether there is a change to announce.
+// record takes note of a request's outcome, and reports whether an outage begins with it.
 func (b *breaker) record(result outcome) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -93,32 +84,13 @@ func (b *breaker) record(result outcome) bool {
 			close(b.down)
 			b.gaps.Reset()
 			b.nextProbe = time.Now().Add(b.gaps.NextBackOff())
-			b.news = append(b.news, b.cause)
+			return true
 		}
 	case !result.abandoned:
 		b.failures = 0
 		if isClosed(b.down) {
 			b.down = make(chan struct{})
-			b.news = append(b.news, nil)
 		}
 	}
-	return len(b.news) > 0
-}
-
-// announce tells of the changes in order. No lock is held meanwhile, so the listener may block or call MAAS.
-func (b *breaker) announce() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.announcing {
-		return
-	}
-	b.announcing = true
-	for len(b.news) > 0 {
-		cause := b.news[0]
-		b.news = b.news[1:]
-		b.mu.Unlock()
-		b.onChange(cause == nil, cause)
-		b.mu.Lock()
-	}
-	b.announcing = false
+	return false
 }

@@ -154,12 +154,8 @@ func TestOutage(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			server := &slowMAAS{delay: time.Millisecond, fail: fail}
-			var changes []bool
-			c := clientWith(t, Options{Concurrency: 1, Transport: server, OnReachable: func(reachable bool, cause error) {
-				if changes = append(changes, reachable); reachable != (cause == nil) {
-					t.Errorf("%s: reachable %t because of %v", name, reachable, cause)
-				}
-			}})
+			var outages []error
+			c := clientWith(t, Options{Concurrency: 1, Transport: server, OnOutage: func(cause error) { outages = append(outages, cause) }})
 			if server.readMany(t.Context(), c, 100); len(server.asked) != outageAfter {
 				t.Errorf("%s: %d of a queue of 100 were sent", name, len(server.asked))
 			}
@@ -175,8 +171,8 @@ func TestOutage(t *testing.T) {
 			}
 			server.fail = nil
 			time.Sleep(longestProbeGap)
-			if err := c.Delete(t.Context(), "write"); err != nil || !slices.Equal(changes, []bool{false, true}) {
-				t.Errorf("%s: afterwards %v, with the changes %v", name, err, changes)
+			if err := c.Delete(t.Context(), "write"); err != nil || len(outages) != 1 || !IsUnreachable(outages[0]) {
+				t.Errorf("%s: afterwards %v, with the outages %v", name, err, outages)
 			}
 		})
 	}
@@ -184,7 +180,7 @@ func TestOutage(t *testing.T) {
 
 func TestNoOutage(t *testing.T) {
 	server := &slowMAAS{}
-	c := clientWith(t, Options{Transport: server, OnReachable: func(_ bool, cause error) { t.Errorf("an outage: %v", cause) }})
+	c := clientWith(t, Options{Transport: server, OnOutage: func(cause error) { t.Errorf("an outage: %v", cause) }})
 	for _, fail := range []transportFunc{always(500, "oops"), always(503, "No rack controllers can access the BMC of node a")} {
 		server.fail = fail
 		server.readMany(t.Context(), c, 10)

@@ -9,16 +9,17 @@ import (
 // cacheTime lets the machines of one intent share a read, and is too short for a person to notice.
 const cacheTime = 10 * time.Second
 
-// cache keeps a fact about the whole site for a moment.
-type cache[T any] struct{ latest atomic.Pointer[reading[T]] }
+// Cache keeps the last read of a fact about the whole site.
+type Cache[T any] struct{ latest atomic.Pointer[reading[T]] }
 
 type reading[T any] struct {
 	value T
 	at    time.Time
 }
 
-func (c *cache[T]) get(ctx context.Context, read func(context.Context) (T, error)) (T, error) {
-	if latest := c.latest.Load(); latest != nil && time.Since(latest.at) < cacheTime {
+// Get returns what has been read after since, and reads if nothing has.
+func (c *Cache[T]) Get(ctx context.Context, since time.Time, read func(context.Context) (T, error)) (T, error) {
+	if latest := c.latest.Load(); latest != nil && latest.at.After(since) {
 		return latest.value, nil
 	}
 	value, err := read(ctx)
@@ -27,5 +28,3 @@ func (c *cache[T]) get(ctx context.Context, read func(context.Context) (T, error
 	}
 	return value, err
 }
-
-func (c *cache[T]) forget() { c.latest.Store(nil) }

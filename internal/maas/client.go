@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	gomaas "github.com/canonical/gomaasclient/client"
@@ -45,8 +46,8 @@ type Options struct {
 	MayWrite func() error
 	// OnRequest is told of each request that was tried. Status is 0 when no answer came.
 	OnRequest func(op string, status int, took time.Duration)
-	// OnReachable is told, in order, of each change. MAAS is taken to be reachable at first.
-	OnReachable func(reachable bool, cause error)
+	// OnOutage is told when MAAS stops answering. Requests then fail at once, but for one now and then that finds it back.
+	OnOutage func(cause error)
 }
 
 // Client talks to one MAAS region. It is safe for concurrent use.
@@ -58,9 +59,12 @@ type Client struct {
 	network *http.Transport
 	budget  *budget
 	breaker *breaker
+	// working counts the requests that Idle goes by, and worked is when the last one ended.
+	working atomic.Int32
+	worked  atomic.Pointer[time.Time]
 
-	images        cache[[]Image]
-	eraseSettings cache[EraseSettings]
+	images        Cache[[]Image]
+	eraseSettings Cache[EraseSettings]
 }
 
 // New checks the options and makes a client. It sends nothing.
@@ -86,7 +90,7 @@ func New(options Options) (*Client, error) {
 		api:     library.AuthClient.APIURL,
 		sign:    library.AuthClient.Signer.OAuthSign,
 		budget:  newBudget(options.Concurrency, options.Rate),
-		breaker: newBreaker(options.OnReachable),
+		breaker: newBreaker(),
 	}
 	if options.Transport == nil {
 		if c.network, err = newTransport(options.CACert, options.Concurrency); err != nil {
@@ -95,6 +99,14 @@ func New(options Options) (*Client, error) {
 		c.options.Transport = c.network
 	}
 	return c, nil
+}
+
+// Idle is how long MAAS has been asked for nothing but its event log and background work.
+func (c *Client) Idle() time.Duration {
+	if c.working.Load() > 0 {
+		return 0
+	}
+	return time.Since(*cmp.Or(c.worked.Load(), &time.Time{}))
 }
 
 // Close drops the kept connections. Requests under way end with their contexts.
@@ -170,6 +182,10 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 		return err
 	}
 	flow := FlowOf(ctx)
+	if flow.Priority != Background && r.path != "events/" {
+		c.working.Add(1)
+		defer func() { c.worked.Store(new(time.Now())); c.working.Add(-1) }()
+	}
 	if !c.budget.acquire(ctx, flow, outage) {
 		return cmp.Or(ctx.Err(), error(c.breaker.refusal(r)))
 	}
@@ -183,10 +199,10 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	}
 	result := c.send(ctx, r, timeout, into)
 	// The breaker comes first, so that the queue does not follow this request into an outage.
-	changed := c.breaker.record(result)
+	began := c.breaker.record(result)
 	c.budget.release(flow.Priority, result.load(ctx, r))
-	if changed {
-		c.breaker.announce()
+	if began && c.options.OnOutage != nil {
+		c.options.OnOutage(result.unanswered)
 	}
 	return c.explainForbidden(ctx, r, result.err)
 }
@@ -222,7 +238,6 @@ func (c *Client) reach(ctx context.Context, r request) (<-chan struct{}, error) 
 	}
 	if c.breaker.takeProbe() {
 		c.breaker.endProbe(c.send(ctx, whoami(), min(c.options.Timeout, longestProbeGap), nil))
-		c.breaker.announce()
 	}
 	outage := c.breaker.outage()
 	select {

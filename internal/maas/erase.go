@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	gomaas "github.com/canonical/gomaasclient/client"
 	"github.com/canonical/gomaasclient/entity"
@@ -50,7 +51,7 @@ func (s EraseSettings) Applied(asked api.Erasing) api.Erasing {
 
 // EraseSettings reads how the site erases.
 func (c *Client) EraseSettings(ctx context.Context) (EraseSettings, error) {
-	return c.eraseSettings.get(ctx, func(ctx context.Context) (EraseSettings, error) {
+	return c.eraseSettings.Get(ctx, time.Now().Add(-cacheTime), func(ctx context.Context) (EraseSettings, error) {
 		version, err := c.version(ctx)
 		s := EraseSettings{before35: Identity{Version: version}.Before35()}
 		read := func(name string, into *bool) {

@@ -96,14 +96,8 @@ func hasStatus(err error, status int) bool {
 	return e.Status == status && e.fault == faultByStatus
 }
 
-// IsLocked reports a write to a locked machine.
-func IsLocked(err error) bool { return errorIn(err).fault == faultLocked }
-
 // IsVMHost reports a release that MAAS refuses because the machine is a VM host.
 func IsVMHost(err error) bool { return errorIn(err).fault == faultVMHost }
-
-// IsUnsupported reports an option that this version of MAAS does not have.
-func IsUnsupported(err error) bool { return errorIn(err).fault == faultUnsupported }
 
 // IsBMCLogin reports that the BMC refused the credentials. Trying again may lock its account.
 func IsBMCLogin(err error) bool { return errorIn(err).fault == faultBMCLogin }

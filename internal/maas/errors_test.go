@@ -18,9 +18,10 @@ import (
 
 // traits names the predicates that hold for err.
 func traits(err error) string {
+	is := func(f fault) func(error) bool { return func(err error) bool { return errorIn(err).fault == f } }
 	all := map[string]func(error) bool{
 		"unreachable": IsUnreachable, "passing": IsPassing, "uncertain": IsUncertain, "missing": IsNotFound,
-		"conflict": IsConflict, "locked": IsLocked, "unsupported": IsUnsupported, "login": IsBMCLogin, "bmc": IsBMCFailure, "busy": IsPowerBusy,
+		"conflict": IsConflict, "locked": is(faultLocked), "unsupported": is(faultUnsupported), "login": IsBMCLogin, "bmc": IsBMCFailure, "busy": IsPowerBusy,
 	}
 	maps.DeleteFunc(all, func(_ string, holds func(error) bool) bool { return !holds(err) })
 	return strings.Join(slices.Sorted(maps.Keys(all)), " ")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	gomaas "github.com/canonical/gomaasclient/client"
 	"github.com/canonical/gomaasclient/entity"
@@ -32,10 +33,11 @@ func (i Image) isNamed(name string, equal func(a, b string) bool) bool {
 // FindImage returns the one image with this whole name. MAAS itself would take golden to mean golden-v2.
 // Case counts only where it tells images apart.
 func (c *Client) FindImage(ctx context.Context, name string) (Image, error) {
-	if latest := c.images.latest.Load(); latest != nil && len(imagesNamed(latest.value, name)) != 1 {
-		c.images.forget() // It may just have been uploaded.
+	asked := time.Now()
+	images, err := c.images.Get(ctx, asked.Add(-cacheTime), c.readImages)
+	if err == nil && len(imagesNamed(images, name)) != 1 {
+		images, err = c.images.Get(ctx, asked, c.readImages) // It may just have been uploaded.
 	}
-	images, err := c.images.get(ctx, c.readImages)
 	if err != nil {
 		return Image{}, err
 	}

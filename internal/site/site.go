@@ -90,11 +90,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	client.Transport, client.OnRequest = options.Transport, options.Metrics.MAASRequest
 	// After an outage, too, MAAS must be recognised before it is written to.
 	client.MayWrite = func() error { return cmp.Or(options.MayWrite(), s.Fleet.Status().Trouble) }
-	client.OnReachable = func(reachable bool, cause error) {
-		if !reachable {
-			s.Fleet.Lost(cause)
-		}
-	}
+	client.OnOutage = func(cause error) { s.Fleet.Lost(cause) }
 	var err error
 	if s.MAAS, err = maas.New(client); err != nil {
 		return nil, err

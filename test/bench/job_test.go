@@ -16,11 +16,16 @@ const (
 	jobSize        = 20
 	maxJobRequests = 220
 	maxJobBytes    = 6e6
+	maxPollBytes   = 0.7e6
 )
 
 // The count is a matter of behaviour, and does not depend on the hardware.
 func TestTheJobStaysWithinItsRequests(t *testing.T) {
-	if job := agentJob(t, jobSize, refreshing); job.requests > maxJobRequests {
+	job := agentJob(t, jobSize, refreshing)
+	if job.pollBytes > maxPollBytes {
+		t.Errorf("the event-log polls took %.2f MB, and may take %.2f", megabytes(job.pollBytes), megabytes(maxPollBytes))
+	}
+	if job.requests > maxJobRequests {
 		t.Errorf("the job took %.0f requests besides event-log polls, and may take %d", job.requests, maxJobRequests)
 	}
 }

@@ -65,9 +65,9 @@ func restartRow(w *sitetest.World) row {
 	discovered, start := len(w.Events("machine.discovered", "")), time.Now()
 	w.Restart()
 	w.Pass(5 * time.Minute)
-	lists := 0
+	lists := 0 // A census that leaves out the known machines lists none of the fleet.
 	for _, r := range w.MAAS.Requests() {
-		if r.Time.After(start) && r.Path == "/MAAS/api/2.0/machines/" && !r.Query.Has("id") {
+		if r.Time.After(start) && r.Path == "/MAAS/api/2.0/machines/" && !r.Query.Has("id") && !r.Query.Has("not_id") && !r.Query.Has("not_status") {
 			lists++
 		}
 	}
