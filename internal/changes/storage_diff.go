@@ -17,7 +17,7 @@ type storageDiff struct {
 	list  []model.Change
 }
 
-func newRebuilding(m *model.Machine) *storageDiff {
+func newStorageDiff(m *model.Machine) *storageDiff {
 	return &storageDiff{m: m, now: stackOf(m), boot: bootDisk(m)}
 }
 

@@ -55,7 +55,7 @@ func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change,
 		return nil, nil
 	}
 	var kept notes
-	b, r := baseline.Storage, newRebuilding(m)
+	b, r := baseline.Storage, newStorageDiff(m)
 	r.exact = true
 	old := stack(slices.Clone(b.Old))
 	mine, others := r.now.split(b.Disks)
@@ -103,7 +103,7 @@ func byLayout(m *model.Machine, target stack, boot string) []model.Change {
 		return !sameDevice(want, device) || want.Bootable != device.Bootable || want.Filesystem != device.Filesystem || device.IsPiece() && want.Size != device.Size
 	}
 	for _, name := range []string{flat, lvm, bcache} {
-		r := newRebuilding(m)
+		r := newStorageDiff(m)
 		change, err := layout{name: name, boot: boot}.change(m, r.now)
 		if err != nil || slices.ContainsFunc(where(change.Result, inUse), differs) {
 			continue

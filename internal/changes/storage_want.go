@@ -34,7 +34,7 @@ func planStorage(m *model.Machine, want *api.Storage) ([]model.Change, *api.Erro
 		return nil, err
 	}
 	s.chooseBoot()
-	r := newRebuilding(m)
+	r := newStorageDiff(m)
 	if s.want.Layout == "" || s.want.Layout == blank {
 		err = s.byHand(r)
 	} else {

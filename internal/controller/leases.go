@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -25,7 +26,8 @@ func (c *Controller) lookAtLease(ctx context.Context, name string) (again time.T
 	if c.fleet.Status().Trouble != nil {
 		return again, nil // MAAS's return brings another look.
 	}
-	stampErr := c.allocations.Stamp(ctx, name)
+	// An intent's result waits for the stamp.
+	stampErr := c.allocations.Stamp(maas.WithPriority(ctx, maas.Urgent), name)
 	expired, err := c.allocations.Expired(ctx, name)
 	switch allocation := c.store.Allocations.Get(name); {
 	case err != nil || !allocation.Leased():

@@ -53,7 +53,7 @@ const (
 	// begun cannot be overtaken, and a list of machines takes it seconds.
 	urgentPause = 2 * time.Second
 	// Pauses may add up to longestPause at once, and beyond that to one part in pauseShare of the time.
-	longestPause = 10 * time.Second
+	longestPause = 15 * time.Second
 	pauseShare   = 3
 )
 
@@ -170,6 +170,9 @@ func (b *budget) pause() {
 // admit lets go what there is room for. A request is chosen only once the rate allows one, so that a later one can still go first.
 func (b *budget) admit() {
 	for len(b.waiting) > 0 {
+		if b.active[Urgent] > 0 {
+			b.pause()
+		}
 		paused := time.Until(b.pausedUntil)
 		at := slices.IndexFunc(b.waiting, func(w *waiter) bool { return b.hasRoom(w.priority) && (paused <= 0 || w.priority == Urgent) })
 		if at < 0 {
@@ -183,9 +186,7 @@ func (b *budget) admit() {
 		w := b.waiting[at]
 		b.waiting, b.served = slices.Delete(b.waiting, at, at+1), max(b.served, w.tag)
 		maps.DeleteFunc(b.lastTag, func(_ Flow, tag uint64) bool { return tag <= b.served })
-		if b.active[w.priority]++; w.priority == Urgent {
-			b.pause()
-		}
+		b.active[w.priority]++
 		close(w.turn)
 	}
 }

@@ -22,7 +22,7 @@ func busySite(t *testing.T, machines int, rate float64, realSpeed bool, test fun
 		w := world{World: site}
 		w.Config.MAAS.Rate, w.Config.Poll = rate, config.Default().Poll
 		w.deployed(``)
-		w.Pass(time.Minute)
+		w.Pass(10 * time.Minute) // Until then a write may wait for MAAS's power check.
 		test(w)
 	})
 }
@@ -50,12 +50,14 @@ func TestPowerDoesNotWaitForALargeJob(t *testing.T) {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			busySite(t, c.machines, c.rate, c.realSpeed, func(w world) {
 				idle := w.timed("", switchWeb, "off")
-				w.startJob("", "job", c.machines)
+				w.Pass(time.Minute)
+				w.Submit(deployWithDisks, "job", c.machines)
+				w.Pass(100 * time.Millisecond)
 				for _, state := range slices.Repeat([]string{"on", "off"}, 6) {
-					w.Pass(17300 * time.Millisecond)
 					if busy := w.timed("", switchWeb, state); busy > 2*idle {
 						w.T.Errorf("power %s took %s, and %s on an idle site", state, busy, idle)
 					}
+					w.Pass(17300 * time.Millisecond)
 				}
 			})
 		})
