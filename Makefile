@@ -46,7 +46,7 @@ soak: ## Send 10,000 intents through random faults; SEED=N is the first round's 
 dist: $(NFPM) ## Build Linux archives, .debs and checksums in dist/; VERSION=v1.2.3 names them
 	VERSION='$(VERSION)' deploy/package/build.sh $(NFPM)
 
-generate: ## Write schemas/ from the Go types
+generate: ## Write schemas/ and the manual's reference tables from the Go types
 	go generate ./...
 
 vuln: $(GOVULNCHECK) ## Look for known vulnerabilities

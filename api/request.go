@@ -29,7 +29,7 @@ type Request struct {
 	Kind Kind `json:"kind,omitempty"`
 	// Labels are free text for policies, templates and queries.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Timeout is counted from when the intent was stored.
+	// Timeout is how long it may take, counted from when it was stored.
 	Timeout Duration `json:"timeout,omitempty"`
 
 	// Machine names the one machine to act on.
@@ -41,30 +41,30 @@ type Request struct {
 
 	// BMC is how to reach the power controller of a server to commission.
 	BMC *BMC `json:"bmc,omitempty"`
-	// Architecture is that of a server that MAAS does not know yet, and defaults to amd64/generic.
+	// Architecture is for a server that MAAS does not know yet; by default amd64/generic.
 	Architecture string `json:"architecture,omitempty"`
-	// Boot says whether a server that MAAS does not know yet may be started.
+	// Boot is when to start a server that MAAS does not know yet: if_off (the default), always or never.
 	Boot Boot `json:"boot,omitempty"`
 	// Options are passed to MAAS's commissioning.
 	Options *CommissionOptions `json:"options,omitempty"`
-	// Expect checks the hardware after commissioning.
+	// Expect checks the hardware after commissioning, and quarantines a machine that fails.
 	Expect *Match `json:"expect,omitempty"`
-	// Recommission commissions a machine again although it is Ready.
+	// Recommission commissions a machine again although it is Ready or Broken.
 	Recommission bool `json:"recommission,omitempty"`
 
 	// Match says which machines may be allocated. An empty one fits any.
 	Match *Match `json:"match,omitempty"`
-	// Count is all or nothing, and defaults to 1.
+	// Count is how many machines to take, all or none; by default 1.
 	Count int `json:"count,omitempty"`
 	// Members gives each machine its own values, in place of Count.
 	Members []Member `json:"members,omitzero"`
-	// Grow adds to an allocation that exists.
+	// Grow adds to the allocation, or makes it if there is none.
 	Grow bool `json:"grow,omitempty"`
-	// Spread is "zone" to balance the machines over zones.
+	// Spread is set to "zone" to balance the machines over zones.
 	Spread string `json:"spread,omitempty"`
 	// Wait is how long to queue for capacity.
 	Wait Duration `json:"wait,omitempty"`
-	// Mark set to false leaves the machines Ready in MAAS.
+	// Mark is set to false to hold the machines but leave them Ready in MAAS. A deploy cannot do that.
 	Mark *bool `json:"mark,omitempty"`
 	// Adopt takes over a named machine that the agent's MAAS user already holds.
 	Adopt bool `json:"adopt,omitempty"`
@@ -91,11 +91,11 @@ type Request struct {
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// EnableHWSync has the deployed system keep MAAS told of changes to its hardware.
 	EnableHWSync bool `json:"enable_hw_sync,omitempty"`
-	// WaitFor is deployed (the default), or cloud-init to wait until the user data has run.
+	// WaitFor is what ends the intent: deployed (the default), or cloud-init once the user data has run.
 	WaitFor WaitFor `json:"wait_for,omitempty"`
 	// OnFailure says what happens to a machine that fails to deploy: release (the default), keep or replace.
 	OnFailure OnFailure `json:"on_failure,omitempty"`
-	// MaxReplacements is for each member under on_failure: replace, and defaults to 2.
+	// MaxReplacements is for each member under on_failure: replace; by default 2.
 	MaxReplacements *int `json:"max_replacements,omitempty"`
 
 	// Erase has the disks erased before the machine is Ready again.

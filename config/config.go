@@ -25,9 +25,9 @@ type Config struct {
 	Credentials map[string]Credential `json:"credentials,omitempty"`
 	// Callers are the named senders of intents.
 	Callers map[string]Caller `json:"callers,omitempty"`
-	// EraseBetweenCallers is how disks are erased before they pass to another caller or the operator: secure, quick, full or off.
+	// EraseBetweenCallers is how disks are erased before they pass to another caller or the operator: secure, quick, full (as erase: true) or off.
 	EraseBetweenCallers string `json:"erase_between_callers"`
-	// PolicyFiles are paths or globs. In the config file they are relative to it.
+	// PolicyFiles are the paths or globs of policy files.
 	PolicyFiles []string `json:"policy_files,omitempty"`
 
 	// File is the config file that was read, if any. Its policies are read from it.
@@ -41,15 +41,15 @@ type Secret string
 type MAAS struct {
 	// URL is the region's address, with or without /MAAS or /api/2.0/.
 	URL string `json:"url"`
-	// APIKey must be an admin's.
+	// APIKey is a MAAS admin's API key.
 	APIKey Secret `json:"api_key"`
-	// PreviousUser consents to a key of a new user, by naming the MAAS user that the agent worked as until now.
+	// PreviousUser is the MAAS user that the agent worked as until now, when its key is a new user's.
 	PreviousUser string `json:"previous_user"`
-	// Generation consents to a MAAS that was rebuilt or restored, when it is raised as the agent's message says.
+	// Generation is a number to raise when MAAS has been rebuilt or restored.
 	Generation int `json:"generation"`
 	// CACert is a PEM file with a private certificate authority.
 	CACert string `json:"ca_cert"`
-	// Timeout bounds one request.
+	// Timeout is the longest that one request may take.
 	Timeout api.Duration `json:"timeout"`
 	// Concurrency is the most requests under way at once.
 	Concurrency int `json:"concurrency"`
@@ -61,7 +61,7 @@ type MAAS struct {
 type NATS struct {
 	// URL lists external servers, with commas between them.
 	URL string `json:"url"`
-	// Token is the operator's. Without it the embedded server makes one in the state directory.
+	// Token is the operator's token. Without it the embedded server makes one.
 	Token Secret `json:"token"`
 	// Creds is a credentials file.
 	Creds string `json:"creds"`
@@ -75,7 +75,7 @@ type NATS struct {
 	TLSKey string `json:"tls_key"`
 	// Domain is the JetStream domain that keeps the streams, if that is across a leaf node from the server at URL.
 	Domain string `json:"domain"`
-	// Replicas is how many copies of each stream and bucket a cluster keeps.
+	// Replicas is how many copies of each stream and bucket a cluster keeps, up to 5.
 	Replicas int `json:"replicas"`
 	// Listen is the embedded server's address.
 	Listen string `json:"listen"`
@@ -103,11 +103,11 @@ type HTTP struct {
 type Poll struct {
 	// Events is the time between reads of MAAS's event log.
 	Events api.Duration `json:"events"`
-	// Waiting checks the machines that intents are waiting for.
+	// Waiting is the schedule for checking the machines that intents are waiting for.
 	Waiting string `json:"waiting"`
-	// Census looks for added machines.
+	// Census is the schedule for finding added machines.
 	Census string `json:"census"`
-	// Resync reads every machine again, in small chunks.
+	// Resync is the schedule for reading every machine again, in small chunks.
 	Resync string `json:"resync"`
 }
 
@@ -123,7 +123,7 @@ type Limits struct {
 
 // Timeouts are the defaults for intents that give none.
 type Timeouts struct {
-	// Commission is for a commission intent.
+	// Commission is the default time-out of a commission intent.
 	Commission api.Duration `json:"commission"`
 	// Allocate is for an allocate intent, besides its wait.
 	Allocate api.Duration `json:"allocate"`
@@ -133,7 +133,7 @@ type Timeouts struct {
 	Deploy api.Duration `json:"deploy"`
 	// Release is for a release intent, besides any erasing.
 	Release api.Duration `json:"release"`
-	// Power is for a power intent, and is short because a late power change does harm.
+	// Power is for a power intent. It is short because a late power change does harm.
 	Power api.Duration `json:"power"`
 	// Renew is for a renew intent.
 	Renew api.Duration `json:"renew"`
@@ -157,15 +157,15 @@ type Retention struct {
 
 // Secrets configures encryption at rest.
 type Secrets struct {
-	// Key encrypts stored passwords and user data.
+	// Key encrypts stored passwords and user data. It needs 16 characters or more.
 	Key Secret `json:"key"`
 }
 
 // Log configures the agent's log.
 type Log struct {
-	// Level is debug, info, warn or error.
+	// Level is one of debug, info, warn or error.
 	Level string `json:"level"`
-	// Format is text or json.
+	// Format is either text or json.
 	Format string `json:"format"`
 }
 
@@ -179,12 +179,12 @@ type Credential struct {
 
 // Caller is a named sender of intents, and what it may do.
 type Caller struct {
-	// Token is the caller's for HTTP and for the embedded NATS server.
+	// Token is the caller's token for HTTP and the embedded NATS server.
 	Token Secret `json:"token"`
-	// Kinds defaults to allocate, deploy, release, power, renew and cancel.
+	// Kinds are the kinds that it may send; by default allocate, deploy, release, power, renew and cancel.
 	Kinds []api.Kind `json:"kinds,omitempty"`
-	// MaxMachines is the most that the caller may hold at once; without it there is no limit.
+	// MaxMachines is the most machines that it may hold; by default no limit.
 	MaxMachines *int `json:"max_machines,omitempty"`
-	// MaxTTL is also the ttl of an allocation that gives none.
+	// MaxTTL is its longest ttl, and that of an allocation that gives none.
 	MaxTTL api.Duration `json:"max_ttl,omitempty"`
 }

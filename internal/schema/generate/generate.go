@@ -1,5 +1,5 @@
-// Package generate makes the files in schemas/ from the Go types and their
-// comments. It needs the source, so only its test runs it: go generate ./schemas.
+// Package generate makes the files in schemas/ and the manual's reference tables from the Go
+// types and their comments. It needs the source, so only its test runs it: go generate ./schemas.
 package generate
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/maas-agent/maas-agent/policies"
 )
 
-// Files returns each document by its name. The working directory must be the module's root.
+// Files returns each file by its path. The working directory must be the module's root.
 func Files() (map[string][]byte, error) {
 	g, err := newGenerator()
 	if err != nil {
@@ -28,11 +28,11 @@ func Files() (map[string][]byte, error) {
 	}
 	files := map[string][]byte{}
 	for name, document := range map[string]any{"intent": g.intent(), "policies": g.policies(), "config": g.config(), "asyncapi": asyncAPI} {
-		if files[name], err = encode(document); err != nil {
+		if files["schemas/"+name+".json"], err = encode(document); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	return files, nil
+	return files, g.addPages(files)
 }
 
 // encode sorts keys and leaves < and > readable.

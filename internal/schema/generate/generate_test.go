@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"flag"
 	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/maas-agent/maas-agent/internal/schema/generate"
 )
 
-var update = flag.Bool("update", false, "write the files in schemas/")
+var update = flag.Bool("update", false, "write the files")
 
 func TestFilesAreCurrent(t *testing.T) {
 	t.Chdir("../../..")
@@ -18,15 +17,14 @@ func TestFilesAreCurrent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, want := range files {
-		path := filepath.Join("schemas", name+".json")
+	for path, want := range files {
 		if *update {
 			if err := os.WriteFile(path, want, 0o644); err != nil {
 				t.Fatal(err)
 			}
 		}
 		if got, err := os.ReadFile(path); err != nil || !bytes.Equal(got, want) {
-			t.Errorf("%s is stale; run go generate ./schemas", path)
+			t.Errorf("%s is stale; run make generate", path)
 		}
 	}
 }
