@@ -77,7 +77,7 @@ func TestOnFakeClock(t *testing.T) {
 	}
 }
 
-// table is Markdown, for docs/performance.md.
+// table is Markdown. docs/performance.md quotes its figures.
 func table(rows []row) string {
 	var text strings.Builder
 	text.WriteString("| Measure | Agent | Baseline | Target | Met |\n|---|---|---|---|---|\n")

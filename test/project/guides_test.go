@@ -52,6 +52,18 @@ func TestFirstSiteGuide(t *testing.T) {
 	})
 }
 
+func TestDeployingGuide(t *testing.T) {
+	intents := examplesOf(t, "docs/deploying.md", intentFormat, 6)
+	sitetest.RunBoth(t, 4, func(w *sitetest.World) {
+		// The last example adopts, as TestTerraformGuide does.
+		for i, want := range []int{3, 4, 4, 4, 0} {
+			if w.Must("%s", intents[i]); len(w.InStatus("deployed")) != want {
+				w.T.Errorf("after intent %d, want %d deployed, and MAAS has %s", i+1, want, sitetest.Show(w.InStatus("deployed")))
+			}
+		}
+	})
+}
+
 func TestTerraformGuide(t *testing.T) {
 	intents := examplesOf(t, "docs/terraform.md", intentFormat, 4)
 	commission, deploy, release, adopt := intents[0], intents[1], intents[2], intents[3]
