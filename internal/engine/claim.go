@@ -55,6 +55,7 @@ func (e *Engine) runClaim(ctx context.Context, intent *model.Intent) Result {
 		claim = &Claim{Intent: intent, Allocation: intent.Allocation, watch: watch{e, intent.ID()}}
 		return guard(ctx, e, intent, handler.Claim, claim)
 	}
+	defer e.Signal(ClaimSignal(intent.ID()))
 	defer e.claims.begin(intent)()
 	commits := e.claims.commits.Load()
 	result := run(ctx)

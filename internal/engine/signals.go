@@ -87,5 +87,8 @@ func MachineSignal(systemID string) string { return "machine:" + systemID }
 // IntentSignal fires when an intent changes phase.
 func IntentSignal(id string) string { return "intent:" + id }
 
+// ClaimSignal fires when a run of an intent's claim ends.
+func ClaimSignal(id string) string { return "claim:" + id }
+
 // UnlockSignal fires when a lock is given up.
 func UnlockSignal(lock string) string { return "unlock:" + lock }

@@ -305,8 +305,10 @@ func read(ctx context.Context, known *fleet.Fleet, ids ...string) error {
 func (p *Targets) afterSlowClaims(ctx context.Context, c *engine.Claim, same func(earlier *model.Intent, keys fleet.Keys) bool) engine.Result {
 	for _, earlier := range p.engine.Claiming() {
 		if r := earlier.Request; earlier.Arrival < c.Intent.Arrival && c.Plan == nil && same(earlier, p.fleet.KeysOf(ctx, r.Machine, r.BMC)) {
-			c.Watch(engine.IntentSignal(earlier.ID()))
-			return engine.Wait("waiting for intent %s", earlier.ID()).Until(time.Now().Add(time.Second))
+			if c.Watch(engine.ClaimSignal(earlier.ID())); !slices.Contains(p.engine.Claiming(), earlier) {
+				return engine.Again()
+			}
+			return engine.Wait("waiting for intent %s", earlier.ID())
 		}
 	}
 	return engine.Done()

@@ -78,7 +78,7 @@ func (p *Chooser) Choose(ctx context.Context, o Order) ([]*Draft, scheduler.Resu
 	// Later claims go ahead while MAAS is asked, so what this one would use is reserved first.
 	drafts, result, err := p.choose(ctx, o, func(result scheduler.Result) {
 		p.join(o)
-		p.queue.Note(o.ID, scheduler.Look{Arrival: found.Arrival, Seen: scheduler.Unseen, Reserved: result.Wanted()}, false)
+		p.queue.Note(o.ID, scheduler.Look{Arrival: found.Arrival, Seen: found.Seen, Reserved: result.Wanted()}, false)
 	})
 	found.Reserved = result.Wanted()
 	if err == nil && result.Shortfall == nil && p.queue.Overtakes(o.Intent.Arrival, found.Reserved) {
