@@ -19,7 +19,3 @@ var namePattern = regexp.MustCompile(NamePattern)
 // ValidName reports whether name may be an id, or the name of an allocation, member, caller or site.
 func ValidName(name string) bool { return namePattern.MatchString(name) }
 
-// Kinds lists the kinds of intent.
-func Kinds() []Kind {
-	return []Kind{KindCommission, KindAllocate, KindConfigure, KindDeploy, KindRelease, KindPower, KindRenew, KindCancel}
-}

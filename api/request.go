@@ -17,6 +17,11 @@ const (
 	KindCancel     Kind = "cancel"
 )
 
+// Kinds lists the kinds of intent.
+func Kinds() []Kind {
+	return []Kind{KindCommission, KindAllocate, KindConfigure, KindDeploy, KindRelease, KindPower, KindRenew, KindCancel}
+}
+
 // MaxRequestSize is the most bytes that one intent may have on the wire.
 const MaxRequestSize = 512 << 10
 
@@ -252,3 +257,4 @@ const (
 	PowerOff   Power = "off"
 	PowerCycle Power = "cycle"
 )
+

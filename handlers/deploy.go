@@ -78,7 +78,7 @@ func (h *deployHandler) handler() engine.Handler {
 			engine.When(pending, h.replaceSteps()...),
 		),
 		Undo: slices.Concat(
-			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.acquit}},
+			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}},
 			// A member that was released to be deployed again is not left for anyone to take.
 			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, reset)...),
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
@@ -194,11 +194,12 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 		return ownership.Outcome(err)
 	}
 	record, err := h.owner.Confirm(ctx, t)
-	if err != nil {
+	switch {
+	case err != nil:
 		return ownership.Outcome(err)
-	} else if record.Status != model.StatusAllocated {
+	case record.Status != model.StatusAllocated:
 		return engine.Again()
-	} else if !hasRow(record, t.Set) {
+	case !hasRow(record, t.Set):
 		return engine.Goto(stepConfigure)
 	}
 	_, err = h.owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) {

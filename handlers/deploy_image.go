@@ -15,7 +15,7 @@ import (
 
 // With none deployed, two failures clear the hardware, and three are not worth a fourth machine.
 const (
-	failuresToAcquit = 2
+	failuresToBlameImage = 2
 	failuresToStop   = 3
 	// imageMemory is how long the failures of separate intents count together.
 	imageMemory = 6 * time.Hour
@@ -25,8 +25,8 @@ func imageOf(intent *model.Intent) string {
 	return strings.ToLower(intent.Request.DistroSeries) + " " + intent.Request.HWEKernel
 }
 
-// strikes counts the machines that have failed an intent's deployment, unless it has worked on one.
-func strikes(tasks ...*model.Task) (failures int) {
+// failureCount counts the machines that have failed an intent's deployment, unless it has worked on one.
+func failureCount(tasks ...*model.Task) (failures int) {
 	for _, task := range tasks {
 		if task.Phase == phaseDeployed {
 			return 0
@@ -41,11 +41,11 @@ func strikes(tasks ...*model.Task) (failures int) {
 func (h *deployHandler) trustImage(t *engine.Task) engine.Result {
 	// Asking for the siblings has the task woken by each of them, which only a doubt is worth.
 	others := slices.DeleteFunc(h.store.TasksOf(t.Intent), func(other *model.Task) bool { return other.Index == t.Index })
-	if !replaces(t.Intent) || strikes(append(others, t.Snapshot())...) < failuresToStop {
+	if !replaces(t.Intent) || failureCount(append(others, t.Snapshot())...) < failuresToStop {
 		return engine.Done()
 	}
 	others = t.Siblings()
-	if strikes(append(others, t.Snapshot())...) < failuresToStop {
+	if failureCount(append(others, t.Snapshot())...) < failuresToStop {
 		return engine.Done()
 	}
 	t.FreeSlot()
@@ -59,8 +59,8 @@ func (h *deployHandler) trustImage(t *engine.Task) engine.Result {
 	return engine.Refuse(api.CodeMAASFailed, "", "%s", failure)
 }
 
-// acquit lifts quarantines when the image is the likelier cause.
-func (h *deployHandler) acquit(ctx context.Context, t *engine.Task) engine.Result {
+// liftQuarantines lifts quarantines when the image is the likelier cause.
+func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) engine.Result {
 	if !replaces(t.Intent) || len(allocationOf(t).Failed) == 0 {
 		return engine.Skip()
 	}
@@ -68,17 +68,17 @@ func (h *deployHandler) acquit(ctx context.Context, t *engine.Task) engine.Resul
 	if slices.ContainsFunc(siblings, func(other *model.Task) bool { return !other.Undoing() }) {
 		return engine.Wait("waiting for the other machines to stop")
 	}
-	failures := strikes(append(siblings, t.Snapshot())...)
+	failures := failureCount(append(siblings, t.Snapshot())...)
 	if failures == 0 {
 		return engine.Skip()
 	}
 	if suspects := h.quarantinedFor(imageOf(t.Intent)); len(model.With(suspects, allocationOf(t).Failed...)) >= failuresToStop {
-		if others := model.Without(suspects, allocationOf(t).Failed...); failures < failuresToAcquit && len(others) > 0 {
+		if others := model.Without(suspects, allocationOf(t).Failed...); failures < failuresToBlameImage && len(others) > 0 {
 			t.Note("this image has also failed on %d other machines and worked on none since, so it is suspect and their quarantines are lifted", len(others))
 		}
 		allocationOf(t).Cleared = model.With(allocationOf(t).Cleared, suspects...)
 	}
-	if failures >= failuresToAcquit {
+	if failures >= failuresToBlameImage {
 		allocationOf(t).Cleared = model.With(allocationOf(t).Cleared, allocationOf(t).Failed...)
 	}
 	for _, id := range allocationOf(t).Cleared {

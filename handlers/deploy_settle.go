@@ -43,7 +43,7 @@ func blameImage(c *engine.Claim) {
 	for i := range c.Tasks {
 		tasks[i] = &c.Tasks[i]
 	}
-	if failures := strikes(tasks...); c.Error != nil && c.Error.Code != api.CodeTimeout && failures >= failuresToAcquit {
+	if failures := failureCount(tasks...); c.Error != nil && c.Error.Code != api.CodeTimeout && failures >= failuresToBlameImage {
 		c.Error = model.Hinted(api.CodeMAASFailed, "check the series, the user data and the rack controller; this intent leaves no machine quarantined",
 			"%d machines failed this deployment and none succeeded, so the image is suspect rather than the hardware: %s", failures, c.Error.Message)
 	}

@@ -51,7 +51,7 @@ func (b *Bus) Intake(ctx context.Context, handle func(ctx context.Context, batch
 			}
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // Being told to stop is no failure.
 		}
 		if healthy(err); b.nc.IsClosed() {
 			return nats.ErrConnectionClosed

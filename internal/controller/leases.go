@@ -23,7 +23,7 @@ const (
 
 // lookAtLease keeps an allocation's stamp in MAAS, and has it released once its lease has ended.
 func (c *Controller) lookAtLease(ctx context.Context, name string) (again time.Time, err error) {
-	if c.fleet.Status().Trouble != nil {
+	if usable := c.fleet.Status().Trouble == nil; !usable {
 		return again, nil // MAAS's return brings another look.
 	}
 	// An intent's result waits for the stamp.

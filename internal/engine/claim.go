@@ -79,7 +79,7 @@ func (e *Engine) Plan(ctx context.Context, intent *model.Intent) api.Plan {
 	claim := &Claim{Intent: intent, Allocation: intent.Allocation, Plan: &plan, watch: watch{engine: e}}
 	result := guard(ctx, e, intent, e.handlers[plan.Kind].Claim, claim)
 	plan.Allocation, plan.Error = claim.Allocation, result.Failure()
-	if result.verdict == verdictWait {
+	if result.action == actionWait {
 		plan.Message = "it would be queued: " + result.message
 	}
 	return plan
@@ -105,18 +105,18 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	if ctx.Err() != nil {
 		return time.Time{}
 	}
-	if result.verdict == verdictRetry {
+	if result.action == actionRetry {
 		if pause := e.pauses.fault(id); result.tries == 0 || pause.faults < result.tries {
 			e.say(ctx, id, "trying again: "+result.Failure().Message)
 			return earliest(pause.until, deadline)
 		}
 	}
 	e.pauses.clear(id)
-	switch result.verdict {
-	case verdictWait:
+	switch result.action {
+	case actionWait:
 		e.say(ctx, id, result.message)
 		return earliest(result.again, deadline)
-	case verdictRetry, verdictFail:
+	case actionRetry, actionFail:
 		e.fail(ctx, id, result.Failure())
 	}
 	return time.Time{}
@@ -175,7 +175,7 @@ func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 func (e *Engine) discard(ctx context.Context, claim *Claim) {
 	for _, task := range claim.Tasks {
 		e.Unlock(task.ID(), task.Locks...)
-		// If this fails the term is over, and the next one drops the draft.
+		// If this fails this leader is done, and the next one drops the draft.
 		_ = e.store.Tasks.Forget(ctx, task.ID(), func(*model.Task) bool { return true })
 	}
 }

@@ -46,7 +46,7 @@ type Options struct {
 	Logger  *slog.Logger
 }
 
-// Engine runs the intents of one leader's term.
+// Engine runs the intents of one leader.
 type Engine struct {
 	store    *store.Store
 	options  Options

@@ -70,11 +70,11 @@ func (e *Engine) settle(ctx context.Context, intent *model.Intent, handler Handl
 		claim.Error = failed[0].Error
 	}
 	if handler.Settle != nil {
-		switch result := guard(ctx, e, intent, handler.Settle, claim); result.verdict {
-		case verdictWait:
+		switch result := guard(ctx, e, intent, handler.Settle, claim); result.action {
+		case actionWait:
 			e.say(ctx, id, result.message)
 			return result.again
-		case verdictRetry:
+		case actionRetry:
 			e.say(ctx, id, "trying again: "+result.Failure().Message)
 			return e.pauses.fault(id).until
 		}
@@ -124,7 +124,7 @@ func (e *Engine) say(ctx context.Context, id, message string) {
 	e.check(ctx, id, err)
 }
 
-// check logs a write that failed. That ends the term, and the next one goes on from the records.
+// check logs a write that failed. That stops this leader, and the next one goes on from the records.
 func (e *Engine) check(ctx context.Context, id string, err error) {
 	if err != nil && ctx.Err() == nil {
 		e.options.Logger.Error("could not save a record", "intent", id, "error", err)

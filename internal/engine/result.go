@@ -9,20 +9,20 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-type verdict int
+type action int
 
 const (
-	verdictDone verdict = iota
-	verdictSkip
-	verdictGoto
-	verdictWait
-	verdictRetry
-	verdictFail
+	actionDone action = iota
+	actionSkip
+	actionGoto
+	actionWait
+	actionRetry
+	actionFail
 )
 
 // Result is a step's answer. A step never sleeps and never reports: the engine does both.
 type Result struct {
-	verdict verdict
+	action action
 	message string
 	step    string
 	// again is when a waiting step wants to run even if nothing has signalled.
@@ -32,17 +32,17 @@ type Result struct {
 }
 
 // Done goes on to the next step.
-func Done() Result { return Result{verdict: verdictDone} }
+func Done() Result { return Result{action: actionDone} }
 
 // Skip is Done for a step that had nothing to do, and is left out of the timings.
-func Skip() Result { return Result{verdict: verdictSkip} }
+func Skip() Result { return Result{action: actionSkip} }
 
 // Goto goes on with another step of the same list.
-func Goto(step string) Result { return Result{verdict: verdictGoto, step: step} }
+func Goto(step string) Result { return Result{action: actionGoto, step: step} }
 
 // Wait runs the step again when something that it watches signals. The message says what it waits for.
 func Wait(format string, args ...any) Result {
-	return Result{verdict: verdictWait, message: fmt.Sprintf(format, args...)}
+	return Result{action: actionWait, message: fmt.Sprintf(format, args...)}
 }
 
 // Until makes a Wait end at a time at the latest. A Retry with a time is no fault, and gets no growing pause.
@@ -53,10 +53,10 @@ func (r Result) Until(again time.Time) Result {
 
 // Retry runs the step again after a growing pause. It fails with err at the
 // given number of tries, where 0 leaves it to the intent's time-out.
-func Retry(err error, tries int) Result { return Result{verdict: verdictRetry, err: err, tries: tries} }
+func Retry(err error, tries int) Result { return Result{action: actionRetry, err: err, tries: tries} }
 
 // Fail ends the task, and starts the intent's clean-up.
-func Fail(err *api.Error) Result { return Result{verdict: verdictFail, err: err} }
+func Fail(err *api.Error) Result { return Result{action: actionFail, err: err} }
 
 // Refuse is Fail with a new error.
 func Refuse(code api.Code, hint, format string, args ...any) Result {
@@ -67,7 +67,7 @@ func Refuse(code api.Code, hint, format string, args ...any) Result {
 func Again() Result { return Wait("").Until(time.Now()) }
 
 // Passed reports whether the step is over and went well.
-func (r Result) Passed() bool { return r.verdict == verdictDone || r.verdict == verdictSkip }
+func (r Result) Passed() bool { return r.action == actionDone || r.action == actionSkip }
 
 // Failure returns the error of a Fail or a Retry, or nil. One that has no code is the agent's own, such as its store's.
 func (r Result) Failure() *api.Error {
@@ -95,4 +95,4 @@ func earliest(a, b time.Time) time.Time {
 }
 
 // Retries reports whether the step is to be tried again.
-func (r Result) Retries() bool { return r.verdict == verdictRetry }
+func (r Result) Retries() bool { return r.action == actionRetry }

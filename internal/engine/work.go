@@ -38,7 +38,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 		return until
 	}
 	gate := e.options.Gate(t)
-	if gate.verdict == verdictWait {
+	if gate.action == actionWait {
 		return gate.again
 	}
 
@@ -104,29 +104,29 @@ func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.T
 		if ctx.Err() != nil || errors.Is(result.err, errStopped) {
 			return time.Time{}
 		}
-		switch result = t.bound(result); result.verdict {
-		case verdictWait:
+		switch result = t.bound(result); result.action {
+		case actionWait:
 			t.Message = result.message
 			if t.Queued() {
 				return result.again
 			}
 			return earliest(result.again, t.Deadline())
-		case verdictRetry:
+		case actionRetry:
 			t.Message = "trying again: " + result.Failure().Message
 			pause := t.engine.pauses.fault(t.id)
 			if result.tries > 0 || pause.faults == 1 {
 				t.engine.logger(t.Intent).Warn("step will be tried again", "machine", t.SystemID, "step", t.Step, "error", result.err)
 			}
 			return pause.until
-		case verdictFail:
+		case actionFail:
 			t.fail(result.Failure())
 			at = len(steps)
-		case verdictGoto:
+		case actionGoto:
 			at = find(result.step)
 		default:
 			at++
 		}
-		t.endStep(result.verdict != verdictSkip)
+		t.endStep(result.action != actionSkip)
 		t.engine.pauses.clear(t.id)
 	}
 	t.Finish()
@@ -135,19 +135,19 @@ func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.T
 
 // bound turns a wait or a retry that has gone on too long into a failure.
 func (t *Task) bound(result Result) Result {
-	if result.verdict == verdictRetry && !result.again.IsZero() {
+	if result.action == actionRetry && !result.again.IsZero() {
 		result = Wait("%s", result.Failure().Message).Until(result.again)
 	}
-	if result.verdict == verdictRetry && result.tries > 0 {
+	if result.action == actionRetry && result.tries > 0 {
 		if t.Try.Faults++; t.Try.Faults >= result.tries {
 			return Fail(result.Failure())
 		}
 	}
 	switch {
 	case !t.overdue():
-	case result.verdict == verdictWait:
+	case result.action == actionWait:
 		return Fail(timedOut(t.Intent, t.Step, result.message))
-	case result.verdict == verdictRetry && !t.Undoing(): // A clean-up outlasts any outage.
+	case result.action == actionRetry && !t.Undoing(): // A clean-up outlasts any outage.
 		return Fail(timedOut(t.Intent, t.Step, result.Failure().Message))
 	}
 	return result

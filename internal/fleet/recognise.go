@@ -169,7 +169,7 @@ func (f *Fleet) compareMachines(ctx context.Context, last model.EventRef, newest
 	switch {
 	// A fleet of one may just have been deleted.
 	case len(machines) == 0 && (len(held)+len(others) > 1 || len(held) > 0 && connecting):
-		return fmt.Sprintf("it has none of the recorded machines that were looked for, such as %s", ids[0]), nil
+		return fmt.Sprintf("it has none of the recorded machines that were looked for, such as %s", ids[0]), nil //nolint:nilerr // Trouble only says that this is a new connection.
 	// Releasing a machine would have made the log longer.
 	case newest < reached && (lastExists || unmarked > 0):
 		return fmt.Sprintf("its event log ends at %d, where the agent had read up to %d", newest, reached), nil

@@ -22,8 +22,8 @@ func refused(t *testing.T, file, want string, columns ...string) {
 func TestMisspeltHeaderIsAnError(t *testing.T) {
 	for header, meant := range map[string]field{
 		"iDRAC Pasword": fieldPassword, "Passwrod": fieldPassword, "Pasward": fieldPassword, "iDARC Password": fieldPassword,
-		"Memroy": fieldMemory, "Memroy (GB)": fieldMemory, "Hostnme": fieldHostname, "Host Nmae": fieldHostname, "Zoen": fieldZone,
-		"Pools": fieldPool, "Tgas": fieldTags, "MAC Adress": fieldMAC, "BMC Usr": fieldUser, "power_tpye": fieldPowerType,
+		"Memroy": fieldMemory, "Memroy (GB)": fieldMemory, "Hostnme": fieldHostname, "Host Nmae": fieldHostname, "Zoen": fieldZone, //nolint:misspell // On purpose.
+		"Pools": fieldPool, "Tgas": fieldTags, "MAC Adress": fieldMAC, "BMC Usr": fieldUser, "power_tpye": fieldPowerType, //nolint:misspell // On purpose.
 		"Serail No": fieldSerial, "IMPI IP": fieldAddress, "Core": fieldCores, "Discription": fieldDescription,
 	} {
 		file := "BMC MAC," + header + "\n02:00:5e:10:00:0a,hunter"

@@ -132,7 +132,7 @@ func (m *Manager) ClearErase(ctx context.Context, record *model.MachineRecord) (
 	return maas.EraseMissing, nil
 }
 
-// clearEraseFor is Acquit for a task, whose result then says so. It fails if the task's own erase has.
+// clearEraseFor is ClearErase for a task, whose result then says so. It fails if the task's own erase has.
 func (m *Manager) clearEraseFor(ctx context.Context, t *engine.Task, record *model.MachineRecord) (erased bool, err error) {
 	result, err := m.ClearErase(ctx, record)
 	switch {

@@ -106,7 +106,7 @@ func measurePatterns(patterns []string) (callCosts, error) {
 	for _, pattern := range patterns {
 		parsed, err := syntax.Parse(pattern, syntax.Perl)
 		if err != nil {
-			return nil, fmt.Errorf("invalid matches argument: %.300v", err)
+			return nil, fmt.Errorf("invalid matches argument: %.300s", err.Error())
 		}
 		if costs[pattern] = regexSize(parsed); size+costs[pattern] > maxRegexSize {
 			return nil, fmt.Errorf("the rule's patterns are too large: the limit is %d steps and ranges of characters, counting each repeat", maxRegexSize)

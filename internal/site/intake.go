@@ -34,13 +34,13 @@ type Message struct {
 // Accept records a batch of messages and starts their intents. Once it returns nil they may be acknowledged.
 func (s *Site) Accept(ctx context.Context, messages []Message) error {
 	// Intents that have nothing to do with each other are stored at once; the others in order, so that a crash cannot swap them.
-	var wave []*model.Intent
-	inWave := map[string]bool{}
+	var batch []*model.Intent
+	inBatch := map[string]bool{}
 	unstored, pending := false, &room{}
 	flush := func() error {
-		announced, err := s.acceptAll(ctx, wave)
-		wave, unstored, pending = nil, unstored || announced, &room{}
-		clear(inWave)
+		announced, err := s.acceptAll(ctx, batch)
+		batch, unstored, pending = nil, unstored || announced, &room{}
+		clear(inBatch)
 		return err
 	}
 	for _, message := range messages {
@@ -52,15 +52,15 @@ func (s *Site) Accept(ctx context.Context, messages []Message) error {
 			continue
 		}
 		keys := model.Without([]string{intent.ID(), engine.Topic(intent), intent.Request.Intent}, "")
-		if slices.ContainsFunc(keys, func(key string) bool { return inWave[key] }) {
+		if slices.ContainsFunc(keys, func(key string) bool { return inBatch[key] }) {
 			if err := flush(); err != nil {
 				return err
 			}
 		}
 		for _, key := range keys {
-			inWave[key] = true
+			inBatch[key] = true
 		}
-		wave = append(wave, intent)
+		batch = append(batch, intent)
 		pending.add(intent, 1)
 	}
 	if err := flush(); err != nil || !unstored {

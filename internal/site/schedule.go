@@ -36,7 +36,7 @@ func (s *Site) schedule(ctx context.Context) error {
 	return nil
 }
 
-// prune keeps the history in memory within its retention. A write that fails here has ended the term.
+// prune keeps the history in memory within its retention. A write that fails here has stopped this leader.
 func (s *Site) prune(ctx context.Context) {
 	ended := slices.DeleteFunc(s.Store.Intents.All(), (*model.Intent).Open)
 	old, kept := len(spare(s, ended, func(intent *model.Intent) time.Time { return intent.EndedAt })), 0
@@ -46,7 +46,7 @@ func (s *Site) prune(ctx context.Context) {
 		if kept += excess; i >= old && (excess == 0 || kept <= largeBytes) {
 			continue
 		}
-		if err := s.Store.Bury(ctx, intent); errors.As(err, new(*store.DamageError)) {
+		if err := s.Store.Prune(ctx, intent); errors.As(err, new(*store.DamageError)) {
 			s.options.Logger.Error("cannot replace an old intent with its tombstone", "intent", intent.ID(), "error", err)
 		} else if err != nil {
 			return

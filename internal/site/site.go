@@ -1,4 +1,4 @@
-// Package site is one term of leading a site: it wires the store, the fleet, the
+// Package site is the leader of a site: it wires the store, the fleet, the
 // engine and the controller together. It knows nothing of NATS, so tests can run it on a fake clock.
 package site
 
@@ -30,7 +30,7 @@ import (
 	"github.com/maas-agent/maas-agent/policies"
 )
 
-// Options are what a term needs of the process.
+// Options are what a leader needs of the process.
 type Options struct {
 	Config   config.Config
 	Backend  store.Backend

@@ -55,7 +55,7 @@ type World struct {
 	started  bool
 
 	mu     sync.Mutex
-	agent  *term
+	agent  *process
 	stream stream
 	seen   seen
 	// crashed says that the agent is to come back by itself.
@@ -66,7 +66,7 @@ type World struct {
 	helpers sync.WaitGroup
 }
 
-type term struct {
+type process struct {
 	site *site.Site
 	// stopIntake takes only the intent stream from the agent.
 	stop, stopIntake context.CancelFunc
@@ -123,7 +123,7 @@ func (w *World) Start() {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	reading, stopIntake := context.WithCancel(ctx)
-	agent := &term{stop: stop, stopIntake: stopIntake, loaded: make(chan struct{}), done: make(chan struct{})}
+	agent := &process{stop: stop, stopIntake: stopIntake, loaded: make(chan struct{}), done: make(chan struct{})}
 	w.agent = agent
 	options := site.Options{
 		Config: w.Config, Backend: w.Backend, Transport: w.Transport, Policies: w.policies.Load, MayWrite: ctx.Err, Resolver: w.Names,
@@ -146,7 +146,7 @@ func (w *World) Start() {
 			intake.Wait()
 		}
 		if agent.err = err; err != nil && !errors.Is(err, context.Canceled) {
-			options.Logger.Error("the term has ended", "error", err)
+			options.Logger.Error("the leader has stopped", "error", err)
 		}
 	}()
 }

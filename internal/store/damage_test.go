@@ -65,7 +65,7 @@ func TestDamagedTombstonesLetNoIDBeUsedAgain(t *testing.T) {
 	onBench(t, func(b bench) {
 		s := b.load(b.memory)
 		b.begin(s, "i")
-		b.check(s.Bury(b.Context(), b.end(s, "i")))
+		b.check(s.Prune(b.Context(), b.end(s, "i")))
 		b.run(s)
 		key := b.memory.Entries()[1].Key
 		b.set(key, "?")

@@ -32,7 +32,7 @@ func TestOldIntentsAreKnownForGoodUnderABoundedSetOfKeys(t *testing.T) {
 		s := b.load(b.memory)
 		for n := range count {
 			b.begin(s, fmt.Sprint("i", n))
-			b.check(s.Bury(b.Context(), b.end(s, fmt.Sprint("i", n))))
+			b.check(s.Prune(b.Context(), b.end(s, fmt.Sprint("i", n))))
 		}
 		b.run(s)
 		s = b.load(b.memory)

@@ -24,8 +24,8 @@ func tombstoneKey(id string) string {
 	return fmt.Sprintf("%s.%x", tombstonePrefix, sum[:2])
 }
 
-// Bury replaces an ended intent with its tombstone.
-func (s *Store) Bury(ctx context.Context, intent *model.Intent) error {
+// Prune replaces an ended intent with its tombstone.
+func (s *Store) Prune(ctx context.Context, intent *model.Intent) error {
 	if err := s.addTombstone(ctx, intent.ID(), encode(intent.Tombstone())); err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func (s *Store) findTombstone(ctx context.Context, id string) (*model.Intent, er
 	var intent model.Intent
 	if json.Unmarshal(group[id], &intent) != nil || intent.ID() != id {
 		// Its content and outcome are lost, but the id must still do no new work.
-		return &model.Intent{
+		return &model.Intent{ //nolint:nilerr // See above.
 			Request: api.Request{ID: id}, Phase: model.PhaseEnded, Outcome: api.StateFailed,
 			Error: model.Errorf(api.CodeInternal, "the record of this intent is damaged"),
 		}, nil

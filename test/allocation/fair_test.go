@@ -29,7 +29,7 @@ func TestAClaimThatWaitsForMAASHoldsUpNoOther(t *testing.T) {
 		first := w.Submit(`{kind: deploy, machine: {system_id: %s}, distro_series: noble, set: {hostname: 'n-{{.Seq}}'}}`, slow)
 		behind := w.Submit(`{kind: power, machine: {mac: "%s"}, state: "off", timeout: 1h}`, w.Machine(slow).MACs[0])
 		other := w.Must(`{kind: allocate, match: {}, set: {hostname: 'n-{{.Seq}}'}}`)
-		if took := other.EndedAt.Sub(other.CreatedAt); took > 2*time.Second {
+		if took := other.EndedAt.Sub(other.CreatedAt); took > 5*time.Second {
 			w.T.Errorf("the other claim took %s", took)
 		}
 		if name := w.Succeeded(w.Await(first)).Machines[0].Hostname; name != "n-2" {

@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/handlers"
 )
 
 const (
@@ -85,5 +88,26 @@ func TestBoundariesThatTheTableCannotShow(t *testing.T) {
 				t.Errorf("%s imports %s; reach MAAS through internal/maas, which keeps the request budget", name, imported)
 			}
 		}
+	}
+}
+
+func TestOnlyOwnershipReleasesErasesOrPowersDown(t *testing.T) {
+	call, found := regexp.MustCompile(`(?i:maas|client)\.(Release|PowerOff|Abort|DeleteVMHost)\b`), 0
+	for _, name := range find(t, ".", ".go") {
+		switch calls := call.FindAllString(read(t, name), -1); {
+		case path.Dir(name) == "internal/ownership":
+			found += len(calls)
+		case calls != nil && !strings.HasSuffix(name, "_test.go"):
+			t.Errorf("%s has %s; go through internal/ownership, which refuses to wipe on an inference", name, calls[0])
+		}
+	}
+	if found < 4 {
+		t.Errorf("internal/ownership has only %d of the calls, so this test looks for the wrong thing", found)
+	}
+}
+
+func TestEveryKindIsDeclared(t *testing.T) {
+	if declared := slices.Sorted(maps.Keys(handlers.Kinds)); !slices.Equal(declared, slices.Sorted(slices.Values(api.Kinds()))) {
+		t.Errorf("handlers declares %v, and api lists %v", declared, api.Kinds())
 	}
 }
