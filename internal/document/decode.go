@@ -21,16 +21,18 @@ import (
 // for a list of one. What is null or absent is left alone. A field of type any
 // takes its value unread. Errors are of type *Error.
 func (d *Document) Decode(into any) error {
+	if d.Null() {
+		return nil
+	}
 	// The library's own errors quote values, so every mistake is caught before it can see one.
 	var mistake error
 	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{
-		Result: into, TagName: "json", Squash: true, IgnoreUntaggedFields: true,
-		MatchName: func(key, name string) bool { return key == name },
+		Result: into,
 		DecodeHook: func(from, to reflect.Value) (value any, _ error) {
 			if source, ours := reflect.TypeAssert[*Document](from); !ours {
 				value = from.Interface()
 			} else if mistake == nil && !source.Null() {
-				value, mistake = source.as(to.Type())
+				value, mistake = source.as(to)
 			}
 			return value, nil
 		},
@@ -41,8 +43,9 @@ func (d *Document) Decode(into any) error {
 	return cmp.Or(mistake, err)
 }
 
-// as gives the value in the shape that the decoder wants for type t.
-func (d *Document) as(t reflect.Type) (any, error) {
+// as gives the value in the shape that the decoder wants for target, or nil if nothing is left to do.
+func (d *Document) as(target reflect.Value) (any, error) {
+	t := target.Type()
 	if reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
 		return d.asScalar(t)
 	}
@@ -53,11 +56,12 @@ func (d *Document) as(t reflect.Type) (any, error) {
 		if !d.is(yaml.MappingNode) {
 			return nil, d.mustBe("an object of keys and values")
 		}
+		if t.Kind() == reflect.Struct {
+			return nil, d.decodeFields(target)
+		}
 		values := map[string]*Document{}
 		for _, key := range d.Keys() {
-			if values[key] = d.Field(key); t.Kind() == reflect.Struct && Fields(t)[key].Type == nil {
-				return nil, values[key].fail("unknown field; %s", Suggest(key, FieldNames(t)))
-			}
+			values[key] = d.Field(key)
 		}
 		return values, nil
 	case reflect.Slice:
@@ -71,6 +75,21 @@ func (d *Document) as(t reflect.Type) (any, error) {
 		return items, nil
 	}
 	return d.asScalar(t)
+}
+
+// decodeFields visits only the fields that are given. The library would read the tags of all, each time.
+func (d *Document) decodeFields(target reflect.Value) error {
+	fields := Fields(target.Type())
+	for _, key := range d.Keys() {
+		field, known := fields[key]
+		if !known {
+			return d.Field(key).fail("unknown field; %s", Suggest(key, FieldNames(target.Type())))
+		}
+		if err := d.Field(key).Decode(target.FieldByIndex(field.Index).Addr().Interface()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d *Document) asScalar(t reflect.Type) (any, error) {

@@ -6,9 +6,9 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -23,28 +23,31 @@ func Digest(caller string, r api.Request) string {
 	decoder.UseNumber()
 	var content any
 	_ = decoder.Decode(&content)
-	hash := sha256.New()
-	writeCanonical(hash, []any{caller, content})
-	return hex.EncodeToString(hash.Sum(nil))
+	sum := sha256.Sum256(appendCanonical(make([]byte, 0, 2*len(data)), []any{caller, content}))
+	return hex.EncodeToString(sum[:])
 }
 
-// writeCanonical depends neither on the order of a struct's fields nor on how Go escapes JSON.
-func writeCanonical(w io.Writer, value any) {
+// appendCanonical depends neither on the order of a struct's fields nor on how Go escapes JSON.
+func appendCanonical(text []byte, value any) []byte {
 	switch value := value.(type) {
 	case map[string]any:
-		fmt.Fprintf(w, "{%d:", len(value))
+		text = appendSize(text, '{', len(value))
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			writeCanonical(w, key)
-			writeCanonical(w, value[key])
+			text = appendCanonical(appendCanonical(text, key), value[key])
 		}
 	case []any:
-		fmt.Fprintf(w, "[%d:", len(value))
+		text = appendSize(text, '[', len(value))
 		for _, item := range value {
-			writeCanonical(w, item)
+			text = appendCanonical(text, item)
 		}
 	case string:
-		fmt.Fprintf(w, "s%d:%s", len(value), value)
+		text = append(appendSize(text, 's', len(value)), value...)
 	default:
-		fmt.Fprintf(w, "=%v;", value)
+		text = fmt.Appendf(text, "=%v;", value)
 	}
+	return text
+}
+
+func appendSize(text []byte, mark byte, size int) []byte {
+	return append(strconv.AppendInt(append(text, mark), int64(size), 10), ':')
 }

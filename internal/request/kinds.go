@@ -27,10 +27,10 @@ type Kind struct {
 // Kinds reads and checks intents.
 type Kinds map[api.Kind]Kind
 
+var commonFields = []string{"id", "kind", "labels", "timeout"}
+
 // Fields lists the fields that an intent of this kind may have.
-func (k Kinds) Fields(kind api.Kind) []string {
-	return append([]string{"id", "kind", "labels", "timeout"}, k[kind].Fields...)
-}
+func (k Kinds) Fields(kind api.Kind) []string { return slices.Concat(commonFields, k[kind].Fields) }
 
 // Choices lists the values of a field that takes one of a few, and is nil for any other.
 func Choices(field string) []string {
@@ -77,7 +77,7 @@ func checkKind(kind api.Kind) *api.Error {
 
 // checkBelongs refuses a field that this kind does not take.
 func (k Kinds) checkBelongs(kind api.Kind, field string) *api.Error {
-	if slices.Contains(k.Fields(kind), field) {
+	if slices.Contains(commonFields, field) || slices.Contains(k[kind].Fields, field) {
 		return nil
 	}
 	owners := slices.DeleteFunc(api.Kinds(), func(other api.Kind) bool { return !slices.Contains(k[other].Fields, field) })
