@@ -2,10 +2,12 @@ package promises
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"flag"
 	"log/slog"
 	"maps"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -27,15 +29,23 @@ type savedSite struct {
 	// Machines are MAAS's system ids, oldest first.
 	Machines []string
 	Calls    []savedCall
-	// Published holds each record's revision in the event stream.
+	// Events are the ids in the event stream, by which it drops a repeat. Published holds each record's revision there.
+	Events    []string `json:",omitempty"`
 	Published map[string]uint64
 	Records   map[string]json.RawMessage
 	Secrets   map[string][]byte
 }
 
+// savedCall is a call to MAAS, or with no Method something that was done to the servers.
 type savedCall struct {
 	Time               time.Time
 	Method, Path, Form string
+	// Key is an outsider's, and Intent is the one that the agent made the call for.
+	Key, Intent string            `json:",omitempty"`
+	Racked      *simulator.Server `json:",omitempty"`
+	BrokenImage string            `json:",omitempty"`
+	// Machine gets the Fault, or with none is mended.
+	Machine, Fault string `json:",omitempty"`
 }
 
 var goldenMAAS = simulator.Options{Machines: 4}
@@ -63,8 +73,11 @@ func goldenScene(r *rig) (saved savedSite) {
 	for _, m := range r.MAAS.Machines() {
 		saved.Machines = append(saved.Machines, m.SystemID)
 	}
+	for _, event := range r.Memory.Events() {
+		saved.Events = append(saved.Events, event.ID)
+	}
 	for _, w := range r.Writes() {
-		saved.Calls = append(saved.Calls, savedCall{w.Time.UTC(), w.Method, strings.TrimPrefix(w.Path, apiRoot) + "?" + w.Query.Encode(), w.Form.Encode()})
+		saved.Calls = append(saved.Calls, savedCall{Time: w.Time.UTC(), Method: w.Method, Path: strings.TrimPrefix(w.Path, apiRoot) + "?" + w.Query.Encode(), Form: w.Form.Encode()})
 	}
 	for _, entry := range r.Memory.Entries() {
 		if strings.HasPrefix(entry.Key, "secret.") {
@@ -76,22 +89,48 @@ func goldenScene(r *rig) (saved savedSite) {
 	return saved
 }
 
-// restore replays the calls and fills the bucket. The simulator may give other system ids than it did then.
-func (saved savedSite) restore(r *rig) {
-	rename := func(text string) string {
-		for i, m := range r.MAAS.Machines() {
+// rename puts in the system ids of this run, since the simulator may give others than it did then.
+func (saved savedSite) rename(r *rig, text string) string {
+	for i, m := range r.MAAS.Machines() {
+		if i < len(saved.Machines) {
 			text = strings.ReplaceAll(text, saved.Machines[i], m.SystemID)
 		}
-		return text
 	}
-	for _, c := range saved.Calls {
-		r.Pass(time.Until(c.Time))
-		form, err := url.ParseQuery(rename(c.Form))
+	return text
+}
+
+func (saved savedSite) replay(r *rig, c savedCall) {
+	r.Pass(time.Until(c.Time))
+	switch machine := saved.rename(r, c.Machine); {
+	case c.Racked != nil:
+		r.check(r.MAAS.Rack(*c.Racked))
+	case c.BrokenImage != "":
+		r.MAAS.BreakImage(c.BrokenImage)
+	case c.Fault != "":
+		r.check(r.MAAS.Fault(machine, c.Fault))
+	case machine != "":
+		r.MAAS.ClearFault(machine)
+	default:
+		path := saved.rename(r, c.Path)
+		form, err := url.ParseQuery(saved.rename(r, c.Form))
 		r.check(err)
-		r.MAAS.Do(simulator.AdminKey, c.Method, rename(c.Path), form)
+		status, _ := r.MAAS.Do(cmp.Or(c.Key, simulator.AdminKey), c.Method, path, form)
+		r.trace("replayed %s %s: %d", c.Method, path, status)
+		if machine, op, found := strings.Cut(strings.TrimPrefix(path, "machines/"), "/?op="); found && status == http.StatusOK {
+			r.ledger.acts[act{c.Intent, machine, op}] = true
+		}
+	}
+}
+
+// restore replays the calls and fills the bucket.
+func (saved savedSite) restore(r *rig) {
+	rename := func(text string) string { return saved.rename(r, text) }
+	for _, c := range saved.Calls {
+		saved.replay(r, c)
 	}
 	r.Pass(time.Until(saved.KilledAt))
-	values := maps.Clone(saved.Secrets)
+	values := map[string][]byte{}
+	maps.Copy(values, saved.Secrets)
 	for key, value := range saved.Records {
 		values[rename(key)] = []byte(rename(string(value)))
 	}
@@ -99,12 +138,16 @@ func (saved savedSite) restore(r *rig) {
 		_, err := r.Memory.Put(r.T.Context(), key, value, 0)
 		r.check(err)
 	}
+	for _, id := range saved.Events {
+		_, err := r.Memory.Publish(r.T.Context(), "earlier", rename(id), []byte(`{"type":"maas.agent.earlier"}`))
+		r.check(err)
+	}
 	for key, revision := range saved.Published {
 		r.ledger.revisions[rename(key)] = revision
 	}
 	for key, value := range saved.Records {
 		var stored struct{ Record *model.Intent }
-		if strings.HasPrefix(key, "r.intent.") && json.Unmarshal(value, &stored) == nil && !stored.Record.Open() {
+		if strings.HasPrefix(key, "r.intent.") && json.Unmarshal(value, &stored) == nil && !stored.Record.Open() && saved.Published["intent "+stored.Record.ID()] == stored.Record.Revision {
 			r.ledger.outcomes[stored.Record.ID()] = stored.Record.Public(nil)
 		}
 	}
