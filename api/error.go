@@ -29,6 +29,8 @@ const (
 	CodeMAASFailed Code = "maas_failed"
 	// CodeTimeout means that the time ran out. The message says at which step.
 	CodeTimeout Code = "timeout"
+	// CodeNeedsApproval means that the intent would wipe or power off protected machines, which error.machines lists, and its approve does not name them.
+	CodeNeedsApproval Code = "needs_approval"
 	// CodeUnavailable means that a query cannot be answered just now. Ask again.
 	CodeUnavailable Code = "unavailable"
 	// CodeInternal means that the agent met a bug or a fault of its store. See its log.
@@ -45,6 +47,8 @@ type Error struct {
 	Hint string `json:"hint,omitempty"`
 	// Field is the path of the input at fault, such as set.interfaces[0].vid.
 	Field string `json:"field,omitempty"`
+	// Machines are the system ids that need approval.
+	Machines []string `json:"machines,omitempty"`
 }
 
 func (e *Error) Error() string {

@@ -18,4 +18,3 @@ var namePattern = regexp.MustCompile(NamePattern)
 
 // ValidName reports whether name may be an id, or the name of an allocation, member, caller or site.
 func ValidName(name string) bool { return namePattern.MatchString(name) }
-

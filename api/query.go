@@ -82,6 +82,12 @@ type Plan struct {
 // PlannedMachine is one machine of a Plan.
 type PlannedMachine struct {
 	MachineSummary
+	// Action is what an apply would do about the member: keep, add, update, reinstall or remove.
+	Action Action `json:"action,omitempty"`
+	// Wipes says that the machine is running, and would be released or reinstalled.
+	Wipes bool `json:"wipes,omitempty"`
+	// Stops says that the machine is running, and would be powered off or cycled.
+	Stops bool `json:"stops,omitempty"`
 	// Steps are the steps that the machine would go through.
 	Steps []string `json:"steps,omitempty"`
 	// Policies names those that would apply, in order.

@@ -90,6 +90,10 @@ type IntentMachine struct {
 	MachineSummary
 	// Step is the current or last step, or "queued" behind one of the agent's limits.
 	Step string `json:"step"`
+	// Action is what an apply does about the member: keep, add, update, reinstall or remove.
+	Action Action `json:"action,omitempty"`
+	// Gate is where the machine waits for a resume: drain or ready.
+	Gate Gate `json:"gate,omitempty"`
 	// Message says what the step is waiting for.
 	Message string `json:"message,omitempty"`
 	// Steps are those that had work to do, oldest first.
@@ -218,11 +222,23 @@ type MachineInterface struct {
 	VID int `json:"vid,omitempty"`
 	// Subnets are the CIDRs that the interface has links to.
 	Subnets []string `json:"subnets,omitempty"`
+	// Links say which address it has on each of them.
+	Links []MachineLink `json:"links,omitempty"`
+}
+
+// MachineLink is an interface's place on a subnet.
+type MachineLink struct {
+	// Subnet is a CIDR.
+	Subnet string `json:"subnet"`
+	// Mode is auto, dhcp, static or link_up.
+	Mode string `json:"mode"`
+	// Address is empty while MAAS has assigned none.
+	Address string `json:"address,omitempty"`
 }
 
 // Attention is one reason for a person to look.
 type Attention struct {
-	// Reason is failed, unmatched, quarantined, drifted, erase_owed, orphaned, stale or unconfirmed.
+	// Reason is failed, unmatched, quarantined, drifted, erase_owed, orphaned, stale, unconfirmed, unhealthy or outage.
 	Reason string `json:"reason"`
 	// Message says what has happened.
 	Message string `json:"message"`
@@ -244,6 +260,12 @@ type Allocation struct {
 	Machines []MachineSummary `json:"machines"`
 	// OnRelease says how the disks are erased when the machines are released, or the allocation expires.
 	OnRelease *Erasing `json:"on_release,omitempty"`
+	// Protected says that its Deployed members are wiped or powered off only by an intent whose approve names them.
+	Protected bool `json:"protected,omitempty"`
+	// Spec is the last apply, with digests in place of its user data.
+	Spec *Request `json:"spec,omitempty"`
+	// Attention says why repair has stopped.
+	Attention []Attention `json:"attention,omitempty"`
 	// Drift lists what others have done to the machines, oldest first.
 	Drift []Drift `json:"drift,omitempty"`
 	// CreatedAt is when the allocation was made.

@@ -15,11 +15,18 @@ const (
 	KindPower      Kind = "power"
 	KindRenew      Kind = "renew"
 	KindCancel     Kind = "cancel"
+	KindApply      Kind = "apply"
+	KindResume     Kind = "resume"
+	KindReplace    Kind = "replace"
+	KindForget     Kind = "forget"
 )
 
 // Kinds lists the kinds of intent.
 func Kinds() []Kind {
-	return []Kind{KindCommission, KindAllocate, KindConfigure, KindDeploy, KindRelease, KindPower, KindRenew, KindCancel}
+	return []Kind{
+		KindCommission, KindAllocate, KindConfigure, KindDeploy, KindRelease, KindPower, KindRenew, KindCancel,
+		KindApply, KindResume, KindReplace, KindForget,
+	}
 }
 
 // MaxRequestSize is the most bytes that one intent may have on the wire.
@@ -82,8 +89,10 @@ type Request struct {
 	DistroSeries string `json:"distro_series,omitempty"`
 	// HWEKernel is the kernel to deploy, such as hwe-22.04.
 	HWEKernel string `json:"hwe_kernel,omitempty"`
-	// UserData is plain text for cloud-init, and never a template.
+	// UserData is text for cloud-init. It appears in no event or answer.
 	UserData string `json:"user_data,omitempty"`
+	// UserDataTemplate makes the user data a template, with the values that a set's templates have.
+	UserDataTemplate bool `json:"user_data_template,omitempty"`
 	// Comment goes into MAAS's event log with the deploy or release.
 	Comment string `json:"comment,omitempty"`
 	// InstallKVM has MAAS make the machine a libvirt VM host.
@@ -115,8 +124,23 @@ type Request struct {
 	// State is what a power intent asks for: on, off or cycle.
 	State Power `json:"state,omitempty"`
 
-	// Intent is the id of the intent to cancel.
+	// Intent is the id of the intent to cancel or resume.
 	Intent string `json:"intent,omitempty"`
+	// Gate is the one that a resume is meant for: drain or ready. Without it, whichever the machine waits at.
+	Gate Gate `json:"gate,omitempty"`
+
+	// Protect keeps Deployed members from being wiped or powered off without approve. It is the default for an apply with no ttl.
+	Protect *bool `json:"protect,omitempty"`
+	// Approve names the Deployed members of a protected allocation that this intent may wipe or power off, by system id or hostname, or is all.
+	Approve []string `json:"approve,omitempty"`
+	// Revision is free text. Changing it has every member reinstalled.
+	Revision string `json:"revision,omitempty"`
+	// Rollout says how members are reinstalled and removed: batch, pause and gates.
+	Rollout *Rollout `json:"rollout,omitempty"`
+	// Repair has lost and unhealthy members replaced: after, max. Without it they are only reported.
+	Repair *Repair `json:"repair,omitempty"`
+	// Reason says why a machine is replaced, and is kept with its quarantine.
+	Reason string `json:"reason,omitempty"`
 }
 
 // MachineRef names one machine. One key is enough.
@@ -207,6 +231,8 @@ type Member struct {
 	Set *Set `json:"set,omitempty"`
 	// UserData takes the place of the intent's own, for this machine.
 	UserData string `json:"user_data,omitempty"`
+	// Addresses gives the machine a static IP address on each interface that it names.
+	Addresses map[string]string `json:"addresses,omitempty"`
 }
 
 // Erasing says how disks are erased on release. SecureErase and QuickErase each imply Erase.
@@ -257,4 +283,3 @@ const (
 	PowerOff   Power = "off"
 	PowerCycle Power = "cycle"
 )
-

@@ -96,7 +96,7 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	counts(g.intents, now.IntentsByState, string(api.StateQueued), string(api.StateRunning))
 	counts(g.machines, now.MachinesByStatus, "ready")
-	counts(g.attention, now.AttentionByReason, "failed", "unmatched", "quarantined", "drifted", "erase_owed", "orphaned", "stale", "unconfirmed")
+	counts(g.attention, now.AttentionByReason, "failed", "unmatched", "quarantined", "drifted", "erase_owed", "orphaned", "stale", "unconfirmed", "unhealthy", "outage")
 	gauge(g.allocations, float64(now.Allocations))
 	gauge(g.backlog, float64(now.Backlog))
 	gauge(g.unpublished, float64(now.UnpublishedEvents))

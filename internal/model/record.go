@@ -106,8 +106,19 @@ type Hold struct {
 	Deployment *Deployment `json:"deployment,omitempty"`
 	// Rescuer is the MAAS user who put the machine in rescue mode, and so became its owner.
 	Rescuer string `json:"rescuer,omitempty"`
+	// Alerts are those that monitoring has raised about the machine, and not resolved.
+	Alerts []Alert `json:"alerts,omitempty"`
 	// Attention says why the agent has left the machine for a person to decide on.
 	Attention api.Attention `json:"attention,omitzero"`
+}
+
+// Alert makes a member unhealthy.
+type Alert struct {
+	// ID tells it from the machine's other alerts.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Since is when the agent first heard of it.
+	Since time.Time `json:"since"`
 }
 
 // HoldState is how far MAAS has been told of a hold.
@@ -131,6 +142,7 @@ func (h Hold) Releasing() bool { return h.State == HoldReleasing }
 const (
 	ReasonStale       = "stale"
 	ReasonUnconfirmed = "unconfirmed"
+	ReasonOutage      = "outage"
 )
 
 // Deployment is enough of a deploy call to tell it from another.
@@ -218,6 +230,7 @@ func (r *MachineRecord) Refresh() {
 		for _, link := range nic.Links {
 			if link.CIDR != "" {
 				public.Subnets = With(public.Subnets, link.CIDR)
+				public.Links = append(public.Links, api.MachineLink{Subnet: link.CIDR, Mode: link.Mode, Address: link.Address})
 			}
 		}
 		r.public.Interfaces = append(r.public.Interfaces, public)
@@ -241,6 +254,9 @@ func (r *MachineRecord) attention() []api.Attention {
 		add(r.Quarantined(), "quarantined", r.Quarantine)
 	}
 	add(r.Drift != "", "drifted", r.Drift)
+	for _, alert := range r.Hold.Alerts[:min(len(r.Hold.Alerts), 1)] {
+		add(true, "unhealthy", "the alert "+alert.Name+" is firing")
+	}
 	add(r.Hold.Attention.Reason != "", r.Hold.Attention.Reason, r.Hold.Attention.Message)
 	add(r.EraseOwed.Erase && !r.Held(), "erase_owed", "its disks were to be erased and were not; a release intent for it will erase them")
 	add(r.Orphaned(), "orphaned", "it has the agent's mark but no allocation; adopt it, or release it with force")

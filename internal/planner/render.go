@@ -163,10 +163,10 @@ func about(record *model.MachineRecord, err error) error {
 	if !final || strings.Contains(failure.Message, record.Hostname) {
 		return err
 	}
-	NamesMachine := *failure
-	NamesMachine.Message = fmt.Sprintf("%s: %s", record.Hostname, failure.Message)
-	return &NamesMachine
+	named := *failure
+	named.Message = fmt.Sprintf("%s: %s", record.Hostname, failure.Message)
+	return &named
 }
 
-// Locked is shape's barred for a claim, which has no locks of its own yet.
+// Locked is Render's barred for a claim, which has no locks of its own yet.
 func (p *Drafter) Locked(lock string) bool { return p.engine.LockedBy(lock) != "" }
