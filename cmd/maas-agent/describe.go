@@ -57,7 +57,7 @@ func (p *printer) result(intent api.Intent) {
 		for _, note := range m.Notes {
 			p.line("  %s: %s", name, note)
 		}
-		if m.Error != nil && (intent.Error == nil || *m.Error != *intent.Error) {
+		if m.Error != nil && (intent.Error == nil || m.Error.Error() != intent.Error.Error()) {
 			p.line("  %s: %s", name, m.Error)
 		}
 		for _, event := range m.Events {
