@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -76,6 +77,19 @@ func (b backend) PhoneHome(ctx context.Context, token string) error {
 		return model.Errorf(api.CodeNotFound, "no deployment has this token")
 	}
 	return b.agent.askLeader(ctx, phoneHomeCall, phoneHomeTimeout, nil, []byte(token), new(struct{}))
+}
+
+func (b backend) Alerts(ctx context.Context, notices []model.AlertNotice) error {
+	for part := range slices.Chunk(notices, alertsPerCall) {
+		body, err := json.Marshal(part)
+		if err == nil {
+			err = b.agent.askLeader(ctx, alertsCall, alertsTimeout, nil, body, new(struct{}))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b backend) Sequence(ctx context.Context) (uint64, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // These are what any agent may be asked, and only the leader can do. Even the leader's own go
@@ -17,6 +18,7 @@ const (
 	planCall      = "plan"
 	hintCall      = "hint"
 	phoneHomeCall = "phone-home"
+	alertsCall    = "alerts"
 )
 
 const (
@@ -24,6 +26,10 @@ const (
 	planTimeout = 55 * time.Second
 	// phoneHomeTimeout is short, since cloud-init calls again.
 	phoneHomeTimeout = 5 * time.Second
+	// alertsTimeout is short too, since Alertmanager sends again.
+	alertsTimeout = 10 * time.Second
+	// alertsPerCall fit one NATS message, whatever their labels.
+	alertsPerCall = 100
 	// openCalls of each kind are served at once. Further ones are refused.
 	openCalls = 64
 )
@@ -52,6 +58,7 @@ func (a *Agent) askLeader(ctx context.Context, call string, timeout time.Duratio
 // answerCalls serves the calls until stop, which waits for those under way. They end with ctx.
 func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), err error) {
 	plans, boots := newWorkers(ctx, a.nats, planTimeout), newWorkers(ctx, a.nats, phoneHomeTimeout)
+	alerts := newWorkers(ctx, a.nats, alertsTimeout)
 	var subscriptions []*nats.Subscription
 	stop = func() {
 		for _, subscription := range subscriptions {
@@ -59,6 +66,7 @@ func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), er
 		}
 		plans.close()
 		boots.close()
+		alerts.close()
 	}
 	for call, handle := range map[string]nats.MsgHandler{
 		planCall: func(m *nats.Msg) {
@@ -68,6 +76,15 @@ func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), er
 		},
 		phoneHomeCall: func(m *nats.Msg) {
 			boots.answer(m.Reply, func(ctx context.Context) (any, error) { return struct{}{}, l.site.Owner.PhoneHome(ctx, string(m.Data)) })
+		},
+		alertsCall: func(m *nats.Msg) {
+			alerts.answer(m.Reply, func(ctx context.Context) (any, error) {
+				var notices []model.AlertNotice
+				if err := json.Unmarshal(m.Data, &notices); err != nil {
+					return nil, err
+				}
+				return struct{}{}, l.site.Allocations.NoteAlerts(ctx, notices)
+			})
 		},
 		hintCall: func(m *nats.Msg) {
 			var machine api.MachineRef

@@ -87,7 +87,7 @@ type HTTP struct {
 	Listen string `json:"listen"`
 	// Token is the operator's bearer token.
 	Token Secret `json:"token"`
-	// HookToken is good for the machine and power hooks only.
+	// HookToken is good for the machine, power and Alertmanager hooks only.
 	HookToken Secret `json:"hook_token"`
 	// HookSecret checks Standard Webhooks signatures on the machine hook.
 	HookSecret Secret `json:"hook_secret"`

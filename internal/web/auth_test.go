@@ -28,6 +28,7 @@ func TestWhichTokenOpensWhichRoute(t *testing.T) {
 		"GET /v1/allocations/x":        {401, 401, 404, 404, 403},
 		"GET /v1/events?after=9":       {401, 401, 410, 410, 403},
 		"POST /hooks/machine":          {401, 401, 202, 403, 202},
+		"POST /hooks/alertmanager":     {401, 401, 400, 403, 400},
 		"POST /hooks/power/on":         hooks,
 		"POST /hooks/power/off":        hooks,
 		"GET /hooks/power/query":       hooks,

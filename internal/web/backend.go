@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // Backend is the agent, as HTTP sees it. An *api.Error from it is shown to the
@@ -30,6 +31,8 @@ type Backend interface {
 	Hint(ctx context.Context, machine api.MachineRef) error
 	// PhoneHome reports that cloud-init has finished. A token that is not current is not_found.
 	PhoneHome(ctx context.Context, token string) error
+	// Alerts returns once the leader has stored what the notices change.
+	Alerts(ctx context.Context, notices []model.AlertNotice) error
 	// Power asks a power controller for on, off or query, and returns on or off.
 	Power(ctx context.Context, systemID, action string) (state string, err error)
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // fakeAgent is a Backend with records and an event log in memory.
@@ -189,6 +190,14 @@ func (a *fakeAgent) Hint(_ context.Context, machine api.MachineRef) error {
 
 func (a *fakeAgent) PhoneHome(_ context.Context, token string) error {
 	return a.called("phone home %s", token)
+}
+
+func (a *fakeAgent) Alerts(_ context.Context, notices []model.AlertNotice) error {
+	var texts []string
+	for _, n := range notices {
+		texts = append(texts, fmt.Sprintf("%s %t %s/%s/%s", n.Name, n.Firing, n.SystemID, n.Hostname, n.Instance))
+	}
+	return a.called("alerts %q", texts)
 }
 
 func (a *fakeAgent) Power(_ context.Context, systemID, action string) (string, error) {

@@ -96,6 +96,25 @@ func TestPhoneHome(t *testing.T) {
 	r.want(r.do(line+"/more", "", ""), 404)
 }
 
+func TestAlertmanagerHook(t *testing.T) {
+	r := newRig(t)
+	const line = "POST /hooks/alertmanager"
+	long := strings.Repeat("a", 300)
+	group := `{"version": "4", "status": "firing", "alerts": [
+		{"status": "firing", "fingerprint": "1", "labels": {"alertname": "Down", "instance": "web-01:9100"}, "annotations": {}},
+		{"status": "resolved", "labels": {"alertname": "` + long + `", "system_id": "abc123", "hostname": "` + long + `"}}]}`
+	r.want(r.do(line, hookToken, group), 200)
+	r.wantCalls(`alerts ["Down true //web-01:9100" "` + long[:100] + ` false abc123//"]`)
+	for _, body := range []string{"", "{}", "null", "[]", `{"alerts": [{"labels": {}}]}`, `{"alerts": [{"status": "firing", "labels": {"a": 1}}]}`} {
+		r.want(r.do(line, hookToken, body), 400)
+	}
+	r.want(r.do(line, hookToken, group+strings.Repeat(" ", maxAlertsSize)), 413)
+	r.wantCalls()
+	// Alertmanager sends again only after a 5xx.
+	r.agent.err = &api.Error{Code: api.CodeUnavailable, Message: "no agent leads the site just now"}
+	r.want(r.do(line, hookToken, group), 503)
+}
+
 func TestPowerAnswersAsMAASReadsThem(t *testing.T) {
 	r := newRig(t)
 	on, off := regexp.MustCompile(`status.*\:.*running`), regexp.MustCompile(`status.*\:.*stopped`)

@@ -54,6 +54,7 @@ func (s *Server) routes(serving context.Context) http.Handler {
 	// The machine hook's proof may be a signature of its body, and phone-home's is its path.
 	post("/hooks/machine", anyone, s.machineHook)
 	post("/hooks/phone-home/{token}", anyone, s.phoneHome)
+	post("/hooks/alertmanager", hook, s.alertmanagerHook)
 	post("/hooks/power/on", hook, s.power("on"))
 	post("/hooks/power/off", hook, s.power("off"))
 	get("/hooks/power/query", hook, s.power("query"))

@@ -30,7 +30,7 @@ type Options struct {
 	Backend Backend
 	// Token is the operator's.
 	Token string
-	// HookToken opens only the machine and power hooks.
+	// HookToken opens only the machine, power and Alertmanager hooks.
 	HookToken string
 	// HookSecret checks Standard Webhooks signatures on the machine hook.
 	HookSecret string

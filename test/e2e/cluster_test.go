@@ -212,6 +212,8 @@ func TestStandbysAnswerAndSitesShareACluster(t *testing.T) {
 	held := east.await("web", api.StateSucceeded).Machines[0].SystemID
 	standby.awaitShown("/v1/machines/"+held, `"allocation":"web"`)
 	standby.post("/hooks/machine", hookToken, `{"system_id": "`+held+`"}`).is(202)
+	standby.post("/hooks/alertmanager", hookToken, `{"alerts": [{"status": "firing", "labels": {"system_id": "`+held+`"}}]}`).is(200)
+	standby.awaitShown("/v1/machines/"+held, `"reason":"unhealthy"`)
 	standby.post("/hooks/phone-home/"+held+"-GUESS", "", "").is(http.StatusNotFound)
 
 	answered := map[string]bool{}
