@@ -43,9 +43,9 @@ done
 notices >$stage/common/THIRD_PARTY_NOTICES
 # What git ignores stays out: examples/state and deploy/compose/.env hold secrets.
 if git rev-parse --git-dir >/dev/null 2>&1; then
-  git ls-files -z README.md CONTRIBUTING.md docs examples deploy schemas/*.json
+  git ls-files -z README.md CHANGELOG.md CONTRIBUTING.md docs examples deploy schemas/*.json
 else
-  find README.md CONTRIBUTING.md docs examples deploy schemas/*.json \( -name state -o -name .env \) -prune -o -type f -print0
+  find README.md CHANGELOG.md CONTRIBUTING.md docs examples deploy schemas/*.json \( -name state -o -name .env \) -prune -o -type f -print0
 fi | tar --null -T - -cf - | tar -C $stage/common -xf -
 
 for arch in amd64 arm64; do
