@@ -26,6 +26,8 @@ type cli struct {
 	configFile, caller, output string
 	// settings are the flags that were given, by config key.
 	settings map[string]string
+	// gateCommands answer the gates of the intents that are followed.
+	gateCommands map[api.Gate]string
 	// started is false for as long as an error is one of usage.
 	started bool
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strconv"
 	"time"
@@ -52,7 +53,7 @@ func (p *printer) result(intent api.Intent) {
 	for _, m := range intent.Machines {
 		name := machineName(m.MachineSummary)
 		if !intent.State.Ended() {
-			p.line("  %s: %s", name, joined(": ", m.Step, m.Message))
+			p.line("  %s: %s", name, joined(": ", m.Step, waitingFor(m)))
 		}
 		for _, note := range m.Notes {
 			p.line("  %s: %s", name, note)
@@ -100,7 +101,11 @@ func (p *printer) machineDetail(m api.Machine) {
 	for _, nic := range m.Interfaces {
 		vlan := joined(" ", nic.Fabric, only(nic.VID > 0, "VID "+strconv.Itoa(nic.VID)))
 		speed := only(nic.Speed > 0, fmt.Sprintf("%d Mbit/s", nic.Speed))
-		rows = append(rows, []string{"Interface:", joined(", ", nic.Name, nic.Type, nic.MAC, speed, vlan, listed(nic.Subnets))})
+		var links []string
+		for _, link := range nic.Links {
+			links = append(links, joined(" on ", link.Address, link.Subnet)+" ("+link.Mode+")")
+		}
+		rows = append(rows, []string{"Interface:", joined(", ", nic.Name, nic.Type, nic.MAC, speed, vlan, listed(links))})
 	}
 	for _, attention := range m.Attention {
 		rows = append(rows, []string{"Attention:", joined(": ", attention.Reason, attention.Message)})
@@ -112,14 +117,61 @@ func (p *printer) allocationDetail(a api.Allocation) {
 	p.line("%s: %s", a.Name, a.State)
 	rows := [][]string{
 		{"Caller:", a.Caller}, {"Intent:", a.Intent}, {"Labels:", pairs(a.Labels)}, {"Created:", when(a.CreatedAt)}, {"Expires:", when(a.ExpiresAt)},
-		{"Grace until:", when(a.GraceUntil)},
+		{"Grace until:", when(a.GraceUntil)}, {"Protected:", only(a.Protected, "yes")},
 	}
 	if e := a.OnRelease; e != nil {
 		rows = append(rows, []string{"On release:", joined(", ", only(e.Erase, "erase"), only(e.SecureErase, "secure_erase"), only(e.QuickErase, "quick_erase"))})
+	}
+	if a.Spec != nil {
+		rows = append(rows, specRows(*a.Spec)...)
+	}
+	for _, m := range a.Missing {
+		rows = append(rows, []string{"Missing:", machineName(m) + " (" + joined(", ", m.SystemID, only(m.Member != "", "as "+m.Member)) + ")"})
+	}
+	for _, attention := range a.Attention {
+		rows = append(rows, []string{"Attention:", joined(": ", attention.Reason, attention.Message)})
 	}
 	for _, drift := range a.Drift {
 		rows = append(rows, []string{"Drift:", joined(" ", when(drift.At), drift.SystemID, drift.What+":", drift.Message)})
 	}
 	p.fields("  ", rows)
 	p.machines(a.Machines)
+}
+
+// membersInTrouble follows an allocation's detail, whose own record does not say how its members are.
+func (c *cli) membersInTrouble(ctx context.Context, conn *connection, a api.Allocation) error {
+	machines, _, err := listAll(ctx, conn.Machines, api.Query{Allocation: a.Name, Attention: true})
+	for _, m := range machines {
+		for _, attention := range m.Attention {
+			c.out.line("  %s", joined(": ", m.Hostname, attention.Reason, attention.Message))
+		}
+	}
+	return err
+}
+
+func reasons(attention []api.Attention) string {
+	var names []string
+	for _, a := range attention {
+		names = append(names, a.Reason)
+	}
+	return listed(names)
+}
+
+// specRows give the outline of a spec. JSON output has the whole of it.
+func specRows(spec api.Request) [][]string {
+	outline := joined(", ", counted(max(spec.Count, len(spec.Members), 1), "member"), spec.DistroSeries, spec.HWEKernel,
+		only(spec.UserData != "", "user data"), only(spec.Revision != "", "revision "+spec.Revision), only(spec.Spread != "", "spread by "+spec.Spread))
+	rows := [][]string{{"Spec:", outline}}
+	if r := spec.Rollout; r != nil {
+		parts := []string{fmt.Sprint("batch ", max(r.Batch, 1)), only(r.Pause > 0, "pause "+r.Pause.String())}
+		for _, gate := range r.Gates {
+			parts = append(parts, string(gate)+" gate")
+		}
+		rows = append(rows, []string{"Rollout:", joined(", ", parts...)})
+	}
+	repair := "report only"
+	if r := spec.Repair; r != nil {
+		repair = joined(", ", "on", only(r.After > 0, "after "+r.After.String()), only(r.Max > 0, fmt.Sprintf("at most %d an hour", r.Max)))
+	}
+	return append(rows, []string{"Repair:", repair})
 }

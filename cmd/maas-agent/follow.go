@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,8 +56,12 @@ func (c *cli) follow(ctx context.Context, conn *connection, requests []api.Reque
 	}
 	cancel()
 
-	display := c.newProgress(len(requests))
-	outcomes, err := conn.DoAll(ctx, requests, display.show)
+	display, gates := c.newProgress(requests), &gates{cli: c, conn: conn, ctx: ctx, intents: map[string]*gatedIntent{}}
+	outcomes, err := conn.DoAll(ctx, requests, func(intent api.Intent) {
+		display.show(intent)
+		gates.see(intent)
+	})
+	gates.close()
 	for i := range outcomes {
 		if o := &outcomes[i]; join && errors.Is(o.Err, api.ErrConflict) {
 			o.Intent, o.Err = conn.Wait(ctx, requests[i].ID, display.show)
@@ -77,6 +82,9 @@ func (c *cli) follow(ctx context.Context, conn *connection, requests []api.Reque
 		return outcomes, err
 	}
 	c.log.line("Stopped following %s. The agent carries on with what has been stored.", counted(len(open), "intent"))
+	if slices.ContainsFunc(requests, hasGates) {
+		c.log.line("Nothing answers the gates now. To take the rollout up again, cancel it and apply again.")
+	}
 	c.log.line("To look:   maas-agent get intents %s", open[0])
 	c.log.line("To cancel: maas-agent cancel %s", joined(" ", open...))
 	return outcomes, errReported

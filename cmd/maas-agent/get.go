@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -19,6 +20,8 @@ type list[T any] struct {
 	header      []string
 	row         func(T) []string
 	detail      func(*printer, T)
+	// related, if set, adds what other records say to the detail.
+	related func(context.Context, *connection, T) error
 }
 
 func (c *cli) getCommand() *cobra.Command {
@@ -40,26 +43,19 @@ func (c *cli) getCommand() *cobra.Command {
 		fetch: (*api.Client).Machines, detail: (*printer).machineDetail,
 		header: []string{"HOSTNAME", "SYSTEM ID", "STATUS", "POWER", "ZONE", "POOL", "ALLOCATION", "BMC", "ATTENTION"},
 		row: func(m api.Machine) []string {
-			var reasons []string
-			for _, attention := range m.Attention {
-				reasons = append(reasons, attention.Reason)
-			}
-			return []string{m.Hostname, m.SystemID, m.Status, m.PowerState, m.Zone, m.Pool, m.Allocation, m.PowerAddress, listed(reasons)}
+			return []string{m.Hostname, m.SystemID, m.Status, m.PowerState, m.Zone, m.Pool, m.Allocation, m.PowerAddress, reasons(m.Attention)}
 		},
 	})
-	machines.Flags().StringVar(&q.Hostname, "hostname", "", "only the machine with this `name`")
-	machines.Flags().StringVar(&q.Status, "status", "", "only this `status`, such as ready or failed_deployment")
-	machines.Flags().StringVar(&q.Pool, "pool", "", "only this `pool`")
-	machines.Flags().StringVar(&q.Zone, "zone", "", "only this `zone`")
-	machines.Flags().StringSliceVar(&q.Tags, "tag", nil, "only machines with this `tag`; may be repeated")
-	machines.Flags().BoolVar(&q.Attention, "attention", false, "only machines that a person should look at")
+	addMachineFilters(machines.Flags(), &q)
 
 	allocations := listCommand(c, &q, list[api.Allocation]{
 		noun: "allocation", short: "List allocations, or show the one with this name",
-		fetch: (*api.Client).Allocations, detail: (*printer).allocationDetail,
-		header: []string{"NAME", "STATE", "CALLER", "MACHINES", "CREATED", "EXPIRES"},
+		fetch: (*api.Client).Allocations, detail: (*printer).allocationDetail, related: c.membersInTrouble,
+		header: []string{"NAME", "STATE", "CALLER", "MACHINES", "CREATED", "EXPIRES", "PROTECTED", "ATTENTION"},
 		row: func(a api.Allocation) []string {
-			return []string{a.Name, a.State, a.Caller, strconv.Itoa(len(a.Machines)), when(a.CreatedAt), when(a.ExpiresAt)}
+			return []string{
+				a.Name, a.State, a.Caller, strconv.Itoa(len(a.Machines)), when(a.CreatedAt), when(a.ExpiresAt), only(a.Protected, "yes"), reasons(a.Attention),
+			}
 		},
 	})
 	allocations.Flags().StringVar(&q.State, "state", "", "only this `state`: active (default) or released")
@@ -77,10 +73,24 @@ func (c *cli) getCommand() *cobra.Command {
 			return badInput{fmt.Errorf("get what? Say intents, machines or allocations%s", only(len(args) > 0, ", not "+strings.Join(args, " ")))}
 		},
 	}
-	get.PersistentFlags().StringVar(&q.Allocation, "allocation", "", "only those of the allocation with this `name`")
-	get.PersistentFlags().StringVar(&q.SystemID, "system-id", "", "only those of the machine with this system `id`")
+	addRecordFilters(get.PersistentFlags(), &q)
 	get.AddCommand(intents, machines, allocations)
 	return get
+}
+
+func addMachineFilters(flags *pflag.FlagSet, q *api.Query) {
+	flags.StringVar(&q.Hostname, "hostname", "", "only the machine with this `name`")
+	flags.StringVar(&q.Status, "status", "", "only this `status`, such as ready or failed_deployment")
+	flags.StringVar(&q.Pool, "pool", "", "only this `pool`")
+	flags.StringVar(&q.Zone, "zone", "", "only this `zone`")
+	flags.StringSliceVar(&q.Tags, "tag", nil, "only machines with this `tag`; may be repeated")
+	flags.BoolVar(&q.Attention, "attention", false, "only machines that a person should look at")
+}
+
+// addRecordFilters adds those that every list takes.
+func addRecordFilters(flags *pflag.FlagSet, q *api.Query) {
+	flags.StringVar(&q.Allocation, "allocation", "", "only those of the allocation with this `name`")
+	flags.StringVar(&q.SystemID, "system-id", "", "only those of the machine with this system `id`")
 }
 
 func listCommand[T any](c *cli, query *api.Query, l list[T]) *cobra.Command {
@@ -105,12 +115,12 @@ func listCommand[T any](c *cli, query *api.Query, l list[T]) *cobra.Command {
 			if !complete && l.noun == "machine" {
 				c.log.line("The agent is still learning the fleet, so machines may be missing.")
 			}
-			return l.print(c, query.Name, items)
+			return l.print(cmd.Context(), c, conn, query.Name, items)
 		},
 	}
 }
 
-func (l list[T]) print(c *cli, name string, items []T) error {
+func (l list[T]) print(ctx context.Context, c *cli, conn *connection, name string, items []T) error {
 	switch {
 	case len(items) == 0 && name != "":
 		return fmt.Errorf("found no %s %q", l.noun, name)
@@ -121,7 +131,9 @@ func (l list[T]) print(c *cli, name string, items []T) error {
 			c.out.record(item)
 		}
 	case len(items) == 1 && name != "":
-		l.detail(c.out, items[0])
+		if l.detail(c.out, items[0]); l.related != nil {
+			return l.related(ctx, conn, items[0])
+		}
 	default:
 		rows := [][]string{l.header}
 		for _, item := range items {

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -19,10 +20,14 @@ const (
 	exitOK       = 0
 	exitFailed   = 1
 	exitBadInput = 2
+	exitDiffers  = 3
 )
 
 // errReported ends a command whose output has already said what did not succeed.
 var errReported = errors.New("did not succeed")
+
+// errDiffers ends a plan --exit-code that has found something to do.
+var errDiffers = errors.New("something differs")
 
 // badInput marks an error in what the user typed or in a file.
 type badInput struct{ error }
@@ -45,14 +50,16 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetErr(stderr)
 
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		err = c.out.failure()
+	if err == nil || errors.Is(err, errDiffers) {
+		err = cmp.Or(c.out.failure(), err)
 	}
 	switch {
 	case err == nil:
 		return exitOK
 	case errors.Is(err, errReported):
 		return exitFailed
+	case errors.Is(err, errDiffers):
+		return exitDiffers
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
 		c.log.line("Interrupted.")
 		return exitFailed
@@ -92,8 +99,8 @@ Exit status: 0 success, 1 an intent or check did not succeed, 2 bad usage or inp
 		commands []*cobra.Command
 	}{
 		{"Serve:", []*cobra.Command{c.runCommand(), c.repairCommand(), c.demoCommand(), c.simulateCommand()}},
-		{"Ask for work:", []*cobra.Command{c.submitCommand(), c.planCommand(), c.importCommand(), c.cancelCommand()}},
-		{"Look:", []*cobra.Command{c.getCommand(), c.watchCommand(), c.checkCommand(), c.healthCommand()}},
+		{"Ask for work:", []*cobra.Command{c.submitCommand(), c.applyCommand(), c.planCommand(), c.importCommand(), c.cancelCommand()}},
+		{"Look:", []*cobra.Command{c.getCommand(), c.watchCommand(), c.exportCommand(), c.checkCommand(), c.healthCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

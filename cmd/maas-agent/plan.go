@@ -2,7 +2,10 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -11,7 +14,8 @@ import (
 )
 
 func (c *cli) planCommand() *cobra.Command {
-	return &cobra.Command{
+	var exitCode bool
+	cmd := &cobra.Command{
 		Use:   "plan FILE...",
 		Short: "Say what intents would do and why, and write nothing",
 		Long: `Say which machines each intent would take and why not the others, which policies match, and
@@ -27,52 +31,98 @@ each change as old → new. Each intent is planned by itself, against the site a
 				return err
 			}
 			defer conn.close()
-			var verdict error
-			for _, r := range requests {
-				if r.ID == "" {
-					r.ID = randomID(r.Kind)
-				}
-				plan, err := conn.Plan(cmd.Context(), r)
-				if refusal, ok := errors.AsType[*api.Error](err); ok {
-					plan = api.Plan{ID: r.ID, Kind: r.Kind, Machines: []api.PlannedMachine{}, Error: refusal}
-				} else if err != nil {
-					return err
-				}
-				if plan.Error != nil {
-					verdict = errReported
-				}
-				if c.json() {
-					c.out.record(plan)
-				} else {
-					c.out.plan(plan)
-				}
+			plans, err := planAll(cmd.Context(), conn, requests)
+			if err != nil {
+				return err
 			}
-			return verdict
+			c.printPlans(plans)
+			switch {
+			case slices.ContainsFunc(plans, fails):
+				return errReported
+			case exitCode && slices.ContainsFunc(plans, differs):
+				return errDiffers
+			}
+			return nil
 		},
+	}
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if anything differs")
+	return cmd
+}
+
+func planAll(ctx context.Context, conn *connection, requests []api.Request) (plans []api.Plan, _ error) {
+	for _, r := range requests {
+		plan, err := planOne(ctx, conn, r)
+		if err != nil {
+			return nil, err
+		}
+		plans = append(plans, plan)
+	}
+	return plans, nil
+}
+
+// planOne gives a refusal of the request as the plan's error.
+func planOne(ctx context.Context, conn *connection, r api.Request) (api.Plan, error) {
+	if r.ID == "" {
+		r.ID = randomID(r.Kind)
+	}
+	plan, err := conn.Plan(ctx, r)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code != api.CodeUnavailable {
+		return api.Plan{ID: r.ID, Kind: r.Kind, Machines: []api.PlannedMachine{}, Error: refusal}, nil
+	}
+	return plan, err
+}
+
+func needsApproval(plan api.Plan) bool {
+	return plan.Error != nil && plan.Error.Code == api.CodeNeedsApproval
+}
+
+// fails says that no approval would help.
+func fails(plan api.Plan) bool { return plan.Error != nil && !needsApproval(plan) }
+
+func differs(plan api.Plan) bool {
+	return needsApproval(plan) || slices.ContainsFunc(plan.Machines, func(m api.PlannedMachine) bool { return m.Action != api.ActionKeep })
+}
+
+// wiped names the running machines that the plan would release or reinstall.
+func wiped(plan api.Plan) (names []string) {
+	for _, m := range plan.Machines {
+		if m.Wipes && !fails(plan) {
+			names = append(names, machineName(m.MachineSummary))
+		}
+	}
+	return names
+}
+
+func (c *cli) printPlans(plans []api.Plan) {
+	if !c.json() {
+		c.out.plans(plans)
+		return
+	}
+	for _, plan := range plans {
+		c.out.record(plan)
 	}
 }
 
-func (p *printer) plan(plan api.Plan) {
-	verdict := "would act on " + counted(len(plan.Machines), "machine")
-	switch {
-	case plan.Error != nil:
-		verdict = "would fail"
-	case len(plan.Machines) == 0:
-		verdict = "would act on no machine for now"
+func (p *printer) plans(plans []api.Plan) {
+	var names []string
+	for _, plan := range plans {
+		p.plan(plan)
+		p.line("")
+		names = append(names, wiped(plan)...)
 	}
-	p.line("%s: %s %s", plan.ID, plan.Kind, verdict)
+	slices.Sort(names)
+	names = slices.Compact(names)
+	p.line("%s would be wiped%s.", counted(len(names), "running machine"), only(len(names) > 0, ": "+listed(names)))
+}
+
+// actionSigns are as Terraform's.
+var actionSigns = map[api.Action]string{api.ActionAdd: "+", api.ActionUpdate: "~", api.ActionReinstall: "-/+", api.ActionRemove: "-"}
+
+func (p *printer) plan(plan api.Plan) {
+	p.line("%s: %s %s", plan.ID, plan.Kind, verdict(plan))
 	p.fields("  ", [][]string{{"Allocation:", plan.Allocation}, {"Note:", plan.Message}})
 	for _, m := range plan.Machines {
-		facts := joined(", ", m.SystemID, m.Status, only(m.Zone != "", "zone "+m.Zone), only(m.Member != "", "as "+m.Member))
-		p.line("  %s", joined(" ", machineName(m.MachineSummary), only(facts != "", "("+facts+")")))
-		rows := [][]string{{"Steps:", listed(m.Steps)}, {"Policies:", listed(m.Policies)}}
-		for _, change := range m.Changes {
-			rows = append(rows, []string{change.What + ":", cmp.Or(change.Old, "(none)") + " → " + cmp.Or(change.New, "(none)")})
-		}
-		for _, note := range m.Notes {
-			rows = append(rows, []string{"Note:", note})
-		}
-		p.fields("    ", rows)
+		p.plannedMachine(m)
 	}
 	if len(plan.RuledOut) > 0 {
 		rows := [][]string{{"RULED OUT", "BY", "SUCH AS"}}
@@ -81,5 +131,47 @@ func (p *printer) plan(plan api.Plan) {
 		}
 		p.table("  ", rows)
 	}
-	p.problem("  ", plan.Error)
+	if needsApproval(plan) {
+		p.fields("  ", [][]string{{"Protected:", errorText(plan.Error)}})
+	} else {
+		p.problem("  ", plan.Error)
+	}
+}
+
+func verdict(plan api.Plan) string {
+	counts := map[api.Action]int{}
+	for _, m := range plan.Machines {
+		counts[m.Action]++
+	}
+	var actions []string
+	for _, action := range []api.Action{api.ActionAdd, api.ActionUpdate, api.ActionReinstall, api.ActionRemove, api.ActionKeep} {
+		if counts[action] > 0 {
+			actions = append(actions, fmt.Sprint(action, " ", counts[action]))
+		}
+	}
+	switch {
+	case fails(plan):
+		return "would fail"
+	case len(plan.Machines) == 0:
+		return "would act on no machine for now"
+	}
+	return "would " + cmp.Or(listed(actions), "act on "+counted(len(plan.Machines), "machine")) + only(needsApproval(plan), ", and needs approval")
+}
+
+func (p *printer) plannedMachine(m api.PlannedMachine) {
+	facts := joined(", ", m.SystemID, m.Status, only(m.Zone != "", "zone "+m.Zone), only(m.Member != "", "as "+m.Member))
+	action, indent := "", "    "
+	if m.Action != "" {
+		action, indent = fmt.Sprintf("%3s %s", actionSigns[m.Action], m.Action), "        "
+	}
+	fate := cmp.Or(only(m.Wipes, "is running, and would be wiped"), only(m.Stops, "is running, and would be stopped"))
+	p.line("  %s", joined(" ", action, machineName(m.MachineSummary), only(facts != "", "("+facts+")"), fate))
+	rows := [][]string{{"Steps:", only(m.Action == "", listed(m.Steps))}, {"Policies:", listed(m.Policies)}}
+	for _, change := range m.Changes {
+		rows = append(rows, []string{change.What + ":", cmp.Or(change.Old, "(none)") + " → " + cmp.Or(change.New, "(none)")})
+	}
+	for _, note := range m.Notes {
+		rows = append(rows, []string{"Note:", note})
+	}
+	p.fields(indent, rows)
 }

@@ -22,10 +22,11 @@ type progress interface {
 	stop()
 }
 
-func (c *cli) newProgress(total int) progress {
-	if file, ok := c.log.w.(*os.File); ok && !slices.Contains(c.environ, "TERM=dumb") {
+func (c *cli) newProgress(requests []api.Request) progress {
+	// A display that redraws itself would overwrite what is printed at the gates.
+	if file, ok := c.log.w.(*os.File); ok && !slices.Contains(c.environ, "TERM=dumb") && !slices.ContainsFunc(requests, hasGates) {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
-			return newLiveProgress(file, total, width, height)
+			return newLiveProgress(file, len(requests), width, height)
 		}
 	}
 	return &plainProgress{log: c.log, shown: map[string][]string{}}
@@ -33,18 +34,24 @@ func (c *cli) newProgress(total int) progress {
 
 // activity says what an intent is doing: a line for each machine, or one if it has none or has ended.
 func activity(intent api.Intent) []string {
-	if intent.State.Ended() || len(intent.Machines) == 0 {
-		return []string{joined(": ", intent.ID, string(intent.State), cmp.Or(errorText(intent.Error), intent.Message))}
+	var lines []string
+	for _, m := range intent.Machines {
+		if m.Action != api.ActionKeep {
+			lines = append(lines, intent.ID+": "+machineActivity(m))
+		}
 	}
-	lines := make([]string, len(intent.Machines))
-	for i, m := range intent.Machines {
-		lines[i] = intent.ID + ": " + machineActivity(m)
+	if intent.State.Ended() || len(lines) == 0 {
+		return []string{joined(": ", intent.ID, string(intent.State), cmp.Or(errorText(intent.Error), intent.Message))}
 	}
 	return lines
 }
 
 func machineActivity(m api.IntentMachine) string {
-	return joined(": ", machineName(m.MachineSummary), joined(" ", m.Step, only(m.Status != "", "("+m.Status+")")), cmp.Or(errorText(m.Error), m.Message))
+	return joined(": ", machineName(m.MachineSummary), joined(" ", m.Step, only(m.Status != "", "("+m.Status+")")), cmp.Or(errorText(m.Error), waitingFor(m)))
+}
+
+func waitingFor(m api.IntentMachine) string {
+	return cmp.Or(only(m.Gate != "", "waiting at the "+string(m.Gate)+" gate"), m.Message)
 }
 
 // plainProgress prints a line for each change, for logs and pipes.

@@ -6,13 +6,16 @@ import (
 
 func (c *cli) submitCommand() *cobra.Command {
 	var flags sending
+	var yes bool
 	cmd := &cobra.Command{
 		Use:   "submit FILE...",
 		Short: "Publish intents and follow them to the end",
 		Long: `Publish the intents in YAML or JSON files ("-" is standard input) and follow them to the end.
 
 Every file is checked before anything is published. Intents are published in order and run
-together. Sending an id again does no new work. Ctrl-C stops following, not the intents.`,
+together. Sending an id again does no new work. Ctrl-C stops following, not the intents.
+
+On a terminal it lists the running machines that would be wiped, and asks.`,
 		Example: `  maas-agent submit examples/allocate.yaml
   echo '{"kind": "deploy", "match": {}}' | maas-agent submit -`,
 		Args: cobra.MinimumNArgs(1),
@@ -38,9 +41,13 @@ together. Sending an id again does no new work. Ctrl-C stops following, not the 
 					return err
 				}
 			}
+			if err := c.review(ctx, conn, requests, yes); err != nil {
+				return err
+			}
 			return c.send(ctx, conn, requests, flags.noWait)
 		},
 	}
 	flags.addFlags(cmd)
+	addYesFlag(cmd, &yes)
 	return cmd
 }

@@ -73,7 +73,10 @@ func summary(event api.Event) string {
 	switch record, what := event.Split(); record {
 	case "intent":
 		intent := dataOf[api.Intent](event)
-		if what != "progress" || len(intent.Machines) == 0 {
+		if what == "waiting" {
+			intent.Machines = slices.DeleteFunc(intent.Machines, func(m api.IntentMachine) bool { return m.Gate == "" })
+		}
+		if what != "progress" && what != "waiting" || len(intent.Machines) == 0 {
 			return joined(": ", string(intent.Kind), cmp.Or(errorText(intent.Error), intent.Message))
 		}
 		const shown = 3
