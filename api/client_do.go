@@ -109,7 +109,7 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 				news = page.Items[0]
 			}
 		}
-		changed := intent.record.update(news, what == "progress")
+		changed := intent.record.update(news, what == "progress" || what == "waiting")
 		answered := intent.answer(news, what, event.Cause)
 		if intent.share() && (changed || answered) && progress != nil {
 			progress(intent.record)

@@ -36,7 +36,7 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(Intent)) (In
 		if err == nil {
 			err = c.watch(ctx, c.site.EventSubject("intent", id, "*"), page.Sequence, func(event Event) error {
 				news, what, ok := event.intent()
-				return show(ok && record.update(news, what == "progress"))
+				return show(ok && record.update(news, what == "progress" || what == "waiting"))
 			})
 		}
 		if errors.Is(err, errDone) {

@@ -38,7 +38,7 @@ type Intent struct {
 	Revision uint64 `json:"revision"`
 	// Message says what an intent that has no machines yet is waiting for.
 	Message string `json:"message,omitempty"`
-	// Machines lists, in a progress event, only those that changed.
+	// Machines lists, in a progress or waiting event, only those that changed.
 	Machines []IntentMachine `json:"machines"`
 	// Policies names those that applied to any of the machines.
 	Policies []string `json:"policies,omitempty"`

@@ -25,7 +25,7 @@ const (
 	stepConfigure = "configure"
 )
 
-var allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "mark", "adopt", "ttl", "on_release", "set"}
+var allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "mark", "adopt", "ttl", "on_release", "set", "protect"}
 
 func init() {
 	declare(Kind{
@@ -150,11 +150,9 @@ func newToken() string { return "maas-agent-" + strings.ToLower(rand.Text()) }
 
 // claimNew chooses the machines of an allocate, or of a deploy that allocates first.
 func (h *allocateHandler) claimNew(ctx context.Context, c *engine.Claim, match *api.Match, accept func(*planner.Draft) error) engine.Result {
-	r := c.Intent.Request
-	o := planner.Order{Intent: c.Intent, Allocation: c.Allocation, Adopt: r.Adopt, Since: c.Intent.AcceptedAt, Barred: h.drafter.Locked}
-	var refusal *api.Error
-	if o.Members, refusal = h.chooser.MembersFor(c, match); refusal == nil {
-		refusal = h.chooser.CheckQuota(c.Intent, c.Allocation, len(o.Members))
+	members, refusal := h.chooser.MembersFor(c, match)
+	if refusal == nil {
+		refusal = h.chooser.CheckQuota(c.Intent, c.Allocation, len(members))
 	}
 	if refusal != nil {
 		return engine.Fail(refusal)
@@ -162,11 +160,28 @@ func (h *allocateHandler) claimNew(ctx context.Context, c *engine.Claim, match *
 	if err := h.allocations.CheckTerms(ctx, c); err != nil {
 		return ownership.Outcome(err)
 	}
+	drafts, result := h.choose(ctx, c, planner.Order{Members: members, Adopt: c.Intent.Request.Adopt, Barred: h.drafter.Locked})
+	if !result.Passed() {
+		return result
+	}
+	for _, d := range drafts {
+		if err := accept(d); err != nil {
+			return ownership.Outcome(err)
+		}
+	}
+	c.Commit = func(ctx context.Context) error { return h.allocations.Open(ctx, c.Intent, c.Allocation) }
+	return planner.Propose(c, drafts...)
+}
+
+// choose drafts a machine for each member of an order, or waits for as long as the intent says.
+func (h *allocateHandler) choose(ctx context.Context, c *engine.Claim, o planner.Order) ([]*planner.Draft, engine.Result) {
+	r := c.Intent.Request
+	o.Intent, o.Allocation, o.Since = c.Intent, c.Allocation, c.Intent.AcceptedAt.Add(c.Intent.Allowance)
 	complete := h.fleet.Status().Complete
 	if !complete && r.Spread != "" {
-		return planner.WaitForFleet(c)
+		return nil, planner.WaitForFleet(c)
 	}
-	waitEnds := c.Intent.StoredAt.Add(time.Duration(r.Wait))
+	waitEnds := c.Intent.StoredAt.Add(c.Intent.Allowance + time.Duration(r.Wait))
 	mayWait := time.Now().Before(waitEnds)
 	if !mayWait && r.Wait > 0 {
 		o.Since = waitEnds.Add(-time.Second)
@@ -177,7 +192,7 @@ func (h *allocateHandler) claimNew(ctx context.Context, c *engine.Claim, match *
 	if c.Plan == nil && (mayWait || !complete) {
 		h.chooser.Enqueue(c, o)
 		if message, short := h.chooser.StillShort(o); short && mayWait {
-			return engine.Wait("%s", message).Until(waitEnds)
+			return nil, engine.Wait("%s", message).Until(waitEnds)
 		}
 	}
 
@@ -187,31 +202,27 @@ func (h *allocateHandler) claimNew(ctx context.Context, c *engine.Claim, match *
 	}
 	switch {
 	case err != nil:
-		return planner.NotChosen(err)
+		return nil, planner.NotChosen(err)
 	case result.Shortfall == nil:
 	case !complete && slices.ContainsFunc(o.Members, func(m model.Member) bool { return !planner.NamesMachine(m.Matches) }):
-		return planner.WaitForFleet(c)
+		return nil, planner.WaitForFleet(c)
 	case !mayWait:
-		return engine.Fail(result.Shortfall)
+		return nil, engine.Fail(result.Shortfall)
 	default:
-		return engine.Wait("%s", planner.WaitingFor(result.Shortfall)).Until(waitEnds)
+		return nil, engine.Wait("%s", planner.WaitingFor(result.Shortfall)).Until(waitEnds)
 	}
 
 	token, state := newToken(), allocateState{Source: sourceChosen}
-	if r.Adopt {
+	if o.Adopt {
 		state.Source = sourceAdopted
 	}
 	for _, d := range drafts {
-		if err := accept(d); err != nil {
-			return ownership.Outcome(err)
-		}
 		d.Task.Token, d.Task.State, d.Steps = token, engine.Encode(state), plannedSteps(r, d)
-		if !r.Adopt && h.owner.HasOthersData(d.Record, h.chooser.PartyOf(o)) {
+		if !o.Adopt && h.owner.HasOthersData(d.Record, h.chooser.PartyOf(o)) {
 			d.Steps = slices.Insert(d.Steps, 0, ownership.StepErase)
 		}
 	}
-	c.Commit = func(ctx context.Context) error { return h.allocations.Open(ctx, c.Intent, c.Allocation) }
-	return planner.Propose(c, drafts...)
+	return drafts, engine.Done()
 }
 
 func plannedSteps(r api.Request, d *planner.Draft) (steps []string) {
@@ -224,7 +235,7 @@ func plannedSteps(r api.Request, d *planner.Draft) (steps []string) {
 	if slices.ContainsFunc(d.Changes, func(change model.Change) bool { return !change.NeedsReady() }) {
 		steps = append(steps, "configure")
 	}
-	if r.Kind == api.KindDeploy && d.Record.Status != model.StatusDeployed {
+	if r.Kind != api.KindAllocate && d.Record.Status != model.StatusDeployed {
 		steps = append(steps, stepDeploy)
 	}
 	return steps

@@ -31,7 +31,7 @@ func (h *allocateHandler) orPass(work func(context.Context, *engine.Task) (worke
 			worked, err = work(ctx, t)
 		}
 		switch gone := h.store.Machines.Get(t.SystemID); {
-		case err != nil && gone == nil && took(t) && !t.Intent.Request.Adopt:
+		case err != nil && gone == nil && took(t) && allocationOf(t).Source != sourceAdopted:
 		case !errors.Is(err, ownership.ErrTaken):
 			return outcome(worked, err)
 		case gone == nil:

@@ -3,6 +3,7 @@ package handlers
 import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/planner"
 )
 
 // The phases of an allocate task, and of a deploy task, which goes on where that ends.
@@ -19,14 +20,20 @@ const (
 	phaseDeployed  model.TaskPhase = "deployed"
 	// phaseFound is for a machine that someone else had deployed.
 	phaseFound model.TaskPhase = "found"
+	// phaseWaiting is for a member that a rollout has yet to touch, and phaseFinished for one that it has deployed and seen back.
+	phaseWaiting  model.TaskPhase = "waiting"
+	phaseFinished model.TaskPhase = "finished"
+	// phaseWatching is for a member that an earlier apply has left deploying.
+	phaseWatching model.TaskPhase = "watching"
 )
 
 func configured(t *model.Task) bool {
 	return t.Phase != phasePreparing && t.Phase != phaseResetting && t.Phase != phaseReplacing
 }
 
-func started(t *model.Task) bool  { return t.Phase == phaseDeploying || t.Phase == phaseDeployed }
-func deployed(t *model.Task) bool { return t.Phase == phaseDeployed || t.Phase == phaseFound }
+func started(t *model.Task) bool   { return t.Phase == phaseDeploying || succeeded(t) }
+func succeeded(t *model.Task) bool { return t.Phase == phaseDeployed || t.Phase == phaseFinished }
+func deployed(t *model.Task) bool  { return succeeded(t) || t.Phase == phaseFound }
 
 // source is how a task has come by its machine.
 type source string
@@ -49,9 +56,20 @@ type allocateState struct {
 	Failure string   `json:"failure,omitempty"`
 	// Cleared are the machines whose quarantine the clean-up lifts.
 	Cleared []string `json:"cleared,omitempty"`
+	// Deployment is nil in a deploy, whose machines all get the intent's.
+	Deployment *model.Deployment `json:"deployment,omitempty"`
+	Rollout    rolloutState      `json:"rollout,omitzero"`
 }
 
 func allocationOf(t *engine.Task) *allocateState { return engine.State[allocateState](t) }
 
 // took reports whether the task has taken its machine, and so may give it back.
 func took(t *engine.Task) bool { return t.Token != "" && t.SystemID != "" }
+
+// deploymentFor is what the task is to deploy.
+func deploymentFor(t *engine.Task) model.Deployment {
+	if own := allocationOf(t).Deployment; own != nil {
+		return *own
+	}
+	return planner.DeploymentOf(t.Intent)
+}

@@ -24,14 +24,16 @@ const (
 	stepDeploy = "deploy"
 )
 
+var deployFields = []string{
+	"distro_series", "hwe_kernel", "user_data", "user_data_template", "comment", "install_kvm", "install_rackd",
+	"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
+}
+
 func init() {
 	declare(Kind{
 		Kind: request.Kind{
-			Name: api.KindDeploy,
-			Fields: slices.Concat(allocateFields, []string{
-				"machine", "distro_series", "hwe_kernel", "user_data", "comment", "install_kvm", "install_rackd",
-				"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
-			}),
+			Name:      api.KindDeploy,
+			Fields:    slices.Concat(allocateFields, deployFields, []string{"machine"}),
 			Check:     checkDeploy,
 			Selectors: deploySelectors,
 		},
@@ -83,13 +85,15 @@ func (h *deployHandler) handler() engine.Handler {
 			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, reset)...),
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
 		),
-		// The others go on if they would be kept anyway.
-		AllOrNothing: func(intent *model.Intent, failed *model.Task) bool {
-			return failed.Token != "" && engine.StateOf[allocateState](failed).Source != sourceStandIn &&
-				(intent.Request.OnFailure != api.OnFailureKeep || !started(failed))
-		},
-		Settle: h.settleDeploy,
+		AllOrNothing: stopsTheOthers,
+		Settle:       h.settleDeploy,
 	}
+}
+
+// stopsTheOthers lets them go on if they would be kept anyway.
+func stopsTheOthers(intent *model.Intent, failed *model.Task) bool {
+	return failed.Token != "" && engine.StateOf[allocateState](failed).Source != sourceStandIn &&
+		(intent.Request.OnFailure != api.OnFailureKeep || !started(failed))
 }
 
 // reset leaves a failed member as it is if the intent has stopped before its release.
@@ -104,6 +108,9 @@ func (h *deployHandler) reset(ctx context.Context, t *engine.Task) engine.Result
 
 // givesBack reports whether a deploy that did not succeed gives the task's machine back.
 func givesBack(t *engine.Task) bool {
+	if t.Action != "" && took(t) && allAdded(t) {
+		return false
+	}
 	// A stand-in stays where the member that it replaced would have.
 	if !took(t) || allocationOf(t).Source == sourceStandIn && (deployed(&t.Task) && t.Error == nil || configured(&t.Task) && !t.Intent.Request.Adopt) {
 		return false
@@ -181,15 +188,13 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 	if result := h.trustImage(t); !result.Passed() {
 		return result
 	}
-	r, err := planner.WholeRequest(ctx, h.store, t.Intent)
+	want := deploymentFor(t)
+	has := func(option string) bool { return slices.Contains(want.Options, option) }
+	known, err := h.owner.Known(ctx, t.SystemID)
 	if err != nil {
 		return ownership.Outcome(err)
 	}
-	text, err := h.userText(ctx, &t.Task, r)
-	if err != nil {
-		return ownership.Outcome(err)
-	}
-	userData, bootToken, err := h.userData(t, text)
+	userData, bootToken, err := h.userData(ctx, t, known, &want)
 	if err != nil {
 		return ownership.Outcome(err)
 	}
@@ -203,8 +208,8 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 		return engine.Goto(stepConfigure)
 	}
 	_, err = h.owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
-		record.Hold.Nameless = record.Hold.Nameless || r.InstallKVM || r.RegisterVMHost // MAAS overwrites the agent_name for these.
-		record.Hold.Booted, record.Hold.Deployment = false, deploymentOf(r, record.Hold.Token, text)
+		record.Hold.Nameless = record.Hold.Nameless || has(planner.OptionInstallKVM) || has(planner.OptionRegisterVMHost) // MAAS overwrites the agent_name for these.
+		record.Hold.Booted, record.Hold.Deployment = false, &want
 		if t.Try.Answer == model.AnswerPending {
 			record.Hold.AskedAt = t.Try.SentAt
 		}
@@ -221,8 +226,9 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 	t.Phase = phaseDeploying
 	err = h.owner.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
 		return h.maas.Deploy(ctx, t.SystemID, maas.Deployment{
-			DistroSeries: r.DistroSeries, HWEKernel: r.HWEKernel, Comment: r.Comment, UserData: userData, AgentName: record.Hold.Token,
-			InstallKVM: r.InstallKVM, InstallRackd: r.InstallRackd, RegisterVMHost: r.RegisterVMHost, Ephemeral: r.Ephemeral, EnableHWSync: r.EnableHWSync,
+			DistroSeries: want.Series, HWEKernel: want.Kernel, Comment: t.Intent.Request.Comment, UserData: userData, AgentName: record.Hold.Token,
+			InstallKVM: has(planner.OptionInstallKVM), InstallRackd: has(planner.OptionInstallRackd), RegisterVMHost: has(planner.OptionRegisterVMHost),
+			Ephemeral: has(planner.OptionEphemeral), EnableHWSync: has(planner.OptionEnableHWSync),
 		})
 	})
 	if err != nil {

@@ -3,7 +3,6 @@ package handlers
 import (
 	"cmp"
 	"context"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -50,7 +49,9 @@ func (h *deployHandler) claimDeploy(ctx context.Context, c *engine.Claim) engine
 
 // claimNew allocates first. A machine that it adopts may be deployed already.
 func (h *deployHandler) claimNew(ctx context.Context, c *engine.Claim, match *api.Match) engine.Result {
-	return h.allocate.claimNew(ctx, c, match, func(d *planner.Draft) error { return h.checkSame(ctx, c.Intent, d) })
+	return h.allocate.claimNew(ctx, c, match, func(d *planner.Draft) error {
+		return cmp.Or(h.checkSame(ctx, c.Intent, d), h.checkUserData(ctx, c.Intent, d))
+	})
 }
 
 // resumes reports whether a deploy is the retry of one that failed and kept its machines, and so goes on with those.
@@ -147,9 +148,12 @@ func (h *deployHandler) claimMembers(ctx context.Context, c *engine.Claim, recor
 		return ownership.Outcome(err)
 	}
 	for _, d := range drafts {
+		if err := h.checkUserData(ctx, c.Intent, d); err != nil {
+			return ownership.Outcome(err)
+		}
 		if d.Steps = plannedSteps(r, d); d.Task.Phase == phaseResetting {
 			d.Steps = slices.Insert(d.Steps, 0, stepReset)
-			keepAnnotations(d)
+			planner.KeepAnnotations(d)
 		}
 		if name := fleet.HostnameToken(d.Record.Hostname); replaces(c.Intent) && !h.drafter.Locked(name) {
 			d.Task.Locks = model.With(d.Task.Locks, name) // Kept for a replacement.
@@ -185,14 +189,6 @@ func (h *deployHandler) draftMember(record *model.MachineRecord, set *api.Set) (
 			"%s is %s, and MAAS cannot deploy it from there", record.Hostname, status)
 	}
 	return d, nil
-}
-
-// keepAnnotations has a member's annotations written again after the release that clears them.
-func keepAnnotations(d *planner.Draft) {
-	if kept := maps.Clone(d.Record.Public().Annotations); kept != nil {
-		maps.Copy(kept, d.Task.Set.Annotations)
-		d.Task.Set.Annotations = kept
-	}
 }
 
 func checkDeploy(r *api.Request) *api.Error {

@@ -3,7 +3,6 @@ package handlers
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,22 +14,16 @@ import (
 	"github.com/maas-agent/maas-agent/internal/render"
 )
 
-// deploymentOf is what a hold keeps of a deploy call. The token salts the digest, since user data may be guessed.
-func deploymentOf(r api.Request, token, userData string) *model.Deployment {
-	deployment := &model.Deployment{}
-	if userData != "" {
-		deployment.UserData = fmt.Sprintf("%x", sha256.Sum256([]byte(token+userData)))
-	}
-	for name, given := range map[string]bool{
-		"ephemeral": r.Ephemeral, "install_kvm": r.InstallKVM, "install_rackd": r.InstallRackd,
-		"register_vmhost": r.RegisterVMHost, "enable_hw_sync": r.EnableHWSync, "wait_for: cloud-init": r.WaitFor == api.WaitForCloudInit,
-	} {
-		if given {
-			deployment.Options = append(deployment.Options, name)
+// checkUserData refuses a template that cannot be filled in for a machine.
+func (h *deployHandler) checkUserData(ctx context.Context, intent *model.Intent, d *planner.Draft) error {
+	if wanted := planner.DeploymentOf(intent); wanted.Template && d.Record.Status != model.StatusDeployed {
+		text, err := h.drafter.Texts(intent).For(ctx, d.Task.Allocation, d.Task.Member, wanted)
+		if err == nil {
+			_, err = h.drafter.UserData(intent, &d.Task, d.Record, wanted, text)
 		}
+		return err
 	}
-	slices.Sort(deployment.Options)
-	return deployment
+	return nil
 }
 
 // checkSame refuses a deploy that asks a machine which is deployed, or on its way, for anything else than it has.
@@ -40,10 +33,7 @@ func (h *deployHandler) checkSame(ctx context.Context, intent *model.Intent, d *
 	if record.Status != model.StatusDeployed && record.Status != model.StatusDeploying {
 		return nil
 	}
-	r, err := planner.WholeRequest(ctx, h.store, intent)
-	if err != nil {
-		return err
-	}
+	r, wanted, texts := intent.Request, planner.DeploymentOf(intent), h.drafter.Texts(intent)
 	var differences []string
 	if r.DistroSeries != "" {
 		image, err := h.maas.FindImage(ctx, r.DistroSeries)
@@ -57,27 +47,29 @@ func (h *deployHandler) checkSame(ctx context.Context, intent *model.Intent, d *
 	if r.HWEKernel != "" && r.HWEKernel != record.HWEKernel {
 		differences = append(differences, fmt.Sprintf("hwe_kernel %s, not %s", cmp.Or(record.HWEKernel, "unset"), r.HWEKernel))
 	}
-	text := r.UserData
+	text, err := texts.For(ctx, d.Task.Allocation, model.Member{}, wanted)
 	if text != "" && record.Held() {
-		if text, err = h.userText(ctx, &d.Task, r); err != nil {
-			return err
-		}
+		text, err = texts.For(ctx, d.Task.Allocation, d.Task.Member, wanted)
 	}
-	differences = append(differences, otherOptions(d, deploymentOf(r, record.Hold.Token, text))...)
+	if err != nil {
+		return err
+	}
+	wanted.UserData = texts.Digest(record.Hold, wanted, text)
+	differences = append(differences, otherOptions(d, wanted)...)
 	if len(differences) > 0 {
-		return model.Hinted(api.CodeWrongState, "to install it anew, release it and deploy again; to deploy only another member, name that in machine",
+		return model.Hinted(api.CodeWrongState, "to install it anew, send an apply; to deploy only another member, name that in machine",
 			"%s is %s with %s", record.Hostname, record.Status, strings.Join(differences, "; "))
 	}
 	return nil
 }
 
-func otherOptions(d *planner.Draft, wanted *model.Deployment) (differences []string) {
+func otherOptions(d *planner.Draft, wanted model.Deployment) (differences []string) {
 	has := d.Record.Hold.Deployment
 	if has == nil {
 		if wanted.UserData != "" || len(wanted.Options) > 0 {
 			d.Task.Note("the agent has no record of its user data and options, and this intent's were not applied")
 		}
-		if slices.Contains(wanted.Options, "ephemeral") && !d.Record.Ephemeral {
+		if slices.Contains(wanted.Options, planner.OptionEphemeral) && !d.Record.Ephemeral {
 			return []string{"no ephemeral"}
 		}
 		return nil

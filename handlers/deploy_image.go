@@ -11,24 +11,25 @@ import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
 )
 
 // With none deployed, two failures clear the hardware, and three are not worth a fourth machine.
 const (
 	failuresToBlameImage = 2
-	failuresToStop   = 3
+	failuresToStop       = 3
 	// imageMemory is how long the failures of separate intents count together.
 	imageMemory = 6 * time.Hour
 )
 
-func imageOf(intent *model.Intent) string {
-	return strings.ToLower(intent.Request.DistroSeries) + " " + intent.Request.HWEKernel
+func imageOf(deployment model.Deployment) string {
+	return strings.ToLower(deployment.Series) + " " + deployment.Kernel
 }
 
 // failureCount counts the machines that have failed an intent's deployment, unless it has worked on one.
 func failureCount(tasks ...*model.Task) (failures int) {
 	for _, task := range tasks {
-		if task.Phase == phaseDeployed {
+		if succeeded(task) {
 			return 0
 		}
 		failures += len(engine.StateOf[allocateState](task).Failed)
@@ -72,7 +73,7 @@ func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) eng
 	if failures == 0 {
 		return engine.Skip()
 	}
-	if suspects := h.quarantinedFor(imageOf(t.Intent)); len(model.With(suspects, allocationOf(t).Failed...)) >= failuresToStop {
+	if suspects := h.quarantinedFor(imageOf(deploymentFor(t))); len(model.With(suspects, allocationOf(t).Failed...)) >= failuresToStop {
 		if others := model.Without(suspects, allocationOf(t).Failed...); failures < failuresToBlameImage && len(others) > 0 {
 			t.Note("this image has also failed on %d other machines and worked on none since, so it is suspect and their quarantines are lifted", len(others))
 		}
@@ -102,7 +103,7 @@ func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) eng
 func (h *deployHandler) quarantinedFor(image string) (ids []string) {
 	since := time.Now().Add(-imageMemory)
 	for _, intent := range h.store.Intents.All() {
-		if intent.Request.Kind == api.KindDeploy && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(intent) == image {
+		if intent.Request.Kind == api.KindDeploy && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(planner.DeploymentOf(intent)) == image {
 			since = intent.DecidedAt
 		}
 	}

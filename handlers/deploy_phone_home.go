@@ -1,10 +1,10 @@
 package handlers
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -16,23 +16,25 @@ import (
 	"github.com/maas-agent/maas-agent/internal/planner"
 )
 
-// userText is the member's own user data, or else the intent's.
-func (h *deployHandler) userText(ctx context.Context, t *model.Task, r api.Request) (string, error) {
-	if allocation := h.store.Allocations.Get(t.Allocation); allocation == nil || len(allocation.Secrets) == 0 {
-		return r.UserData, nil
+// userData is what the machine gets, and fills in the deployment's digest of it. For wait_for: cloud-init
+// it phones home with a new token, whose digest is returned.
+func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *model.MachineRecord, deployment *model.Deployment) (data []byte, boot string, err error) {
+	texts := h.drafter.Texts(t.Intent)
+	text, err := texts.For(ctx, t.Allocation, t.Member, *deployment)
+	if err != nil {
+		return nil, "", err
 	}
-	secrets, err := planner.Secrets(ctx, h.store, t.Member.Source)
-	return cmp.Or(secrets.MemberUserData[t.Member.Position], r.UserData), err
+	deployment.UserData = texts.Digest(record.Hold, *deployment, text)
+	if text, err = h.drafter.UserData(t.Intent, &t.Task, record, *deployment, text); err != nil || !waitsForBoot(t) {
+		return []byte(text), "", err
+	}
+	token, boot := ownership.NewBootToken(t.SystemID)
+	data, err = cloudinit.AddPhoneHome([]byte(text), h.home+"/hooks/phone-home/"+token)
+	return data, boot, err
 }
 
-// userData is what the machine gets. For wait_for: cloud-init it phones home with a new token, whose digest is returned.
-func (h *deployHandler) userData(t *engine.Task, text string) (data []byte, digest string, err error) {
-	if t.Intent.Request.WaitFor != api.WaitForCloudInit {
-		return []byte(text), "", nil
-	}
-	token, digest := ownership.NewBootToken(t.SystemID)
-	data, err = cloudinit.AddPhoneHome([]byte(text), h.home+"/hooks/phone-home/"+token)
-	return data, digest, err
+func waitsForBoot(t *engine.Task) bool {
+	return slices.Contains(deploymentFor(t).Options, planner.OptionWaitForBoot)
 }
 
 // homeURL is where machines reach the agent, or "". A loopback address will do only for a MAAS
@@ -67,7 +69,7 @@ func (h *deployHandler) checkPhoneHome(ctx context.Context, intent *model.Intent
 	}
 	r, err := planner.WholeRequest(ctx, h.store, intent)
 	for _, member := range append([]api.Member{{UserData: r.UserData}}, r.Members...) {
-		if err == nil {
+		if err == nil && !r.UserDataTemplate {
 			_, err = cloudinit.AddPhoneHome([]byte(member.UserData), h.home)
 		}
 	}
@@ -75,7 +77,7 @@ func (h *deployHandler) checkPhoneHome(ctx context.Context, intent *model.Intent
 }
 
 func (h *deployHandler) awaitBoot(ctx context.Context, t *engine.Task) engine.Result {
-	if t.Intent.Request.WaitFor != api.WaitForCloudInit || !deployed(&t.Task) {
+	if !waitsForBoot(t) || !deployed(&t.Task) {
 		return engine.Skip()
 	}
 	record, err := h.owner.Known(ctx, t.SystemID)

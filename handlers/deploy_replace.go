@@ -10,6 +10,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/planner"
 )
 
 const (
@@ -17,7 +18,9 @@ const (
 	defaultReplacements = 2
 )
 
-func replaces(intent *model.Intent) bool { return intent.Request.OnFailure == api.OnFailureReplace }
+func replaces(intent *model.Intent) bool {
+	return intent.Request.OnFailure == api.OnFailureReplace || intent.Request.Kind == api.KindReplace
+}
 
 // replaceSteps give the bad machine back first, which frees its name and addresses for the next.
 func (h *deployHandler) replaceSteps() []engine.Step {
@@ -26,11 +29,7 @@ func (h *deployHandler) replaceSteps() []engine.Step {
 		{Name: "release", Run: h.retire},
 		{Name: "restore", Run: h.owner.Restore},
 		{Name: "replace", Run: func(_ context.Context, t *engine.Task) engine.Result {
-			// A member that named its machine takes any other that fits the rest.
-			t.Member.Matches = slices.Clone(t.Member.Matches)
-			for i := range t.Member.Matches {
-				t.Member.Matches[i].SystemID, t.Member.Matches[i].Hostname = "", ""
-			}
+			t.Member = planner.Unnamed(t.Member)
 			t.Note("replaced: %s", allocationOf(t).Failure)
 			return startOver(t)
 		}},
@@ -48,7 +47,9 @@ func (h *deployHandler) deploymentFailed(ctx context.Context, t *engine.Task, re
 	}
 	noteFailure(t, record, reason)
 	t.FreeSlot()
-	if replaces(t.Intent) {
+	if t.Action != "" && t.Action != api.ActionAdd {
+		return engine.Refuse(api.CodeMAASFailed, "the rollout has stopped: apply again to go on, apply the old spec to go back, or replace this member", "%s", allocationOf(t).Failure)
+	} else if replaces(t.Intent) {
 		return engine.Goto(stepQuarantine)
 	}
 	return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result; on_failure: replace would try another machine", "%s", allocationOf(t).Failure)
@@ -64,18 +65,13 @@ func (h *deployHandler) quarantine(ctx context.Context, t *engine.Task) engine.R
 		return result
 	}
 	record, err := h.owner.Confirm(ctx, t)
-	if err == nil && !record.Quarantined() {
-		err = h.owner.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return nil, h.maas.Tag(ctx, t.SystemID, model.QuarantineTag) })
+	if err == nil && record.Quarantine != allocationOf(t).Failure {
+		_, err = h.owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
+			record.LastFailure = model.Failure{Image: imageOf(deploymentFor(t)), At: time.Now().UTC()}
+		})
 	}
 	if err == nil {
-		_, err = h.store.UpdateMachine(ctx, t.SystemID, func(record *model.MachineRecord) string {
-			if record.Quarantine == allocationOf(t).Failure {
-				return ""
-			}
-			record.Quarantine, record.Tags = allocationOf(t).Failure, slices.Sorted(slices.Values(model.With(record.Tags, model.QuarantineTag)))
-			record.LastFailure = model.Failure{Image: imageOf(t.Intent), At: time.Now().UTC()}
-			return "quarantined"
-		})
+		err = h.owner.Quarantine(ctx, t, record, allocationOf(t).Failure)
 	}
 	if err != nil {
 		return ownership.Outcome(err)
@@ -124,7 +120,7 @@ func hasFixedAddress(record *model.MachineRecord) bool {
 
 // explain saves MAAS's last words about a deployment that did not end well, before a release buries them.
 func (h *deployHandler) explain(ctx context.Context, t *engine.Task) engine.Result {
-	if !started(&t.Task) || slices.Contains(allocationOf(t).Failed, t.SystemID) {
+	if !started(&t.Task) || t.Phase == phaseFinished || slices.Contains(allocationOf(t).Failed, t.SystemID) {
 		return engine.Skip()
 	}
 	record, err := h.fleet.Fresh(ctx, t.SystemID)

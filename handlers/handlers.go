@@ -29,6 +29,8 @@ const (
 	// OperatorOnly is also for a caller whose config lists the kind.
 	OperatorOnly Senders = iota
 	AnyCaller
+	// NoCaller is the operator's, whatever a caller's config lists.
+	NoCaller
 )
 
 // Kind declares a kind of intent.

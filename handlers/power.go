@@ -32,7 +32,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindPower,
-			Fields: []string{"machine", "allocation", "state", "force"},
+			Fields: []string{"machine", "allocation", "state", "force", "approve"},
 			Check: func(r *api.Request) *api.Error {
 				return cmp.Or(request.NeedsOneTarget(r), request.Required("state", r.State != ""))
 			},
@@ -102,7 +102,7 @@ func (h *powerHandler) claimPower(ctx context.Context, c *engine.Claim) engine.R
 		if refusal := switchable(record, r.State); refusal != nil {
 			return engine.Fail(refusal)
 		}
-		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Steps: []string{"power"}}
+		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Stops: r.State != api.PowerOn, Steps: []string{"power"}}
 		if record.PowerState != string(r.State) {
 			d.Changes = []model.Change{{What: "power", Old: record.PowerState, New: string(r.State)}}
 		}
@@ -111,7 +111,7 @@ func (h *powerHandler) claimPower(ctx context.Context, c *engine.Claim) engine.R
 	if lost := h.allocations.CheckWhole(r.Allocation); lost != nil && len(drafts) > 0 {
 		drafts[0].Task.Note("%s", lost.Message)
 	}
-	return planner.Propose(c, drafts...)
+	return planner.ProposeApproved(c, h.owner.Protects, drafts...)
 }
 
 func switchable(record *model.MachineRecord, state api.Power) *api.Error {

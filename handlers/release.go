@@ -30,7 +30,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:      api.KindRelease,
-			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "comment", "force"},
+			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "comment", "force", "approve"},
 			Check:     request.NeedsTarget,
 			Selectors: func(r api.Request) []string { return append(targetSelectors(r), "allocation") },
 		},
@@ -65,10 +65,6 @@ func (h *releaseHandler) handler() engine.Handler {
 			return h.allocations.Settle(ctx, c)
 		},
 	}
-}
-
-func erasingOf(r api.Request) api.Erasing {
-	return ownership.Owe(api.Erasing{}, api.Erasing{Erase: r.Erase, SecureErase: r.SecureErase, QuickErase: r.QuickErase})
 }
 
 func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engine.Result {
@@ -106,17 +102,17 @@ func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engi
 		if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(record) {
 			return engine.Again()
 		}
-		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Steps: []string{"release", "restore"}}
+		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Wipes: true, Steps: []string{"release", "restore"}}
 		if !record.Held() {
 			if result := h.releaseUnheld(c, d); !result.Passed() {
 				return result
 			}
 		}
-		if err := h.owner.CheckRelease(ctx, record, erasingOf(r)); err != nil && c.Intent.Trigger == "" {
+		if err := h.owner.CheckRelease(ctx, record, ownership.ErasingOf(r)); err != nil && c.Intent.Trigger == "" {
 			return ownership.Outcome(err)
 		}
 		if c.Plan != nil {
-			h.previewRelease(r, d)
+			previewRelease(r, d)
 		}
 		drafts = append(drafts, d)
 	}
@@ -125,7 +121,10 @@ func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engi
 			drafts[0].Task.Note("not erased: %s", drift.Message)
 		}
 	}
-	return planner.Propose(c, drafts...)
+	if r.Machine == nil && c.Intent.Trigger != model.TriggerExpiry {
+		c.Commit = func(ctx context.Context) error { return h.allocations.Undeclare(ctx, r.Allocation) }
+	}
+	return planner.ProposeApproved(c, h.owner.Protects, drafts...)
 }
 
 // checkReleasable refuses the whole release for a member that MAAS would refuse half-way.
@@ -162,7 +161,7 @@ func (h *releaseHandler) lostUnerased(r api.Request, allocation *model.Allocatio
 		if record == nil || drift.What == "renamed" || drift.What == "locked" || record.Hold.Allocation == allocation.Name {
 			continue
 		}
-		if erasingOf(r).Erase || record.EraseOwed.Erase && !record.Held() {
+		if ownership.ErasingOf(r).Erase || record.EraseOwed.Erase && !record.Held() {
 			lost = append(lost, drift)
 		}
 	}
@@ -179,6 +178,7 @@ func (h *releaseHandler) expire(intent *model.Intent) func(context.Context) erro
 		allocation, err := h.store.UpdateAllocation(ctx, intent.Allocation, func(allocation *model.Allocation) string {
 			if allocation.RunOut() {
 				allocation.Expiry = intent.ID()
+				allocation.Undeclare()
 			}
 			return ""
 		})
@@ -198,7 +198,7 @@ func (h *releaseHandler) releaseUnheld(c *engine.Claim, d *planner.Draft) engine
 		return planner.NotHeld(record)
 	case record.Locked:
 		return engine.Fail(ownership.Locked(record))
-	case idle && (record.EraseOwed.Erase || erasingOf(r).Erase):
+	case idle && (record.EraseOwed.Erase || ownership.ErasingOf(r).Erase):
 		// MAAS erases only what is allocated, and whatever the agent allocates is in an allocation.
 		name := fmt.Sprintf("auto-erase-%.6x", sha256.Sum256([]byte(c.Intent.ID())))
 		d.Task.Token, d.Task.Allocation, c.Allocation = newToken(), name, name
@@ -209,8 +209,8 @@ func (h *releaseHandler) releaseUnheld(c *engine.Claim, d *planner.Draft) engine
 	return engine.Done()
 }
 
-func (h *releaseHandler) previewRelease(r api.Request, d *planner.Draft) {
-	if erasingOf(r).Erase || d.Record.EraseOwed.Erase {
+func previewRelease(r api.Request, d *planner.Draft) {
+	if ownership.ErasingOf(r).Erase || d.Record.EraseOwed.Erase {
 		d.Task.Note("its disks would be erased")
 	}
 	if baseline := d.Record.Hold.Baseline; baseline != nil {
@@ -223,7 +223,7 @@ func (h *releaseHandler) previewRelease(r api.Request, d *planner.Draft) {
 func (h *releaseHandler) release(ctx context.Context, t *engine.Task) engine.Result {
 	r := t.Intent.Request
 	if t.Allocation == "" {
-		return h.owner.ForceRelease(ctx, t, ownership.ReleaseOptions{Erase: erasingOf(r), Comment: r.Comment}, &engine.State[releaseState](t).LastReady)
+		return h.owner.ForceRelease(ctx, t, ownership.ReleaseOptions{Erase: ownership.ErasingOf(r), Comment: r.Comment}, &engine.State[releaseState](t).LastReady)
 	}
 	if took(t) && t.Phase != phaseReserved {
 		if err := h.owner.Reserve(ctx, t); err != nil {
@@ -231,7 +231,7 @@ func (h *releaseHandler) release(ctx context.Context, t *engine.Task) engine.Res
 		}
 		t.Phase = phaseReserved
 	}
-	erasing := erasingOf(r)
+	erasing := ownership.ErasingOf(r)
 	// The allocation's own flags hold however it comes to be released.
 	if record := h.store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
 		erasing = ownership.Owe(erasing, h.owner.OnRelease(record))

@@ -73,6 +73,9 @@ func (h *renewHandler) claimRenew(_ context.Context, c *engine.Claim) engine.Res
 	if refusal := h.chooser.CheckQuota(c.Intent, r.Allocation, 0); refusal != nil {
 		return engine.Fail(refusal)
 	}
+	if allocation.Protected && r.TTL != api.NoTTL {
+		return engine.Fail(protectedFromLease(allocation))
+	}
 	shortens := r.TTL != api.NoTTL && (!allocation.Leased() || time.Until(allocation.ExpiresAt) > time.Duration(r.TTL))
 	if shortens && time.Now().After(c.Intent.Deadline) {
 		return engine.Refuse(api.CodeTimeout, "send it again under a new id", "no agent heard it in time, and it would now shorten the lease")
@@ -89,6 +92,10 @@ func (h *renewHandler) claimRenew(_ context.Context, c *engine.Claim) engine.Res
 				refusal = model.Hinted(api.CodeWrongState, "allocate again", "allocation %s has expired and is being released", r.Allocation)
 				return ""
 			}
+			if allocation.Protected && r.TTL != api.NoTTL {
+				refusal = protectedFromLease(allocation)
+				return ""
+			}
 			allocation.SetLease(r.TTL)
 			// One that was sent to this leader is its holder's last word, whatever the clocks say.
 			if !c.Intent.StoredAt.Before(h.engine.Started()) {
@@ -103,4 +110,8 @@ func (h *renewHandler) claimRenew(_ context.Context, c *engine.Claim) engine.Res
 		return refusal
 	}
 	return engine.Done()
+}
+
+func protectedFromLease(allocation *model.Allocation) *api.Error {
+	return model.Hinted(api.CodeWrongState, "an apply with protect: false lifts that", "allocation %s is protected, and so cannot have a lease", allocation.Name)
 }

@@ -29,11 +29,11 @@ func (m *Manager) NoteAlerts(ctx context.Context, notices []model.AlertNotice) e
 		if about[notice.ID] == "" {
 			about[notice.ID] = namedBy(notice, hosts)
 		}
-		if !m.store.Machines.Get(about[notice.ID]).Held() {
+		if m.store.Machines.Get(about[notice.ID]) == nil {
 			continue
 		}
 		_, err := m.store.UpdateMachine(ctx, about[notice.ID], func(record *model.MachineRecord) string {
-			if record.Held() {
+			if record.Held() || !notice.Firing {
 				record.Hold.Alerts = withNotice(record.Hold.Alerts, notice)
 			}
 			return ""

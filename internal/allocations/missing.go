@@ -25,7 +25,7 @@ func (m *Manager) CheckWhole(name string) *api.Error {
 	if len(lost) == 0 {
 		return nil
 	}
-	return model.Hinted(api.CodeWrongState, "add another with grow: true, or do without it: send a release with the allocation and that machine",
+	return model.Hinted(api.CodeWrongState, "send a replace for it, add another with grow: true, or do without it: send a release with the allocation and that machine",
 		"allocation %s has lost %s", name, strings.Join(lost, ", "))
 }
 
@@ -33,7 +33,7 @@ func (m *Manager) CheckWhole(name string) *api.Error {
 func (m *Manager) NoteMissing(ctx context.Context, name string, members []api.MachineSummary) error {
 	_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		for _, member := range members {
-			if !slices.ContainsFunc(allocation.Missing, func(lost api.MachineSummary) bool { return lost.SystemID == member.SystemID }) {
+			if !allocation.Misses(member.SystemID) {
 				allocation.Missing = append(slices.Clip(allocation.Missing), member)
 			}
 		}
@@ -55,7 +55,8 @@ func (m *Manager) makeUp(ctx context.Context, c *engine.Claim) error {
 		for _, task := range c.Tasks {
 			if len(allocation.Missing) > 0 {
 				at := max(slices.IndexFunc(allocation.Missing, func(lost api.MachineSummary) bool { return lost.Member == task.Member.Name }), 0)
-				allocation.Missing = slices.Delete(slices.Clone(allocation.Missing), at, at+1)
+				id := allocation.Missing[at].SystemID
+				allocation.DoWithout(func(lost api.MachineSummary) bool { return lost.SystemID == id })
 			}
 		}
 		return ""
@@ -66,10 +67,7 @@ func (m *Manager) makeUp(ctx context.Context, c *engine.Claim) error {
 // DoWithout claims a release that names a machine which its allocation has lost. It writes nothing to MAAS.
 func (m *Manager) DoWithout(c *engine.Claim, allocation *model.Allocation) (claimed bool) {
 	r := c.Intent.Request
-	named := func(lost api.MachineSummary) bool {
-		byName := r.Machine.Hostname != "" && (strings.EqualFold(r.Machine.Hostname, lost.Hostname) || strings.EqualFold(r.Machine.Hostname, lost.FQDN))
-		return r.Machine.SystemID == lost.SystemID || r.Machine.SystemID == "" && byName
-	}
+	named := func(lost api.MachineSummary) bool { return names(r.Machine, lost) }
 	if r.Machine == nil || !allocation.Active() || c.Intent.Trigger != "" || r.Erase || r.Force ||
 		!slices.ContainsFunc(allocation.Missing, named) || slices.ContainsFunc(allocation.Machines, named) {
 		return false
@@ -79,10 +77,15 @@ func (m *Manager) DoWithout(c *engine.Claim, allocation *model.Allocation) (clai
 	}
 	c.Commit = func(ctx context.Context) error {
 		_, err := m.store.UpdateAllocation(ctx, allocation.Name, func(latest *model.Allocation) string {
-			latest.Missing = slices.DeleteFunc(slices.Clone(latest.Missing), named)
+			latest.DoWithout(named)
 			return ""
 		})
 		return err
 	}
 	return true
+}
+
+func names(ref *api.MachineRef, member api.MachineSummary) bool {
+	byName := ref.Hostname != "" && (strings.EqualFold(ref.Hostname, member.Hostname) || strings.EqualFold(ref.Hostname, member.FQDN))
+	return ref.SystemID == member.SystemID || ref.SystemID == "" && byName
 }

@@ -104,14 +104,15 @@ func (m *Manager) publishMembers(allocation *model.Allocation, ending string) {
 		}
 	}
 	allocation.Machines, allocation.Locked = withinSize(members), locked
-	if len(members) == 0 && !expected {
-		allocation.State, allocation.ReleasedAt = model.AllocationReleased, time.Now()
+	// A declared one waits to be made whole.
+	if len(members) == 0 && !expected && (allocation.Spec == nil || len(allocation.Missing) == 0) {
+		allocation.State, allocation.ReleasedAt, allocation.Lost, allocation.Attention = model.AllocationReleased, time.Now(), nil, nil
 	}
 }
 
 // withinSize leaves out the members' tags, and then their addresses, if the record would not fit otherwise.
 func withinSize(members []api.MachineSummary) []api.MachineSummary {
-	const room = 400 << 10
+	const room = 250 << 10
 	for _, drop := range []func(*api.MachineSummary){
 		func(member *api.MachineSummary) { member.Tags = []string{} },
 		func(member *api.MachineSummary) {
@@ -134,13 +135,17 @@ func (m *Manager) dropSecrets(ctx context.Context, name string) error {
 	if allocation == nil || allocation.Active() {
 		return nil
 	}
-	for _, intent := range allocation.Secrets {
+	return m.drop(ctx, name, allocation.Secrets)
+}
+
+func (m *Manager) drop(ctx context.Context, name string, secretsOf []string) error {
+	for _, intent := range secretsOf {
 		if err := m.store.DropSecrets(ctx, intent); err != nil {
 			return err
 		}
 	}
 	_, err := m.store.UpdateAllocation(ctx, name, func(latest *model.Allocation) string {
-		latest.Secrets = model.Without(latest.Secrets, allocation.Secrets...)
+		latest.Secrets = model.Without(latest.Secrets, secretsOf...)
 		return ""
 	})
 	return err

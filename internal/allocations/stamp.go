@@ -25,7 +25,7 @@ func (m *Manager) unstamped(name string) (carrier *model.MachineRecord) {
 		case !record.Hold.Owned() || !m.owner.LooksOurs(record):
 		case record.Stamp() >= max(allocation.Stamp, allocation.NextStamp):
 			return nil
-		case record.Locked || record.Owner != m.fleet.Status().User || m.aboutToLeave(record):
+		case !m.owner.MayAnnotate(record) || m.aboutToLeave(record):
 		case carrier == nil || record.Stamp() > carrier.Stamp():
 			carrier = record
 		}
@@ -39,7 +39,12 @@ func (m *Manager) aboutToLeave(record *model.MachineRecord) bool {
 		return record.Hold.Releasing()
 	}
 	intent := m.store.Intents.Get(task.Intent)
-	return intent != nil && (intent.Undoing() && task.Status != model.TaskUndone || intent.Request.Kind == api.KindRelease && !task.Done())
+	return intent != nil && (intent.Undoing() && task.Status != model.TaskUndone || leaves(intent, task) && !task.Done())
+}
+
+func leaves(intent *model.Intent, task *model.Task) bool {
+	kind := intent.Request.Kind
+	return kind == api.KindRelease || kind == api.KindForget || task.Action == api.ActionRemove || task.Action == api.ActionReinstall
 }
 
 // Stamp leaves an allocation's stamp in MAAS, and never over a higher one.

@@ -31,7 +31,17 @@ func (m *Manager) CheckTerms(ctx context.Context, c *engine.Claim, held ...*mode
 	addsErase := func(record *model.MachineRecord) bool {
 		return ownership.Owe(m.owner.OnRelease(record), model.Deref(r.OnRelease)) != m.owner.OnRelease(record)
 	}
+	if r.Kind == api.KindApply {
+		r.Adopt = r.Adopt && allocation.Spec == nil
+		if r.TTL == model.Deref(allocation.Spec).TTL {
+			r.TTL = 0 // The same spec leaves the lease as renewals have made it.
+		}
+	}
 	switch {
+	case r.Kind != api.KindApply && model.Deref(r.Protect) && allocation.Leased():
+		return refusal("lift it first with a renew that has ttl: none", "has a lease, and so cannot be protected")
+	case r.Kind != api.KindApply && r.Protect != nil && !*r.Protect && allocation.Protected:
+		return refusal("an apply with protect: false lifts that", "is protected")
 	case allocation.Leased() && allocation.Stale():
 		return ownership.Stale(allocation)
 	case allocation.RunOut():
@@ -50,27 +60,33 @@ func (m *Manager) CheckTerms(ctx context.Context, c *engine.Claim, held ...*mode
 
 // Open makes the allocation that an intent takes machines for, or extends its lease.
 func (m *Manager) Open(ctx context.Context, intent *model.Intent, name string) error {
-	r := intent.Request
 	_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
-		if !allocation.Active() {
-			*allocation = model.Allocation{Secrets: allocation.Secrets, Allocation: api.Allocation{
-				Name: name, Caller: intent.Caller, State: model.AllocationActive, Intent: intent.ID(), Labels: r.Labels, CreatedAt: time.Now().UTC(),
-			}}
-			if model.Deref(r.OnRelease).Erase {
-				allocation.OnRelease = r.OnRelease
-			}
-			if ttl := cmp.Or(r.TTL, m.options.Callers[intent.Caller].MaxTTL); ttl > 0 {
-				allocation.SetLease(ttl)
-			}
-		} else if r.TTL > 0 && allocation.Leased() && !allocation.Stale() && time.Until(allocation.ExpiresAt) < time.Duration(r.TTL) {
-			allocation.SetLease(r.TTL)
-			allocation.Restamp(intent.StoredAt)
-		}
-		allocation.SpreadZones = allocation.SpreadZones || r.Spread != ""
-		if intent.HasSecrets && r.Members != nil {
-			allocation.Secrets = model.With(allocation.Secrets, intent.ID())
-		}
+		m.open(allocation, intent, name)
 		return ""
 	})
 	return err
+}
+
+func (m *Manager) open(allocation *model.Allocation, intent *model.Intent, name string) {
+	r := intent.Request
+	sameTTL := r.Kind == api.KindApply && r.TTL == model.Deref(allocation.Spec).TTL
+	if !allocation.Active() {
+		*allocation = model.Allocation{Secrets: allocation.Secrets, Allocation: api.Allocation{
+			Name: name, Caller: intent.Caller, State: model.AllocationActive, Intent: intent.ID(), Labels: r.Labels, CreatedAt: time.Now().UTC(),
+		}}
+		if model.Deref(r.OnRelease).Erase {
+			allocation.OnRelease = r.OnRelease
+		}
+		if ttl := cmp.Or(r.TTL, m.options.Callers[intent.Caller].MaxTTL); ttl > 0 {
+			allocation.SetLease(ttl)
+		}
+	} else if r.TTL > 0 && !sameTTL && allocation.Leased() && !allocation.Stale() && time.Until(allocation.ExpiresAt) < time.Duration(r.TTL) {
+		allocation.SetLease(r.TTL)
+		allocation.Restamp(intent.StoredAt)
+	}
+	allocation.SpreadZones = allocation.SpreadZones || r.Spread != ""
+	allocation.Protected = allocation.Protected || m.Protects(intent)
+	if intent.HasSecrets && (r.Members != nil || r.Kind == api.KindApply) {
+		allocation.Secrets = model.With(allocation.Secrets, intent.ID())
+	}
 }

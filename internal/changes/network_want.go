@@ -23,8 +23,8 @@ type networkPlanner struct {
 	entryOf map[string]int
 }
 
-func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catalog) ([]model.Change, *api.Error) {
-	if len(entries) == 0 {
+func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catalog, pins []model.Pin) ([]model.Change, *api.Error) {
+	if len(entries)+len(pins) == 0 {
 		return nil, nil
 	}
 	w := &networkPlanner{m: m, catalog: catalog, entries: entries, have: networkOf(m), names: map[string]string{}, entryOf: map[string]int{}}
@@ -33,9 +33,15 @@ func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catal
 		w.names[iface.Name] = key
 	}
 	for _, step := range []func() *api.Error{w.pickNICs, w.addVirtual, w.addLinks, w.dropConflicts, w.checkMTUs, w.chooseVLANs, w.checkAddresses} {
+		if len(entries) == 0 {
+			break
+		}
 		if err := step(); err != nil {
 			return nil, err
 		}
+	}
+	for _, pin := range pins {
+		w.pin(pin)
 	}
 	return diffNetwork(m, w.target).list, nil
 }

@@ -18,15 +18,15 @@ import (
 
 // Plan lists, in a working order, the changes that make m as wanted. It does so
 // whatever m's status and from any half-applied state. Its error is an *api.Error.
-func Plan(m *model.Machine, want api.Set, catalog *model.Catalog) ([]model.Change, error) {
-	list, err := plan(m, want, catalog)
+func Plan(m *model.Machine, want api.Set, catalog *model.Catalog, pins ...model.Pin) ([]model.Change, error) {
+	list, err := plan(m, want, catalog, pins)
 	if err != nil {
 		return nil, err
 	}
 	return list, nil
 }
 
-func plan(m *model.Machine, want api.Set, catalog *model.Catalog) ([]model.Change, *api.Error) {
+func plan(m *model.Machine, want api.Set, catalog *model.Catalog, pins []model.Pin) ([]model.Change, *api.Error) {
 	if catalog == nil {
 		catalog = &model.Catalog{}
 	}
@@ -39,7 +39,7 @@ func plan(m *model.Machine, want api.Set, catalog *model.Catalog) ([]model.Chang
 	if err != nil {
 		return nil, err
 	}
-	interfaces, err := planNetwork(m, want.Interfaces, catalog)
+	interfaces, err := planNetwork(m, want.Interfaces, catalog, pins)
 	if err != nil {
 		return nil, err
 	}

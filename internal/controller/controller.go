@@ -1,5 +1,5 @@
 // Package controller watches over machines and allocations between intents. It
-// reports what others do, and sends ordinary intents for policies and expiry.
+// reports what others do, and sends ordinary intents for policies, expiry and repair.
 package controller
 
 import (
@@ -37,6 +37,7 @@ type Options struct {
 type Controller struct {
 	store                                     *store.Store
 	fleet                                     *fleet.Fleet
+	maas                                      *maas.Client
 	engine                                    *engine.Engine
 	owner                                     *ownership.Manager
 	allocations                               *allocations.Manager
@@ -51,14 +52,16 @@ type Controller struct {
 	resting map[string]time.Time
 	// reviewed is when an allocation was last reviewed.
 	reviewed map[string]time.Time
+	doubts   doubts
 }
 
 // New returns a controller that has every record due for a look.
-func New(records *store.Store, known *fleet.Fleet, intents *engine.Engine, owner *ownership.Manager, held *allocations.Manager, options Options) *Controller {
+func New(records *store.Store, known *fleet.Fleet, client *maas.Client, intents *engine.Engine, owner *ownership.Manager, held *allocations.Manager, options Options) *Controller {
 	c := &Controller{
-		store: records, fleet: known, engine: intents, owner: owner, allocations: held, options: options,
+		store: records, fleet: known, maas: client, engine: intents, owner: owner, allocations: held, options: options,
 		machineQueue: queue.New(), allocationQueue: queue.New(), leaseQueue: queue.New(),
 		checked: map[string]*model.MachineRecord{}, arrived: map[string]time.Time{}, resting: map[string]time.Time{}, reviewed: map[string]time.Time{},
+		doubts: doubts{last: map[string]time.Time{}},
 	}
 	c.store.Machines.OnChange(c.machineChanged)
 	c.store.Allocations.OnChange(func(_, after *model.Allocation) {
@@ -72,7 +75,7 @@ func New(records *store.Store, known *fleet.Fleet, intents *engine.Engine, owner
 		if after.Allocation != "" {
 			c.allocationQueue.Add(after.Allocation, 0)
 		}
-		if after.Request.OnFailure == api.OnFailureReplace {
+		if r := after.Request; r.OnFailure == api.OnFailureReplace || r.Kind == api.KindReplace {
 			c.lookAtMadeBy(after.ID())
 		}
 		if ref := after.Request.Machine; after.Trigger != "" && ref != nil {
@@ -84,11 +87,17 @@ func New(records *store.Store, known *fleet.Fleet, intents *engine.Engine, owner
 			c.machineChanged(nil, c.store.Machines.Get(id))
 		}
 	})
-	c.LookAgain()
+	c.MAASIsBack()
 	return c
 }
 
-// LookAgain makes every record due for a look, for when the policies have changed or MAAS is back.
+// MAASIsBack is LookAgain after a time in which the members' health could not be judged.
+func (c *Controller) MAASIsBack() {
+	c.doubts.note(everything)
+	c.LookAgain()
+}
+
+// LookAgain makes every record due for a look, for when the policies have changed.
 func (c *Controller) LookAgain() {
 	for _, allocation := range c.store.Allocations.All() {
 		c.allocationQueue.Add(allocation.Name, 0)

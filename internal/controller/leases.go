@@ -21,7 +21,7 @@ const (
 	overrun = 30 * time.Second
 )
 
-// lookAtLease keeps an allocation's stamp in MAAS, and has it released once its lease has ended.
+// lookAtLease keeps an allocation's stamp in MAAS, has it repaired, and has it released once its lease has ended.
 func (c *Controller) lookAtLease(ctx context.Context, name string) (again time.Time, err error) {
 	if usable := c.fleet.Status().Trouble == nil; !usable {
 		return again, nil // MAAS's return brings another look.
@@ -40,7 +40,11 @@ func (c *Controller) lookAtLease(ctx context.Context, name string) (again time.T
 	case !allocation.Stale():
 		again = time.Now().Add(time.Minute)
 	}
-	return again, cmp.Or(err, stampErr)
+	repairAt, repairErr := c.repair(ctx, name)
+	if again.IsZero() || !repairAt.IsZero() && repairAt.Before(again) {
+		again = repairAt
+	}
+	return again, cmp.Or(err, stampErr, repairErr)
 }
 
 // expire sends the release of an allocation whose lease has run out, until it has no machines.

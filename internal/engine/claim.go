@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -91,6 +93,9 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	if intent == nil || intent.Phase != model.PhaseClaim {
 		return time.Time{}
 	}
+	if intent = e.awaitOthers(ctx, intent); intent == nil {
+		return time.Time{}
+	}
 	deadline := e.claimDeadline(intent)
 	if !time.Now().Before(deadline) {
 		e.fail(ctx, id, timedOut(intent, "", intent.Message))
@@ -122,10 +127,40 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	return time.Time{}
 }
 
+// awaitOthers returns the intent once it may claim, and nil until then.
+func (e *Engine) awaitOthers(ctx context.Context, intent *model.Intent) *model.Intent {
+	if !e.handlers[intent.Request.Kind].Alone {
+		return intent
+	}
+	ahead := ""
+	for _, other := range slices.Backward(e.About(intent.Allocation)) {
+		if e.handlers[other.Request.Kind].Prompt || other.Arrival >= intent.Arrival && other.Phase == model.PhaseClaim {
+			continue
+		}
+		watch{e, intent.ID()}.Watch(IntentSignal(other.ID()))
+		if latest := e.store.Intents.Get(other.ID()); latest != nil && latest.Open() {
+			ahead = other.ID()
+			break
+		}
+	}
+	latest, err := e.store.UpdateIntent(ctx, intent.ID(), func(intent *model.Intent) {
+		switch {
+		case ahead != "":
+			intent.QueuedAt, intent.Message = cmp.Or(intent.QueuedAt, time.Now()), "waiting for intent "+ahead
+		case !intent.QueuedAt.IsZero():
+			intent.Allowance, intent.QueuedAt = intent.Allowance+time.Since(intent.QueuedAt), time.Time{}
+		}
+	})
+	if e.check(ctx, intent.ID(), err); err != nil || ahead != "" || latest.Phase != model.PhaseClaim {
+		return nil
+	}
+	return latest
+}
+
 // claimDeadline gives a prompt intent its time from when this leader could act on it, so that a stored renewal counts.
 func (e *Engine) claimDeadline(intent *model.Intent) time.Time {
 	if !e.handlers[intent.Request.Kind].Prompt {
-		return intent.Deadline
+		return intent.Deadline.Add(intent.Allowance)
 	}
 	return intent.Deadline.Add(max(intent.AcceptedAt.Sub(intent.StoredAt), e.started.Sub(intent.StoredAt), 0))
 }

@@ -16,6 +16,8 @@ type Handler struct {
 	Claim func(context.Context, *Claim) Result
 	// Prompt lets the claim skip the queue, in which claims run in order of arrival.
 	Prompt bool
+	// Alone keeps the claim, with its clock stopped, until the other intents about its allocation have ended.
+	Alone bool
 	// Steps take each machine to what the intent asks for. Undo follows a failure, a time-out or a cancel.
 	Steps, Undo []Step
 	// AllOrNothing says whether one machine's failure stops the others.
@@ -67,7 +69,7 @@ func (t *Task) Deadline() time.Time {
 	if t.Undoing() {
 		return t.Intent.DecidedAt.Add(t.engine.options.CleanUp)
 	}
-	return t.Intent.Deadline.Add(t.Allowance)
+	return t.Intent.Deadline.Add(t.Intent.Allowance + t.Allowance)
 }
 
 // When skips the steps for a task that they do not apply to.

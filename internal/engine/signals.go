@@ -92,3 +92,6 @@ func ClaimSignal(id string) string { return "claim:" + id }
 
 // UnlockSignal fires when a lock is given up.
 func UnlockSignal(lock string) string { return "unlock:" + lock }
+
+// TaskSignal fires when a task finishes its steps, or is resumed.
+func TaskSignal(id string) string { return "task:" + id }

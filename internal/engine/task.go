@@ -77,7 +77,14 @@ func (t *Task) TakeSlot(name string) bool {
 	return true
 }
 
-// FreeSlot gives up the task's slot at the end of the turn.
+// Queue stops the task's clock for as long as its step goes on calling it.
+func (t *Task) Queue() {
+	if t.asked = true; !t.Queued() {
+		t.QueuedAt = time.Now()
+	}
+}
+
+// FreeSlot gives up the task's slot at the end of the turn, and starts its clock again.
 func (t *Task) FreeSlot() {
 	t.Slot = ""
 	t.leaveQueue()

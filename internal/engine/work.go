@@ -72,6 +72,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 		e.signals.forget(id)
 		e.pauses.clear(id)
 		e.intents.Add(intent.ID(), intent.Arrival)
+		e.Signal(TaskSignal(id))
 	}
 	return again
 }
@@ -171,7 +172,7 @@ func (t *Task) beginStep(name string) {
 }
 
 func (t *Task) endStep(worked bool) {
-	t.Try, t.Message = model.Try{}, ""
+	t.Try, t.Gate, t.Message = model.Try{}, "", ""
 	last := len(t.Steps) - 1
 	if last < 0 || !t.Steps[last].EndedAt.IsZero() {
 		return

@@ -118,8 +118,3 @@ func (f *Fleet) NameHolders(hostname string) []string {
 	defer f.index.mu.RUnlock()
 	return f.index.ids[HostnameToken(hostname)]
 }
-
-// NameTaken reports whether a machine other than the given one has a hostname, in any case.
-func (f *Fleet) NameTaken(hostname, except string) bool {
-	return slices.ContainsFunc(f.NameHolders(hostname), func(id string) bool { return id != except })
-}

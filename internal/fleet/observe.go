@@ -229,7 +229,18 @@ func (f *Fleet) remove(ctx context.Context, id string) error {
 		*seen = readState{clock: now.clock, since: now.clock, absent: true}
 		delete(f.unread, id)
 	})
-	err := f.store.RemoveMachine(ctx, id)
+	var err error
+	if record := f.store.Machines.Get(id); record.Held() && record.Hold.Owned() && !record.Hold.Releasing() {
+		_, err = f.store.UpdateAllocation(ctx, record.Hold.Allocation, func(allocation *model.Allocation) string {
+			if allocation.IndexOf(id) >= 0 {
+				allocation.Remember(record)
+			}
+			return ""
+		})
+	}
+	if err == nil {
+		err = f.store.RemoveMachine(ctx, id)
+	}
 	f.updateRead(id, func(seen *readState) { seen.at = now.at })
 	return err
 }

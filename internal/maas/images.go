@@ -18,6 +18,21 @@ type Image struct {
 	OSystem, Series string
 	// version is Ubuntu's number for the series.
 	version string
+	// platforms has each architecture and kernel that it is listed for, such as amd64/ga-24.04, with spaces around.
+	platforms string
+}
+
+// Check refuses a kernel, or an architecture such as amd64/generic, for which MAAS lacks the image.
+func (i Image) Check(architecture, kernel string) *api.Error {
+	arch, _, _ := strings.Cut(architecture, "/")
+	has := strings.Join(strings.Fields(i.platforms), ", ")
+	switch {
+	case !strings.Contains(i.platforms, " "+arch+"/"):
+		return &api.Error{Code: api.CodeInvalid, Field: "distro_series", Message: fmt.Sprintf("distro_series: MAAS has no %s for %s", i, arch), Hint: "it has " + has}
+	case kernel != "" && i.OSystem == "ubuntu" && !strings.Contains(i.platforms, " "+arch+"/"+kernel+" "):
+		return &api.Error{Code: api.CodeInvalid, Field: "hwe_kernel", Message: fmt.Sprintf("hwe_kernel: MAAS has no %.40q for %s", kernel, i), Hint: "it has " + has}
+	}
+	return nil
 }
 
 func (i Image) String() string { return i.OSystem + "/" + i.Series }
@@ -98,6 +113,7 @@ func (c *Client) readImages(ctx context.Context) ([]Image, error) {
 		if _, seen := at[image.String()]; !seen {
 			at[image.String()], images = len(images), append(images, image)
 		}
+		images[at[image.String()]].platforms += " " + resource.Architecture + " "
 		// An image is listed once for each kernel, and the first, such as amd64/ga-24.04, has its number.
 		if _, kernel, ok := strings.Cut(resource.Architecture, "/ga-"); ok && osystem == "ubuntu" {
 			images[at[image.String()]].version, _, _ = strings.Cut(kernel, "-")

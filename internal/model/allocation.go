@@ -35,8 +35,22 @@ type Allocation struct {
 	// Locked lists the members whose lock has been reported.
 	Locked []string `json:"locked,omitempty"`
 	// Secrets lists the intents whose secrets hold members' user data.
-	Secrets    []string  `json:"secrets,omitempty"`
+	Secrets []string `json:"secrets,omitempty"`
+	// SpecIntent is the apply that Spec comes from, and Salt keeps Spec's digests from being guessed.
+	SpecIntent string `json:"spec_intent,omitempty"`
+	Salt       string `json:"salt,omitempty"`
+	// Lost has what a replacement needs of the members that are missing.
+	Lost []LostMember `json:"lost,omitempty"`
+	// Repairs are the replacements that the agent has lately sent, oldest first.
+	Repairs    []Repair  `json:"repairs,omitempty"`
 	ReleasedAt time.Time `json:"released_at,omitzero"`
+}
+
+// Repair is one replace intent of the agent's own.
+type Repair struct {
+	Intent   string    `json:"intent"`
+	SystemID string    `json:"system_id"`
+	At       time.Time `json:"at"`
 }
 
 // Active reports whether the allocation exists and has not been released.
@@ -83,16 +97,6 @@ func (a *Allocation) SetLease(ttl api.Duration) {
 
 // maxDrift is how many entries an allocation keeps.
 const maxDrift = 50
-
-// Lose moves a member to those that an allocation is missing.
-func (a *Allocation) Lose(systemID string) {
-	if at := a.IndexOf(systemID); at >= 0 {
-		member := a.Machines[at]
-		member.Held = false
-		a.Missing = append(slices.Clip(a.Missing), member)
-		a.Machines = slices.Delete(slices.Clone(a.Machines), at, at+1)
-	}
-}
 
 // AddDrift returns the event to publish. The same entry twice in a row is a repeat after a crash.
 func (a *Allocation) AddDrift(systemID, what, message string) (event string) {

@@ -31,6 +31,7 @@ const (
 	TriggerExternalAllocate Trigger = "external_allocate"
 	TriggerExpiry           Trigger = "expiry"
 	TriggerCleanUp          Trigger = "clean_up"
+	TriggerRepair           Trigger = "repair"
 )
 
 // Intent is the stored record of one request.
@@ -54,6 +55,11 @@ type Intent struct {
 	// Arrival orders intents.
 	Arrival  uint64    `json:"arrival"`
 	Deadline time.Time `json:"deadline"`
+	// Allowance moves the deadline by the time spent behind earlier intents, where it has been since QueuedAt.
+	Allowance time.Duration `json:"allowance,omitempty"`
+	QueuedAt  time.Time     `json:"queued_at,omitzero"`
+	// Resumed has, by GateKey, the resume intent that has opened a gate.
+	Resumed map[string]string `json:"resumed,omitempty"`
 
 	Phase   Phase  `json:"phase"`
 	Message string `json:"message,omitempty"`
@@ -134,3 +140,6 @@ func (i *Intent) state(tasks []*Task) api.State {
 
 // TaskID is the key of an intent's task.
 func TaskID(intent string, index int) string { return intent + "." + strconv.Itoa(index) }
+
+// GateKey names one task's gate.
+func GateKey(index int, gate api.Gate) string { return strconv.Itoa(index) + ":" + string(gate) }

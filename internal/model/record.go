@@ -106,6 +106,8 @@ type Hold struct {
 	Deployment *Deployment `json:"deployment,omitempty"`
 	// Rescuer is the MAAS user who put the machine in rescue mode, and so became its owner.
 	Rescuer string `json:"rescuer,omitempty"`
+	// Adoption is nil for a machine that has the mark.
+	Adoption *Adoption `json:"adoption,omitempty"`
 	// Alerts are those that monitoring has raised about the machine, and not resolved.
 	Alerts []Alert `json:"alerts,omitempty"`
 	// Attention says why the agent has left the machine for a person to decide on.
@@ -145,14 +147,6 @@ const (
 	ReasonOutage      = "outage"
 )
 
-// Deployment is enough of a deploy call to tell it from another.
-type Deployment struct {
-	// UserData is a digest, or empty for none.
-	UserData string `json:"user_data,omitempty"`
-	// Options are the names of the flags that were set.
-	Options []string `json:"options,omitempty"`
-}
-
 // Mark is the value of MarkKey for a hold at a site.
 func (h Hold) Mark(site api.Site) string {
 	return string(site) + ":" + cmp.Or(h.MarkedFor, h.Allocation) + ":" + h.Token
@@ -160,7 +154,7 @@ func (h Hold) Mark(site api.Site) string {
 
 // Reservation is the hold as it stands while MAAS has not allocated the machine.
 func (h Hold) Reservation() Hold {
-	return Hold{Allocation: h.Allocation, Token: h.Token, Member: h.Member, Baseline: h.Baseline}
+	return Hold{Allocation: h.Allocation, Token: h.Token, Member: h.Member, Baseline: h.Baseline, Deployment: h.Deployment}
 }
 
 // Held reports whether an allocation has the machine.

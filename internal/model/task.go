@@ -22,8 +22,11 @@ type Task struct {
 	// Phase and State belong to the intent's kind, which names its phases and has a type for the rest.
 	Phase TaskPhase       `json:"phase,omitempty"`
 	State json.RawMessage `json:"state,omitempty"`
-	// Try belongs to the current step, and is cleared with it.
-	Try Try `json:"try,omitzero"`
+	// Action is what an apply does about the member.
+	Action api.Action `json:"action,omitempty"`
+	// Try and Gate belong to the current step, and are cleared with it.
+	Try  Try      `json:"try,omitzero"`
+	Gate api.Gate `json:"gate,omitempty"`
 	// Locks are the machines, names and identities that no other task may use meanwhile.
 	Locks []string `json:"locks,omitempty"`
 	// Slot is the limit that the task counts against, or is queued for since QueuedAt.
@@ -127,6 +130,10 @@ type Member struct {
 	// Source is the intent that listed the member, at Position. Its secrets hold any user data.
 	Source   string `json:"source,omitempty"`
 	Position int    `json:"position,omitempty"`
+	// Replaces is the machine that was this member before, which gives up its name and addresses.
+	Replaces string    `json:"replaces,omitempty"`
+	Pins     []Pin     `json:"pins,omitempty"`
+	Declared *Declared `json:"declared,omitempty"`
 }
 
 // ID is the task's key.
@@ -143,7 +150,7 @@ func (t *Task) Note(format string, args ...any) {
 // Public is the task as others see it.
 func (t *Task) Public() api.IntentMachine {
 	public := api.IntentMachine{
-		Index: t.Index, MachineSummary: t.Summary, Step: t.Step, Message: t.Message, Steps: t.Steps,
+		Index: t.Index, MachineSummary: t.Summary, Step: t.Step, Action: t.Action, Gate: t.Gate, Message: t.Message, Steps: t.Steps,
 		Policies: t.Policies, Notes: t.Notes, Events: t.Events, Error: t.Error,
 	}
 	public.IPAddresses, public.Tags = orEmpty(public.IPAddresses), orEmpty(public.Tags)

@@ -14,14 +14,24 @@ import (
 // SetAside moves a machine whose release is slow or has failed to an allocation of the operator's, with its
 // old settings and any erase still owed. The controller restores it once it is Ready, and a release tries again.
 func (m *Manager) SetAside(ctx context.Context, t *engine.Task, why string) error {
-	if err := m.putBack(ctx, t, m.OwnedByUs, model.Change.AnyState); err != nil {
+	if err := m.putBack(ctx, t, t.SystemID, m.OwnedByUs, model.Change.AnyState); err != nil {
 		return err
 	}
 	record := m.store.Machines.Get(t.SystemID)
 	if !record.Held() {
 		return nil
 	}
-	name := fmt.Sprintf("auto-aside-%s-%.3x", t.SystemID, sha256.Sum256([]byte(record.Hold.Token)))
+	endErasing(t)
+	t.Note("%s is set aside in allocation %s until it is Ready: %s", t.SystemID, asideName(record), why)
+	return m.moveAside(ctx, t, record)
+}
+
+func asideName(record *model.MachineRecord) string {
+	return fmt.Sprintf("auto-aside-%s-%.3x", record.SystemID, sha256.Sum256([]byte(record.Hold.Token)))
+}
+
+func (m *Manager) moveAside(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	name := asideName(record)
 	_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		if !allocation.Active() {
 			*allocation = model.Allocation{Allocation: api.Allocation{
@@ -33,12 +43,10 @@ func (m *Manager) SetAside(ctx context.Context, t *engine.Task, why string) erro
 	if err != nil {
 		return err
 	}
-	endErasing(t)
-	t.Note("%s is set aside in allocation %s until it is Ready: %s", t.SystemID, name, why)
 	if err := t.Save(ctx); err != nil {
 		return err
 	}
-	_, err = m.Update(ctx, t.SystemID, func(r *model.MachineRecord) {
+	_, err = m.Update(ctx, record.SystemID, func(r *model.MachineRecord) {
 		r.Hold.MarkedFor, r.Hold.Allocation, r.Hold.Member = r.Hold.Allocation, name, model.Member{}
 	})
 	return err

@@ -23,13 +23,13 @@ const maxRounds = 4
 var errOvertaken = errors.New("the machine has changed hands, so it is looked at again first")
 
 // Changes lists what it takes to give a machine a rendered set.
-func Changes(ctx context.Context, known *fleet.Fleet, machine *model.Machine, set api.Set) ([]model.Change, error) {
+func Changes(ctx context.Context, known *fleet.Fleet, machine *model.Machine, set api.Set, pins ...model.Pin) ([]model.Change, error) {
 	plan := func(fresh bool) ([]model.Change, error) {
 		catalog, err := known.CatalogFor(ctx, machine, set, fresh)
 		if err != nil {
 			return nil, err
 		}
-		return changes.Plan(machine, set, catalog)
+		return changes.Plan(machine, set, catalog, pins...)
 	}
 	list, err := plan(false)
 	if failure := Outcome(err).Failure(); failure != nil && failure.Code == api.CodeNotFound {
@@ -109,7 +109,11 @@ func (m *Manager) pending(ctx context.Context, t *engine.Task, set api.Set, only
 	if err != nil {
 		return nil, nil, err
 	}
-	list, err := Changes(ctx, m.fleet, &record.Machine, set)
+	var pins []model.Pin
+	if !record.Status.Installed() || len(set.Interfaces) > 0 {
+		pins = t.Member.Pins
+	}
+	list, err := Changes(ctx, m.fleet, &record.Machine, set, pins...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -130,6 +134,8 @@ func (m *Manager) judge(ctx context.Context, t *engine.Task, set api.Set, failur
 		return lost
 	}
 	switch {
+	case unpin(t, failure):
+		return nil
 	case first && maas.IsConflict(failure):
 		return nil // Someone may have had it for a moment.
 	case first && maas.IsNotFound(failure):

@@ -18,6 +18,11 @@ func Owe(owed, more api.Erasing) api.Erasing {
 	return owed
 }
 
+// ErasingOf is the erase that an intent asks for.
+func ErasingOf(r api.Request) api.Erasing {
+	return Owe(api.Erasing{}, api.Erasing{Erase: r.Erase, SecureErase: r.SecureErase, QuickErase: r.QuickErase})
+}
+
 // allowErasing stops the task's clock while its machine erases, unless the intent gave a timeout of its own.
 func (m *Manager) allowErasing(t *engine.Task) {
 	if t.Try.Until.IsZero() && t.Intent.Request.Timeout == 0 {

@@ -29,14 +29,17 @@ func (m *Manager) OwnedByUs(record *model.MachineRecord) bool {
 	if record.Status == model.StatusBroken || leaving(record) && !record.Hold.Releasing() {
 		return false
 	}
-	rescued := record.Owner != "" && record.Owner == record.Hold.Rescuer
-	return (m.fleet.OwnUser(record.Owner) || rescued) && record.Status != model.StatusReady
+	accepted := record.Owner != "" && (record.Owner == record.Hold.Rescuer || record.Owner == model.Deref(record.Hold.Adoption).Owner)
+	return (m.fleet.OwnUser(record.Owner) || accepted) && record.Status != model.StatusReady
 }
 
 // LooksOurs judges a held machine by its last known state, which lacks the agent_name.
 func (m *Manager) LooksOurs(record *model.MachineRecord) bool {
 	if !record.Hold.Owned() {
 		return record.Held() && (record.Idle() || record.Status.InRescue())
+	}
+	if record.Hold.Adoption != nil {
+		return m.OwnedByUs(record) && (record.Hold.Releasing() || record.Status != model.StatusAllocated && record.Status != model.StatusDeploying)
 	}
 	return m.OwnedByUs(record) && record.Annotations[model.MarkKey] == record.Hold.Mark(m.options.Site)
 }
@@ -58,6 +61,9 @@ func (m *Manager) Ours(ctx context.Context, id string) (record *model.MachineRec
 	switch {
 	case named || stuck:
 		return record, true, nil
+	case record.Hold.Adoption != nil:
+		ours, err = m.asAdopted(ctx, record)
+		return m.store.Machines.Get(id), ours, err
 	case !m.LooksOurs(record) || record.Hold.Nameless:
 		return record, m.LooksOurs(record), nil
 	}
@@ -157,6 +163,7 @@ func (m *Manager) LetGo(ctx context.Context, record *model.MachineRecord) (messa
 		return "", err
 	}
 	_, err = m.store.UpdateAllocation(ctx, record.Hold.Allocation, func(allocation *model.Allocation) string {
+		allocation.Remember(record)
 		allocation.Lose(record.SystemID)
 		return allocation.AddDrift(record.SystemID, what, message)
 	})
@@ -181,4 +188,19 @@ func (m *Manager) oweOnLeaving(record *model.MachineRecord) {
 			record.EraseOwed = Owe(record.EraseOwed, m.OnRelease(record))
 		}
 	}
+}
+
+// Settled returns a member that has just been read, or nil after letting go of one that is no longer ours.
+func (m *Manager) Settled(ctx context.Context, record *model.MachineRecord) (*model.MachineRecord, error) {
+	if record.Hold.Releasing() && (record.Idle() || m.OwnedByUs(record)) || m.LooksOurs(record) {
+		return record, nil
+	}
+	record, ours, err := m.Ours(ctx, record.SystemID)
+	if err != nil || ours {
+		return record, err
+	}
+	if record != nil {
+		_, err = m.LetGo(ctx, record)
+	}
+	return nil, err
 }

@@ -105,7 +105,7 @@ func (m *Manager) follow(ctx context.Context, t *engine.Task, record *model.Mach
 		// Once it is Ready anyone may take it, so what can go back now does.
 		if record.Hold.Releasing() && !o.KeepSettings {
 			stillLeaving := func(r *model.MachineRecord) bool { return leaving(r) && m.OwnedByUs(r) }
-			if err := m.putBack(ctx, t, stillLeaving, model.Change.AnyState); err != nil {
+			if err := m.putBack(ctx, t, t.SystemID, stillLeaving, model.Change.AnyState); err != nil {
 				return Outcome(err), true
 			}
 		}

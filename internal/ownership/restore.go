@@ -20,7 +20,7 @@ func (m *Manager) Restore(ctx context.Context, t *engine.Task) engine.Result {
 		t.Unlock(engine.MachineSignal(t.SystemID))
 		return engine.Skip()
 	}
-	if err := m.putBack(ctx, t, (*model.MachineRecord).Idle, nil); err != nil {
+	if err := m.putBack(ctx, t, t.SystemID, (*model.MachineRecord).Idle, nil); err != nil {
 		return Outcome(err)
 	}
 	return Outcome(m.drop(ctx, t))
@@ -86,12 +86,12 @@ func noteRefusal(t *engine.Task, refused *model.ChangeError) {
 
 // putBack restores a held machine for as long as it may be written to. What cannot be put back becomes a note.
 // With only, it makes just those changes, and leaves the telling to a later call.
-func (m *Manager) putBack(ctx context.Context, t *engine.Task, writable func(*model.MachineRecord) bool, only func(model.Change) bool) error {
+func (m *Manager) putBack(ctx context.Context, t *engine.Task, id string, writable func(*model.MachineRecord) bool, only func(model.Change) bool) error {
 	for rounds, refusals := 0, 0; ; {
-		if record := m.store.Machines.Get(t.SystemID); !record.Held() || record.Hold.Baseline == nil {
+		if record := m.store.Machines.Get(id); !record.Held() || record.Hold.Baseline == nil {
 			return nil
 		}
-		record, err := m.fleet.Fresh(ctx, t.SystemID)
+		record, err := m.fleet.Fresh(ctx, id)
 		if err != nil || !record.Held() {
 			return err
 		}
@@ -107,7 +107,7 @@ func (m *Manager) putBack(ctx context.Context, t *engine.Task, writable func(*mo
 			}
 			// Whoever has the machine next never sees the intent's result, so the machine's record says it too.
 			if words := report(t, record, left, list, kept); words != "" {
-				_, err = m.Update(ctx, t.SystemID, func(record *model.MachineRecord) { record.Drift = words })
+				_, err = m.Update(ctx, id, func(record *model.MachineRecord) { record.Drift = words })
 			}
 			return err
 		}
@@ -123,7 +123,7 @@ func (m *Manager) putBack(ctx context.Context, t *engine.Task, writable func(*mo
 			return nil
 		default:
 			refusals++
-			if err := m.giveUp(ctx, t, refused, writable); err != nil {
+			if err := m.giveUp(ctx, t, id, refused, writable); err != nil {
 				return err
 			}
 		}
@@ -131,13 +131,13 @@ func (m *Manager) putBack(ctx context.Context, t *engine.Task, writable func(*mo
 }
 
 // giveUp leaves one change out of the restore, unless it was refused because the machine has changed hands.
-func (m *Manager) giveUp(ctx context.Context, t *engine.Task, refused *model.ChangeError, writable func(*model.MachineRecord) bool) error {
-	record, err := m.fleet.Fresh(ctx, t.SystemID)
+func (m *Manager) giveUp(ctx context.Context, t *engine.Task, id string, refused *model.ChangeError, writable func(*model.MachineRecord) bool) error {
+	record, err := m.fleet.Fresh(ctx, id)
 	if err != nil || record == nil || !writable(record) {
 		return err
 	}
 	noteRefusal(t, refused)
-	_, err = m.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
+	_, err = m.Update(ctx, id, func(record *model.MachineRecord) {
 		record.Hold.Baseline = changes.Keep(record.Hold.Baseline, refused.Change)
 	})
 	return err

@@ -57,7 +57,7 @@ func (m *Manager) Allocate(ctx context.Context, t *engine.Task) (worked bool, er
 		return t.Try.Rounds > 0, nil
 	case !record.Hold.Owned():
 		err = m.acquire(ctx, t, m.constraints(t))
-	case t.Intent.Request.Adopt && record.Hold.Token == t.Token:
+	case t.Intent.Request.Adopt && record.Hold.Token == t.Token && record.Hold.Nameless:
 		if record, err = m.fleet.Fresh(ctx, t.SystemID); err == nil && (record == nil || !m.OwnedByUs(record)) {
 			err = model.Errorf(api.CodeWrongState, "machine %s is no longer held by the agent's MAAS user", t.SystemID)
 		}
@@ -155,23 +155,6 @@ func (m *Manager) Abandon(ctx context.Context, t *engine.Task) engine.Result {
 		return result
 	}
 	return m.Restore(ctx, t)
-}
-
-// Disown gives up an adopted machine, which stays allocated as it was found.
-func (m *Manager) Disown(ctx context.Context, t *engine.Task) error {
-	record, err := m.fleet.Fresh(ctx, t.SystemID)
-	if err != nil || !record.Held() {
-		return err
-	}
-	if m.LooksOurs(record) {
-		if err := m.putBack(ctx, t, m.LooksOurs, nil); err != nil {
-			return err
-		}
-		if err := m.mark(ctx, t, ""); err != nil && Outcome(err).Retries() {
-			return err
-		}
-	}
-	return m.drop(ctx, t)
 }
 
 // Unreserve gives up a machine that MAAS has not allocated to us, and that has no settings to put back.

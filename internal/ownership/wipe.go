@@ -27,8 +27,7 @@ func (m *Manager) Abort(ctx context.Context, t *engine.Task, record *model.Machi
 // rest on an inference: a time-out, or an intent from records that MAAS has since left behind.
 func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord, ownDeployment bool) error {
 	intent := t.Intent
-	asked := intent.Request.Kind == api.KindRelease || intent.Request.Kind == api.KindPower
-	running := record.Status == model.StatusDeployed || record.Status.InRescue()
+	asked, running := askedFor(t, record), record.Running()
 	switch {
 	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && record.Idle():
 		return nil
@@ -36,10 +35,14 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 		return m.leave(ctx, t, record, "another intent or person has deployed it")
 	case !asked && running && guessed(intent):
 		return m.leave(ctx, t, record, "it may well be healthy")
+	case asked && m.Protects(record) && !Approves(intent, record.SystemID, record.Hostname, record.FQDN()):
+		return NeedsApproval(record.Hold.Allocation, record)
 	case intent.Trigger == "" && !intent.StoredAt.Before(m.options.Started):
 		return nil // This leader has seen all that came after it.
 	case !record.Held():
 		return m.sameDeployment(ctx, intent, record)
+	case running && !m.LooksOurs(record):
+		return m.leave(ctx, t, record, "its mark is gone, as after a forget that these records have missed")
 	}
 	since := intent.AcceptedAt
 	if t.Undoing() {
@@ -50,6 +53,17 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 		return Stale(allocation)
 	}
 	return err
+}
+
+// askedFor reports whether stopping the machine is the purpose of the task, and not its clean-up.
+func askedFor(t *engine.Task, record *model.MachineRecord) bool {
+	switch kind := t.Intent.Request.Kind; {
+	case kind == api.KindRelease, kind == api.KindPower:
+		return true
+	case t.Undoing():
+		return false
+	}
+	return t.Action == api.ActionReinstall || t.Action == api.ActionRemove || record.SystemID == t.Member.Replaces
 }
 
 // guessed reports whether an intent has failed only for want of an answer, and has not said what to do then.

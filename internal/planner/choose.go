@@ -118,7 +118,7 @@ func (p *Chooser) want(o Order) scheduler.Want {
 	}
 	if allocation := p.store.Allocations.Get(o.Allocation); allocation.Active() {
 		want.SpreadZones = want.SpreadZones || allocation.SpreadZones
-		want.InZone = p.zonesOf(o.Allocation)
+		want.InZone = p.zonesOf(o.Allocation, o.Members)
 	}
 	if list := p.policies(); list.Len() > 0 {
 		facts := want.Facts
@@ -269,7 +269,7 @@ func (p *Chooser) DraftChosen(ctx context.Context, o Order, ids []string) ([]*Dr
 // plain reports whether the order would fare the same whoever had sent it, policies aside.
 func (o Order) plain() bool {
 	r := o.Intent.Request
-	return o.ID == o.Intent.ID() && !o.Adopt && !r.Grow && !slices.ContainsFunc(o.Members, func(member model.Member) bool {
+	return o.ID == o.Intent.ID() && Allocates(r) && !o.Adopt && !r.Grow && !slices.ContainsFunc(o.Members, func(member model.Member) bool {
 		return slices.ContainsFunc(member.Matches, func(match api.Match) bool {
 			return strings.Contains(match.Where, "intent") || strings.Contains(match.Where, "allocation")
 		})

@@ -10,6 +10,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/render"
 	"github.com/maas-agent/maas-agent/internal/rule"
 	"github.com/maas-agent/maas-agent/internal/store"
@@ -27,6 +28,8 @@ type Draft struct {
 	chosen bool
 	// WillAllocate says that the task goes from Ready to Allocated, and can make any change on the way.
 	WillAllocate bool
+	// Wipes and Stops say that the task would release the machine, or switch it off.
+	Wipes, Stops bool
 	Steps        []string
 	Changes      []model.Change
 }
@@ -87,6 +90,9 @@ func (p *Drafter) vars(intent *model.Intent, d *Draft) render.Vars {
 		maps.Copy(labels, facts.Intent.Labels)
 		facts.Intent.Labels = labels
 	}
+	if member.Declared != nil && facts.Allocation != nil {
+		facts.Intent.ID = facts.Allocation.Intent // Each apply has a new id, which must not rename the members.
+	}
 	return render.Vars{Machine: facts.Machine, Intent: facts.Intent, Allocation: facts.Allocation, Index: member.Index, Member: member.Name, Seq: member.Seq}
 }
 
@@ -125,15 +131,30 @@ func Propose(c *engine.Claim, drafts ...*Draft) engine.Result {
 		if c.Plan == nil {
 			continue
 		}
-		planned := api.PlannedMachine{Steps: d.Steps, Policies: d.Task.Policies, Notes: d.Task.Notes}
+		planned := api.PlannedMachine{Action: d.Task.Action, Steps: d.Steps, Policies: d.Task.Policies, Notes: d.Task.Notes}
 		if planned.IPAddresses, planned.Tags = []string{}, []string{}; d.Record != nil {
 			planned.MachineSummary = d.Record.Summary()
+			planned.Wipes, planned.Stops = d.Wipes && d.Record.Running(), d.Stops && d.Record.Running()
 			planned.Changes = changes.Describe(&d.Record.Machine, slices.DeleteFunc(slices.Clone(d.Changes), shownAlready))
 		}
 		planned.Member = d.Task.Member.Name
 		c.Plan.Machines = append(c.Plan.Machines, planned)
 	}
 	return engine.Done()
+}
+
+// ProposeApproved is Propose for drafts that may stop protected machines. A plan shows them all the same.
+func ProposeApproved(c *engine.Claim, protected func(*model.MachineRecord) bool, drafts ...*Draft) engine.Result {
+	var needed []*model.MachineRecord
+	for _, d := range drafts {
+		if r := d.Record; (d.Wipes || d.Stops) && protected(r) && !ownership.Approves(c.Intent, r.SystemID, r.Hostname, r.FQDN()) {
+			needed = append(needed, r)
+		}
+	}
+	if result := Propose(c, drafts...); len(needed) == 0 {
+		return result
+	}
+	return engine.Fail(ownership.NeedsApproval(needed[0].Hold.Allocation, needed...))
 }
 
 // Assign makes a draft the task's own, if its machine and name can still be had.
@@ -144,4 +165,12 @@ func Assign(t *engine.Task, d *Draft) bool {
 	t.SystemID, t.Set, t.Member = d.Task.SystemID, d.Task.Set, d.Task.Member
 	t.Policies, t.Notes = d.Task.Policies, model.With(t.Notes, d.Task.Notes...)
 	return true
+}
+
+// KeepAnnotations has a member's annotations written again after the release that clears them.
+func KeepAnnotations(d *Draft) {
+	if kept := maps.Clone(d.Record.Public().Annotations); kept != nil {
+		maps.Copy(kept, d.Task.Set.Annotations)
+		d.Task.Set.Annotations = kept
+	}
 }

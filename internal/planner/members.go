@@ -36,15 +36,29 @@ func (p *Chooser) MembersFor(c *engine.Claim, match *api.Match) ([]model.Member,
 		if own.Name != "" && names[own.Name] {
 			return nil, model.Hinted(api.CodeWrongState, "choose another name", "allocation %s has a member %s already", c.Allocation, own.Name)
 		}
-		members[i] = model.Member{
-			Name: own.Name, Index: next + i, Matches: overlay(model.Deref(match), model.Deref(own.Match)),
-			Set: render.Merge(model.Deref(r.Set), model.Deref(own.Set)), Source: c.Intent.ID(), Position: i,
-		}
+		members[i] = memberOf(c.Intent, match, own, i)
+		members[i].Index = next + i
 		if allocation.Active() && allocation.Intent != c.Intent.ID() {
 			members[i].OnRelease = model.Deref(r.OnRelease)
 		}
 	}
 	return members, nil
+}
+
+func memberOf(intent *model.Intent, match *api.Match, own api.Member, position int) model.Member {
+	return model.Member{
+		Name: own.Name, Matches: overlay(model.Deref(match), model.Deref(own.Match)), Source: intent.ID(), Position: position,
+		Set: render.WithAddresses(render.Merge(model.Deref(intent.Request.Set), model.Deref(own.Set)), own.Addresses),
+	}
+}
+
+// Unnamed is a member that takes any machine which fits the rest of its match, though it had named one.
+func Unnamed(member model.Member) model.Member {
+	member.Matches = slices.Clone(member.Matches)
+	for i := range member.Matches {
+		member.Matches[i].SystemID, member.Matches[i].Hostname = "", ""
+	}
+	return member
 }
 
 // membersOf lists an allocation's members, with those that open intents are about to add.
@@ -74,13 +88,16 @@ func (p *Chooser) joining(allocation string) (tasks []*model.Task) {
 }
 
 // zonesOf counts an allocation's machines in each zone, with those that are joining it and without those that are leaving.
-func (p *Chooser) zonesOf(allocation string) map[string]int {
+func (p *Chooser) zonesOf(allocation string, wanted []model.Member) map[string]int {
 	machines := map[string]*model.MachineRecord{}
 	for _, task := range p.joining(allocation) {
 		machines[task.SystemID] = p.store.Machines.Get(task.SystemID)
 	}
 	for _, record := range p.fleet.Members(allocation) {
 		machines[record.SystemID] = record
+	}
+	for _, member := range wanted {
+		delete(machines, member.Replaces)
 	}
 	counts := map[string]int{}
 	for _, record := range machines {

@@ -21,6 +21,18 @@ import (
 // Render renders the drafts' sets and works out their changes, so that what cannot work fails before any write.
 // barred reports whether another task has reserved a name.
 func (p *Drafter) Render(ctx context.Context, intent *model.Intent, barred func(lock string) bool, drafts ...*Draft) error {
+	if err := p.renderNamed(ctx, intent, barred, drafts); err != nil {
+		return err
+	}
+	for _, d := range drafts {
+		if err := p.planChanges(ctx, d); err != nil {
+			return err
+		}
+	}
+	return distinctAddresses(drafts)
+}
+
+func (p *Drafter) renderNamed(ctx context.Context, intent *model.Intent, barred func(lock string) bool, drafts []*Draft) error {
 	checked := map[string]bool{}
 	for {
 		names, failure := p.renderAll(intent, barred, drafts)
@@ -45,11 +57,11 @@ func (p *Drafter) Render(ctx context.Context, intent *model.Intent, barred func(
 		if name := d.Task.Set.Hostname; name != "" {
 			d.Task.Locks = model.With(d.Task.Locks, fleet.HostnameToken(name))
 		}
-		if err := p.planChanges(ctx, d); err != nil {
-			return err
+		if d.Set.Hostname != "" {
+			d.Task.Member.Seq = d.seq
 		}
 	}
-	return distinctAddresses(drafts)
+	return nil
 }
 
 // renderAll returns the new hostnames or, with an error, the name that may have been in the way.
@@ -66,7 +78,7 @@ func (p *Drafter) renderAll(intent *model.Intent, barred func(lock string) bool,
 				return true
 			}
 			obstacle = []string{name}
-			return p.fleet.NameTaken(name, d.Record.SystemID)
+			return p.nameTaken(name, d)
 		})
 		if err != nil {
 			return obstacle, about(d.Record, err)
@@ -87,6 +99,13 @@ func (p *Drafter) renderAll(intent *model.Intent, barred func(lock string) bool,
 		}
 	}
 	return names, nil
+}
+
+// nameTaken does not count the machine that the draft's replaces, if the agent may rename that.
+func (p *Drafter) nameTaken(name string, d *Draft) bool {
+	return slices.ContainsFunc(p.fleet.NameHolders(name), func(id string) bool {
+		return id != d.Record.SystemID && (id != d.Task.Member.Replaces || !ownership.MayVacate(p.store.Machines.Get(id), d.Task.Allocation))
+	})
 }
 
 // lingeringNames are those of machines that are being released. Such a machine gets its old name back at once,
@@ -131,10 +150,7 @@ func (p *Drafter) planChanges(ctx context.Context, d *Draft) (err error) {
 	if reflect.ValueOf(d.Set).IsZero() {
 		return nil
 	}
-	if d.Set.Hostname != "" {
-		d.Task.Member.Seq = d.seq
-	}
-	if d.Changes, err = ownership.Changes(ctx, p.fleet, &d.Record.Machine, d.Task.Set); err != nil {
+	if d.Changes, err = ownership.Changes(ctx, p.fleet, &d.Record.Machine, d.Task.Set, d.Task.Member.Pins...); err != nil {
 		return about(d.Record, inSet(err))
 	}
 	if refusal := changes.Allowed(&d.Record.Machine, d.Changes); refusal != nil && !d.WillAllocate {

@@ -93,7 +93,12 @@ func MayUse(intent *model.Intent, allocation *model.Allocation) *api.Error {
 
 // Find returns the machine that an intent names.
 func (p *Targets) Find(ctx context.Context, c *engine.Claim) (*model.MachineRecord, engine.Result) {
-	keys := p.fleet.KeysOf(ctx, c.Intent.Request.Machine, nil)
+	return p.FindRef(ctx, c, *c.Intent.Request.Machine)
+}
+
+// FindRef is Find for any machine.
+func (p *Targets) FindRef(ctx context.Context, c *engine.Claim, ref api.MachineRef) (*model.MachineRecord, engine.Result) {
+	keys := p.fleet.KeysOf(ctx, &ref, nil)
 	record, err := p.fleet.Match(keys)
 	if !engine.Rechecking(ctx) {
 		record, err = p.fleet.Find(ctx, keys, c.Intent.AcceptedAt)
@@ -105,7 +110,7 @@ func (p *Targets) Find(ctx context.Context, c *engine.Claim) (*model.MachineReco
 	case err != nil:
 		return nil, ownership.Outcome(err)
 	case record != nil:
-		if differences := contradictions(keys, *c.Intent.Request.Machine, record); len(differences) > 0 {
+		if differences := contradictions(keys, ref, record); len(differences) > 0 {
 			return nil, engine.Refuse(api.CodeAmbiguous, "correct the key that is wrong, or give only one",
 				"%s (%s) %s", record.Hostname, record.SystemID, strings.Join(differences, "; "))
 		}

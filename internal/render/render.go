@@ -33,6 +33,8 @@ type Vars struct {
 	Member string `json:"member"`
 	// Seq, unless 0, is tried before the search for the lowest free number.
 	Seq int `json:"seq"`
+	// Addresses has the first static address of each interface in the set. It is only for user data.
+	Addresses map[string]string `json:"addresses"`
 }
 
 // Check finds the first string that could not be rendered for any machine.

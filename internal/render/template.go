@@ -21,6 +21,8 @@ type renderer struct {
 	checking bool
 	// naming prepares what is printed for use in a hostname.
 	naming bool
+	// long allows a whole file.
+	long bool
 	// usedSeq says that .Seq has been read.
 	usedSeq bool
 
@@ -44,7 +46,7 @@ func (r *renderer) render(text string) (string, error) {
 }
 
 func (r *renderer) parse(text string) (*template.Template, error) {
-	if len(text) > MaxTemplate {
+	if len(text) > MaxTemplate && !r.long {
 		return nil, fmt.Errorf("the template has %d bytes, and the limit is %d", len(text), MaxTemplate)
 	}
 	tree, trees := parse.New(""), map[string]*parse.Tree{}
@@ -79,7 +81,7 @@ func (r *renderer) Write(text []byte) (int, error) {
 
 // spend counts bytes that were added to a text of the given length.
 func (r *renderer) spend(bytes, length int) error {
-	if length > MaxTemplate {
+	if length > MaxTemplate && !r.long {
 		return errTooLong
 	}
 	if r.spent += bytes; r.spent > MaxOutput {

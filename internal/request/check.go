@@ -3,6 +3,8 @@ package request
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -10,6 +12,8 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/cloudinit"
+	"github.com/maas-agent/maas-agent/internal/document"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/render"
 	"github.com/maas-agent/maas-agent/internal/rule"
 	"github.com/maas-agent/maas-agent/internal/scheduler"
@@ -65,13 +69,53 @@ func checkValues(r *api.Request) *api.Error {
 		return invalid("max_replacements", "must be from 0 to %d", MaxReplacements)
 	case r.Members != nil && len(r.Members) == 0:
 		return invalid("members", "is empty")
+	case slices.ContainsFunc(r.Approve, func(name string) bool { return strings.TrimSpace(name) == "" }):
+		return invalid("approve", "has an empty name")
+	case model.Deref(r.Protect) && r.TTL != 0:
+		return hinted(invalid("protect", "cannot be given with ttl"), "a lease would wipe the machines that it protects; leave one out")
 	}
 	return cmp.Or(
 		checkName("id", r.ID), checkName("allocation", r.Allocation), checkName("intent", r.Intent),
 		checkChoice("boot", r.Boot), checkChoice("spread", r.Spread), checkChoice("state", r.State),
-		checkChoice("wait_for", r.WaitFor), checkChoice("on_failure", r.OnFailure),
+		checkChoice("wait_for", r.WaitFor), checkChoice("on_failure", r.OnFailure), checkChoice("gate", r.Gate),
+		checkRollout(model.Deref(r.Rollout)), checkRepair(model.Deref(r.Repair)),
 		checkNotHidden(*r),
 	)
+}
+
+func checkRollout(rollout api.Rollout) *api.Error {
+	if rollout.Batch < 0 || rollout.Batch > MaxCount {
+		return invalid("rollout.batch", "must be from 1 to %d", MaxCount)
+	}
+	for i, gate := range rollout.Gates {
+		if !slices.Contains(Choices("gate"), string(gate)) {
+			return hinted(invalid(fmt.Sprintf("rollout.gates[%d]", i), "%.40q is not known", gate), "use drain or ready")
+		}
+	}
+	return nil
+}
+
+func checkRepair(repair api.Repair) *api.Error {
+	if repair.Max < 0 || repair.Max > MaxReplacements {
+		return invalid("repair.max", "must be from 1 to %d", MaxReplacements)
+	}
+	return nil
+}
+
+func checkUserData(r *api.Request, text string) *api.Error {
+	if r.UserDataTemplate && strings.Contains(text, "{{") {
+		return render.CheckUserData(text) // What it makes is checked for each machine.
+	}
+	return cloudinit.Check(text)
+}
+
+func checkAddresses(addresses map[string]string) *api.Error {
+	for _, name := range slices.Sorted(maps.Keys(addresses)) {
+		if _, err := netip.ParseAddr(addresses[name]); err != nil {
+			return invalid(document.JoinPath("addresses", name), "%.60q is not an IP address with no prefix length", addresses[name])
+		}
+	}
+	return nil
 }
 
 // checkName lets the empty name pass.
@@ -126,11 +170,12 @@ func checkRules(r *api.Request) *api.Error {
 	if err := rule.CheckTotal(rules); err != nil {
 		return hinted(invalid("members", "%v", err), "put what the members share in the intent's own match")
 	}
-	if err := cmp.Or(under("match", checkMatch(r.Match)), under("expect", checkMatch(r.Expect)), under("set", checkSet(r.Set)), cloudinit.Check(r.UserData)); err != nil {
+	if err := cmp.Or(under("match", checkMatch(r.Match)), under("expect", checkMatch(r.Expect)), under("set", checkSet(r.Set)), checkUserData(r, r.UserData)); err != nil {
 		return err
 	}
 	for i, member := range r.Members {
-		err := cmp.Or(checkName("name", member.Name), under("match", checkMatch(member.Match)), under("set", checkSet(member.Set)), cloudinit.Check(member.UserData))
+		err := cmp.Or(checkName("name", member.Name), under("match", checkMatch(member.Match)), under("set", checkSet(member.Set)),
+			checkUserData(r, member.UserData), checkAddresses(member.Addresses))
 		if first := slices.IndexFunc(r.Members, func(m api.Member) bool { return m.Name == member.Name }); err == nil && member.Name != "" && first < i {
 			err = invalid("name", "is also that of members[%d]", first)
 		}

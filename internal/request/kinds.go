@@ -45,6 +45,8 @@ func Choices(field string) []string {
 		return texts(api.WaitForDeployed, api.WaitForCloudInit)
 	case "on_failure":
 		return texts(api.OnFailureRelease, api.OnFailureKeep, api.OnFailureReplace)
+	case "gate":
+		return texts(api.GateDrain, api.GateReady)
 	case "state":
 		return texts(api.PowerOn, api.PowerOff, api.PowerCycle)
 	}

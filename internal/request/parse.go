@@ -111,6 +111,10 @@ func (k Kinds) checkZeros(r api.Request, d *document.Document) *api.Error {
 		return hinted(invalid("timeout", "must be more than zero"), "leave it out for the default")
 	case r.TTL == 0 && !d.Field("ttl").Null():
 		return invalid("ttl", "must be more than zero")
+	case r.Repair != nil && r.Repair.Max == 0 && !d.Field("repair").Field("max").Null():
+		return hinted(invalid("repair.max", "must be more than zero"), "leave out repair to have members only reported")
+	case r.Repair != nil && r.Repair.After == 0 && !d.Field("repair").Field("after").Null():
+		return hinted(invalid("repair.after", "must be more than zero"), "leave it out for the default")
 	}
 	return k.checkSelectors(r, d)
 }

@@ -2,9 +2,11 @@ package request
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/document"
@@ -96,6 +98,22 @@ func Redact(r api.Request) api.Request {
 	return Join(public, secrets)
 }
 
+// Spec is an apply as its allocation shows it: with a salted digest in place of each secret, and without what held only for that run.
+func Spec(r api.Request, salt string) api.Request {
+	r = clone(r)
+	digest := func(text *string) {
+		if *text != "" {
+			*text = fmt.Sprintf("%s sha256:%x", hidden, sha256.Sum256([]byte(salt+*text)))
+		}
+	}
+	digest(&r.UserData)
+	for i := range r.Members {
+		digest(&r.Members[i].UserData)
+	}
+	r.ID, r.Approve = "", nil
+	return r
+}
+
 func hide(text *string) {
 	if *text != "" {
 		*text = hidden
@@ -113,7 +131,7 @@ func checkNotHidden(r api.Request) *api.Error {
 	_, secrets := Split(r)
 	var fields []string
 	note := func(field, value string) {
-		if value == hidden {
+		if strings.HasPrefix(value, hidden) {
 			fields = append(fields, field)
 		}
 	}

@@ -34,6 +34,7 @@ func siteRoutes() routeTable {
 		"subnets/":           get(func(c *call) (any, error) { return each(c.subnets, showSubnet), nil }),
 		"subnets/*/": {
 			"GET":                      {anyUser, ofSubnet(func(s *subnet) any { return showSubnet(s) })},
+			"GET ip_addresses":         {anyUser, func(c *call) (any, error) { return ofSubnet(c.addressesOn)(c) }},
 			"GET reserved_ip_ranges":   {anyUser, ofSubnet(func(s *subnet) any { return s.spans(true) })},
 			"GET unreserved_ip_ranges": {anyUser, ofSubnet(func(s *subnet) any { return s.spans(false) })},
 		},

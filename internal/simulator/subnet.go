@@ -2,8 +2,10 @@ package simulator
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -133,6 +135,46 @@ func (s *subnet) spans(reserved bool) []spanJSON {
 		previous = purpose
 	}
 	return spans
+}
+
+type addressJSON struct {
+	IP        netip.Addr       `json:"ip"`
+	AllocType int              `json:"alloc_type"`
+	Node      *addressNodeJSON `json:"node_summary,omitempty"`
+}
+
+type addressNodeJSON struct {
+	SystemID string `json:"system_id"`
+	Hostname string `json:"hostname"`
+	Via      string `json:"via"`
+}
+
+// addressesOn follows MAAS's source, and no recording. It leaves out the times and the owners.
+func (c *call) addressesOn(s *subnet) any {
+	const auto, sticky, discovered = 0, 1, 6
+	list, unclaimed := []addressJSON{}, maps.Clone(s.used)
+	for _, mc := range c.machines {
+		for _, n := range mc.nics {
+			node := &addressNodeJSON{mc.systemID, mc.hostname, n.name}
+			for _, l := range n.links {
+				if l.subnet == s && s.used[l.address] {
+					delete(unclaimed, l.address)
+					list = append(list, addressJSON{l.address, map[string]int{"auto": auto, "static": sticky}[l.mode], node})
+				}
+			}
+			if n.lease != nil && n.lease.subnet == s && n.lease.address.IsValid() {
+				delete(unclaimed, n.lease.address)
+				list = append(list, addressJSON{n.lease.address, discovered, node})
+			}
+		}
+	}
+	for address, used := range unclaimed {
+		if used {
+			list = append(list, addressJSON{IP: address, AllocType: sticky})
+		}
+	}
+	slices.SortFunc(list, func(a, b addressJSON) int { return a.IP.Compare(b.IP) })
+	return list
 }
 
 func (c *call) createRange() (any, error) {

@@ -76,6 +76,8 @@ func Admit(cfg config.Config, name string, r api.Request) *api.Error {
 		switch {
 		case !known:
 			return model.Hinted(api.CodeForbidden, "add it under callers in the agent's config", "there is no caller %.64s", name)
+		case handlers.Kinds[r.Kind].Senders == handlers.NoCaller:
+			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not send %s intents", r.Kind)
 		case !slices.Contains(caller.Kinds, r.Kind) && (caller.Kinds != nil || handlers.Kinds[r.Kind].Senders != handlers.AnyCaller):
 			return model.Hinted(api.CodeForbidden, "add it to callers."+name+".kinds", "caller %s may not send %s intents", name, r.Kind)
 		case r.Adopt || r.Force:

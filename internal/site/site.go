@@ -127,7 +127,7 @@ func (s *Site) wireHandlers() {
 		Config: cfg, Policies: current, Store: s.Store, Fleet: s.Fleet, MAAS: s.MAAS, Engine: s.Engine, Owner: s.Owner, Allocations: s.Allocations,
 		Targets: planner.NewTargets(s.Store, s.Fleet, s.Engine, queue), Drafter: drafter, Chooser: planner.NewChooser(drafter, s.Owner, queue, cfg.Callers),
 	})
-	s.controller = controller.New(s.Store, s.Fleet, s.Engine, s.Owner, s.Allocations, controller.Options{
+	s.controller = controller.New(s.Store, s.Fleet, s.MAAS, s.Engine, s.Owner, s.Allocations, controller.Options{
 		Policies: current, Submit: s.submitOwn, Logger: s.options.Logger,
 	})
 }
@@ -209,7 +209,7 @@ func (s *Site) fleetChanged(before, after fleet.Status) {
 			s.announce("maas_reachable", "", 0)
 		}
 		s.Engine.Resume()
-		s.controller.LookAgain()
+		s.controller.MAASIsBack()
 	}
 	if after.Complete && (!before.Complete || before.User == "" && after.User != "") {
 		s.reportOrphans()

@@ -165,5 +165,9 @@ func (s *Store) SaveTask(ctx context.Context, task model.Task) error {
 	}
 	task.Revision = shown.Revision + 1
 	public.Revision, public.Machines = task.Revision, []api.IntentMachine{task.Public()}
-	return s.Tasks.save(ctx, task.ID(), &task, s.newEvent("intent", task.Intent, "progress", public))
+	what := "progress"
+	if task.Gate != "" && task.Gate != before.Gate {
+		what = "waiting"
+	}
+	return s.Tasks.save(ctx, task.ID(), &task, s.newEvent("intent", task.Intent, what, public))
 }

@@ -26,7 +26,7 @@ type query struct{ Name, Question, Answer string }
 
 var (
 	events = []event{
-		{"intent", "id", "Intent", []string{"accepted", "progress", "succeeded", "failed", "cancelled", "rejected", "duplicate", "conflict"}},
+		{"intent", "id", "Intent", []string{"accepted", "progress", "waiting", "succeeded", "failed", "cancelled", "rejected", "duplicate", "conflict"}},
 		{"machine", "system_id", "Machine", []string{"discovered", "status", "changed", "unmatched", "booted", "quarantined", "removed"}},
 		{"allocation", "name", "Allocation", []string{"created", "changed", "drifted", "expiring", "released"}},
 		{"agent", "", "Health", []string{"leader", "maas_unreachable", "maas_reachable", "unreadable"}},

@@ -25,7 +25,7 @@ export class Picture {
     }
     const known = records.get(subject);
     if (!data || known?.revision > data.revision) return;
-    if (known && type === "maas.intent.progress") {
+    if (known && ["maas.intent.progress", "maas.intent.waiting"].includes(type)) {
       const machines = new Map([...(known.machines ?? []), ...(data.machines ?? [])].map((machine) => [machine.index, machine]));
       data.machines = [...machines.values()].sort((a, b) => a.index - b.index);
     }

@@ -1,0 +1,100 @@
+package allocations
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"slices"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/request"
+)
+
+// Protects reports whether an intent makes its allocation protected.
+func (m *Manager) Protects(intent *model.Intent) bool {
+	if r := intent.Request; r.Protect != nil {
+		return *r.Protect
+	}
+	return m.liftsLease(intent)
+}
+
+func (m *Manager) liftsLease(intent *model.Intent) bool {
+	return intent.Request.Kind == api.KindApply && intent.Request.TTL == 0 && m.options.Callers[intent.Caller].MaxTTL == 0
+}
+
+// Declare stores an apply, given whole, as its allocation's spec. The allocation goes on missing only the machines to be replaced.
+func (m *Manager) Declare(ctx context.Context, intent *model.Intent, whole api.Request, replaced []string) error {
+	var refusal error
+	_, err := m.store.UpdateAllocation(ctx, intent.Allocation, func(allocation *model.Allocation) string {
+		if allocation.Active() && m.Expiring(allocation) {
+			refusal = model.Hinted(api.CodeWrongState, "apply it again once that is over", "allocation %s has expired and is being released", intent.Allocation)
+			return ""
+		}
+		m.open(allocation, intent, intent.Allocation)
+		if allocation.Leased() && m.liftsLease(intent) {
+			allocation.SetLease(api.NoTTL)
+			allocation.Restamp(intent.StoredAt)
+		}
+		allocation.Salt = cmp.Or(allocation.Salt, rand.Text())
+		allocation.Spec, allocation.SpecIntent = new(request.Spec(whole, allocation.Salt)), intent.ID()
+		allocation.Labels, allocation.SpreadZones = whole.Labels, whole.Spread != ""
+		allocation.DoWithout(func(member api.MachineSummary) bool { return !slices.Contains(replaced, member.SystemID) })
+		return ""
+	})
+	return cmp.Or(err, refusal)
+}
+
+// SettleMembers records what an apply or a replace has made whole, and deletes the user data that no member needs now.
+func (m *Manager) SettleMembers(ctx context.Context, c *engine.Claim) error {
+	name, r := c.Intent.Allocation, c.Intent.Request
+	var filled []string
+	for _, task := range c.Tasks {
+		if record := m.store.Machines.Get(task.SystemID); record.Held() && record.Hold.Allocation == name && record.Hold.Token == task.Token {
+			filled = append(filled, task.Member.Replaces)
+		}
+	}
+	allocation, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
+		allocation.DoWithout(func(member api.MachineSummary) bool { return slices.Contains(filled, member.SystemID) })
+		if c.Intent.Outcome == api.StateSucceeded && r.Protect != nil && allocation.SpecIntent == c.Intent.ID() {
+			allocation.Protected = *r.Protect
+		}
+		return ""
+	})
+	if err != nil || !allocation.Active() || r.Kind != api.KindApply || len(c.Tasks) == 0 {
+		return err
+	}
+	needed := []string{allocation.SpecIntent}
+	for _, record := range m.fleet.Members(name) {
+		needed = model.With(needed, record.Hold.Member.Source, model.Deref(record.Hold.Deployment).Source)
+	}
+	for _, lost := range allocation.Lost {
+		needed = model.With(needed, lost.Member.Source, model.Deref(lost.Deployment).Source)
+	}
+	return m.drop(ctx, name, model.Without(allocation.Secrets, needed...))
+}
+
+// Undeclare stops repair, and has the allocation end with its last member.
+func (m *Manager) Undeclare(ctx context.Context, name string) error {
+	_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
+		allocation.Undeclare()
+		return ""
+	})
+	return err
+}
+
+// Missing finds the allocation that has lost the machine which an intent names. The record, if any, is MAAS's of that name.
+func (m *Manager) Missing(r api.Request, record *model.MachineRecord) (*model.Allocation, api.MachineSummary) {
+	for _, allocation := range m.store.Allocations.All() {
+		if !allocation.Active() || r.Allocation != "" && r.Allocation != allocation.Name {
+			continue
+		}
+		for _, member := range allocation.Missing {
+			if record != nil && record.SystemID == member.SystemID || record == nil && names(r.Machine, member) {
+				return allocation, member
+			}
+		}
+	}
+	return nil, api.MachineSummary{}
+}

@@ -1,0 +1,94 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/request"
+)
+
+// The names in a Deployment's Options.
+const (
+	OptionEphemeral      = "ephemeral"
+	OptionInstallKVM     = "install_kvm"
+	OptionInstallRackd   = "install_rackd"
+	OptionRegisterVMHost = "register_vmhost"
+	OptionEnableHWSync   = "enable_hw_sync"
+	OptionWaitForBoot    = "wait_for: cloud-init"
+)
+
+// DeploymentOf is what an intent asks MAAS to deploy, but for the digest of its user data.
+func DeploymentOf(intent *model.Intent) model.Deployment {
+	r := intent.Request
+	deployment := model.Deployment{Source: intent.ID(), Template: r.UserDataTemplate, Series: r.DistroSeries, Kernel: r.HWEKernel, Revision: r.Revision}
+	for name, given := range map[string]bool{
+		OptionEphemeral: r.Ephemeral, OptionInstallKVM: r.InstallKVM, OptionInstallRackd: r.InstallRackd,
+		OptionRegisterVMHost: r.RegisterVMHost, OptionEnableHWSync: r.EnableHWSync, OptionWaitForBoot: r.WaitFor == api.WaitForCloudInit,
+	} {
+		if given {
+			deployment.Options = append(deployment.Options, name)
+		}
+	}
+	slices.Sort(deployment.Options)
+	return deployment
+}
+
+// Texts finds members' user data, and reads each intent's secrets once.
+type Texts struct {
+	drafter *Drafter
+	intent  *model.Intent
+	secrets map[string]request.Secrets
+}
+
+// Texts is for one turn of an intent.
+func (p *Drafter) Texts(intent *model.Intent) *Texts {
+	texts := &Texts{p, intent, map[string]request.Secrets{"": {}}}
+	if !intent.HasSecrets {
+		_, texts.secrets[intent.ID()] = request.Split(intent.Request) // A plan has them still.
+	}
+	return texts
+}
+
+// For returns a member's own user data, or else the deployment's, as it was written.
+func (t *Texts) For(ctx context.Context, allocation string, member model.Member, deployment model.Deployment) (string, error) {
+	kept := model.Deref(t.drafter.store.Allocations.Get(allocation)).Secrets
+	for _, source := range []string{member.Source, deployment.Source} {
+		if _, read := t.secrets[source]; read || source != t.intent.ID() && !slices.Contains(kept, source) {
+			continue
+		}
+		secrets, err := Secrets(ctx, t.drafter.store, source)
+		if err != nil {
+			return "", err
+		}
+		t.secrets[source] = secrets
+	}
+	return cmp.Or(t.secrets[member.Source].MemberUserData[member.Position], t.secrets[deployment.Source].UserData), nil
+}
+
+// Digest stands for user data in a hold, whose token salts it, since user data may be guessed.
+func (t *Texts) Digest(hold model.Hold, deployment model.Deployment, text string) string {
+	if text == "" {
+		return ""
+	}
+	if labels := t.intent.Request.Labels; deployment.Template {
+		if deployment.Source != t.intent.ID() {
+			labels = model.Deref(t.drafter.store.Allocations.Get(hold.Allocation)).Labels
+		}
+		text = fingerprint(text, labels)
+	}
+	return digest(hold.Token + text)
+}
+
+func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+
+// digestOf is for values that JSON can hold.
+func digestOf(labels map[string]string, values ...any) string {
+	data, _ := json.Marshal(values)
+	return digest(fingerprint(string(data), labels))[:32]
+}
