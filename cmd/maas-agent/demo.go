@@ -17,8 +17,8 @@ import (
 
 const (
 	demoServers = 4
-	// demoSpeed makes commissioning take 3 s and deployment 6 s.
-	demoSpeed = 100
+	// demoSpeed makes commissioning take 1.5 s and deployment 3 s.
+	demoSpeed = 200
 
 	demoConfig = `log: {level: warn}
 poll: {events: 250ms, census: "@every 2s"}
@@ -36,9 +36,10 @@ func (c *cli) demoCommand() *cobra.Command {
 	var exit bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Take a simulated rack from BMC addresses to Deployed and back",
+		Short: "Take a simulated rack from BMC addresses to a cluster that heals itself",
 		Long: `Run the agent, NATS and a simulated MAAS in this process, and take a rack of servers from their
-BMC addresses to Deployed and back. It then stays up for intents of your own.
+BMC addresses to Deployed and back. Declare a cluster on them, roll it to a new series, and have a
+lost member replaced. It then stays up for intents of your own.
 
 It reads neither your config nor your environment, so it cannot reach a real MAAS. It listens on
 loopback with no tokens, and leaves nothing on disk.`,
@@ -92,7 +93,7 @@ func (c *cli) demo(ctx context.Context, exit bool) (err error) {
 	say := c.textOutput()
 	say.line("The agent is running against a simulated MAAS, %d times faster than life.", demoSpeed)
 	say.fields("  ", [][]string{{"Dashboard:", running.HTTPURL()}, {"NATS:", running.NATSURL()}, {"MAAS:", maas.URL}})
-	events, err := c.demoJob(ctx, conn)
+	events, err := c.demoJob(ctx, conn, maas.inside)
 	if err != nil || exit {
 		return err
 	}

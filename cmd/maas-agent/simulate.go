@@ -36,6 +36,7 @@ type simulated struct {
 	// failed gets the error if serving ends before stop is called.
 	failed chan error
 	stop   func()
+	inside *simulator.MAAS
 }
 
 func (c *cli) simulateCommand() *cobra.Command {
@@ -135,7 +136,7 @@ func (s simulation) serve() (*simulated, error) {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	return &simulated{
-		URL: "http://" + listener.Addr().String() + "/MAAS", AdminKey: simulator.AdminKey, UserKey: simulator.UserKey, failed: failed,
+		URL: "http://" + listener.Addr().String() + "/MAAS", AdminKey: simulator.AdminKey, UserKey: simulator.UserKey, failed: failed, inside: maas,
 		stop: func() {
 			_ = server.Close()
 			maas.Close()

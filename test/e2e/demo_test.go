@@ -31,7 +31,9 @@ func TestTheDemoStaysUpAndItsLinesWork(t *testing.T) {
 	})
 
 	demo.stop()
-	demo.neverSaid("level=")
+	if demo.says("level=WARN", "node-2", "marked broken"); strings.Count(demo.output(), "level=") != 1 {
+		t.Errorf("the demo logged more than the lost member:\n%s", demo.output())
+	}
 	if left, _ := filepath.Glob(filepath.Join(terminal.dir, "*")); len(left) > 0 {
 		t.Errorf("the demo left %v", left)
 	}
@@ -44,7 +46,9 @@ func checkDemoAsJSON(t *testing.T) {
 			kinds = append(kinds, decode[api.Intent](t, string(event.Data)).Kind)
 		}
 	}
-	if want := []api.Kind{api.KindCommission, api.KindAllocate, api.KindDeploy, api.KindRelease}; !slices.Equal(slices.Compact(kinds), want) {
+	if want := []api.Kind{
+		api.KindCommission, api.KindAllocate, api.KindDeploy, api.KindRelease, api.KindApply, api.KindReplace, api.KindRelease,
+	}; !slices.Equal(slices.Compact(kinds), want) {
 		t.Errorf("these succeeded: %v", kinds)
 	}
 }
