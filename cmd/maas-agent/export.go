@@ -113,6 +113,7 @@ func (c *cli) export(name string, machines []api.Machine) error {
 		c.out.record(r)
 		return nil
 	}
+	c.out.line("# Before the first apply, add the user_data, interfaces and disks that a reinstall or a replacement needs.")
 	// Quoted, since YAML takes a system id such as 4e3456 for a number.
 	c.out.line("kind: apply\nallocation: %q\nadopt: true", name)
 	if r.DistroSeries != "" {

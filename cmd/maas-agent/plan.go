@@ -79,8 +79,9 @@ func needsApproval(plan api.Plan) bool {
 // fails says that no approval would help.
 func fails(plan api.Plan) bool { return plan.Error != nil && !needsApproval(plan) }
 
+// differs counts a member that is kept, but has yet to pass its ready gate.
 func differs(plan api.Plan) bool {
-	return needsApproval(plan) || slices.ContainsFunc(plan.Machines, func(m api.PlannedMachine) bool { return m.Action != api.ActionKeep })
+	return slices.ContainsFunc(plan.Machines, func(m api.PlannedMachine) bool { return m.Action != api.ActionKeep || len(m.Steps) > 0 })
 }
 
 // wiped names the running machines that the plan would release or reinstall.
@@ -166,7 +167,7 @@ func (p *printer) plannedMachine(m api.PlannedMachine) {
 	}
 	fate := cmp.Or(only(m.Wipes, "is running, and would be wiped"), only(m.Stops, "is running, and would be stopped"))
 	p.line("  %s", joined(" ", action, machineName(m.MachineSummary), only(facts != "", "("+facts+")"), fate))
-	rows := [][]string{{"Steps:", only(m.Action == "", listed(m.Steps))}, {"Policies:", listed(m.Policies)}}
+	rows := [][]string{{"Steps:", only(m.Action == "" || m.Action == api.ActionKeep, listed(m.Steps))}, {"Policies:", listed(m.Policies)}}
 	for _, change := range m.Changes {
 		rows = append(rows, []string{change.What + ":", cmp.Or(change.Old, "(none)") + " → " + cmp.Or(change.New, "(none)")})
 	}

@@ -36,7 +36,7 @@ func (c *cli) newProgress(requests []api.Request) progress {
 func activity(intent api.Intent) []string {
 	var lines []string
 	for _, m := range intent.Machines {
-		if m.Action != api.ActionKeep {
+		if m.Action != api.ActionKeep || m.Gate != "" || m.Error != nil {
 			lines = append(lines, intent.ID+": "+machineActivity(m))
 		}
 	}

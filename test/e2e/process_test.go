@@ -28,6 +28,8 @@ type shell struct {
 	dir   string
 	env   []string
 	stdin string
+	// tty, if set, is standard input instead.
+	tty *os.File
 }
 
 func newShell(t testing.TB) shell {
@@ -59,6 +61,9 @@ func (s shell) start(program string, args ...string) *process {
 	p := &process{t: s.t, cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.SysProcAttr, p.cmd.WaitDelay = s.dir, s.env, childAttributes, time.Second
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(s.stdin), &p.stdout, &p.stderr
+	if s.tty != nil {
+		p.cmd.Stdin = s.tty
+	}
 	must(s.t, p.cmd.Start())
 	go func() {
 		defer close(p.exited)
