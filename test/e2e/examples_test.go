@@ -72,10 +72,21 @@ func TestTheExamplesOfAMachinesLife(t *testing.T) {
 func TestTheExamplesOfACluster(t *testing.T) {
 	t.Parallel()
 	terminal, readme := startExamples(t)
-	shown := follow(terminal, readme, "## A cluster", "## A CI system")["get allocations cluster"].output()
+	shown := follow(terminal, readme, "## A cluster", "## A declared cluster")["get allocations cluster"].output()
 	if deployed := strings.Count(shown, " deployed "); deployed != 3+5+2-1 {
 		t.Errorf("%d are deployed:\n%s", deployed, shown)
 	}
+	allReady(terminal, 12)
+}
+
+func TestTheExamplesOfADeclaredCluster(t *testing.T) {
+	t.Parallel()
+	terminal, readme := startExamples(t)
+	script := regexp.MustCompile("(?s)## A declared cluster.*?```sh\n(.*?)```").FindStringSubmatch(readme)[1]
+	ran := terminal.with("PATH="+filepath.Dir(agentBinary)+":"+os.Getenv("PATH")).start("sh", "-ec", script).ends(0)
+	ran.says("4 running machines would be wiped")
+	ran.says("drain kube-04 --ignore-daemonsets")
+	ran.says("wait node/kube-04 --for condition=Ready")
 	allReady(terminal, 12)
 }
 
