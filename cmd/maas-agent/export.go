@@ -64,7 +64,8 @@ func (c *cli) machinesToExport(ctx context.Context, q api.Query, state []terrafo
 	case !complete:
 		return nil, errors.New("the agent is still learning the fleet, so machines might be missing; try again when it has")
 	case state == nil:
-		return machines, nil
+		// That spares are left out goes without saying.
+		return slices.DeleteFunc(machines, func(m api.Machine) bool { return m.Status == string(model.StatusReady) }), nil
 	}
 	known := machines
 	if !reflect.ValueOf(q).IsZero() {

@@ -105,6 +105,10 @@ func (g *gates) run(ctx context.Context, intent api.Intent, m api.IntentMachine)
 	})
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = g.cli.log, g.cli.log, 2*time.Second
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	// In a group of its own, a command could not ask the terminal for a password.
+	if !g.cli.onTerminal() {
+		cancelAsGroup(cmd)
+	}
 	if err := cmd.Run(); !errors.Is(err, exec.ErrWaitDelay) {
 		return err
 	}

@@ -102,6 +102,18 @@ func TestAFailingCommandStopsTheRollout(t *testing.T) {
 	s.checkPromises(2, 4)
 }
 
+func TestACommandEndsWithItsIntent(t *testing.T) {
+	t.Parallel()
+	s, _ := startSite(t, 1)
+	s.run(0, "apply", s.declare(1, "jammy"))
+	const drain = `sh -c 'trap "echo ended; exit" TERM; echo draining; sleep 100 & wait'; true`
+	apply := s.start(agentBinary, "apply", "--yes", "--drain", drain, s.declare(1, "noble"))
+	apply.says("draining")
+	s.run(0, "cancel", strings.TrimSuffix(strings.Fields(apply.says("would reinstall"))[0], ":"))
+	apply.ends(1).says("ended")
+	s.wantSeries("jammy")
+}
+
 func TestAGateWithNoCommandWaitsForAPerson(t *testing.T) {
 	t.Parallel()
 	s, _ := startSite(t, 1)

@@ -37,6 +37,7 @@ func TestATerraformStateIsExportedAndAdopted(t *testing.T) {
 	state := strings.NewReplacer("cfrada", machines[0].SystemID, "cpmmtq", machines[1].SystemID, "pkh7sw", machines[2].SystemID).Replace(string(recorded))
 
 	s.input(strings.ReplaceAll(state, machines[2].SystemID, "gone00")).run(1, "export", "-").says(`maas_instance.db["primary"] is not in this site's MAAS`)
+	s.input(strings.ReplaceAll(state, machines[2].SystemID, machines[5].SystemID)).run(0, "export", "-").says("Left out", "it is ready")
 	s.input(state[:len(state)/2]).run(2, "export", "-").says("not valid JSON at line")
 	s.input(`{"format_version": "1.0"}`).run(2, "export", "-").says("terraform state pull")
 
@@ -50,7 +51,7 @@ func TestATerraformStateIsExportedAndAdopted(t *testing.T) {
 	// By filter, the rest: two that differ in series.
 	export = s.run(0, "export", "--name", "rest", "--pool", "default")
 	export.says("Left out", machines[0].SystemID, "the allocation web holds it")
-	export.says("Left out", machines[5].SystemID, "it is ready")
+	export.neverSaid(machines[5].SystemID)
 	rest := s.write("rest.yaml", export.stdout.String())
 	s.run(0, "apply", rest)
 	s.run(0, "plan", "--exit-code", rest).says("would keep 2")

@@ -97,3 +97,27 @@ func TestTerraformGuide(t *testing.T) {
 		}
 	})
 }
+
+func TestClustersGuide(t *testing.T) {
+	intents := examplesOf(t, "docs/clusters.md", intentFormat, 6)
+	workers, cycle, replace, etcd, forget := intents[0], intents[2], intents[3], intents[4], intents[5]
+	sitetest.RunBoth(t, 6, func(w *sitetest.World) {
+		old := w.Must("%s", workers).Machines[1].SystemID
+		w.Must("%s", cycle)
+		if now := w.Machine(w.Must("%s", replace).Machines[0].SystemID); now.Hostname != "worker-2" || now.SystemID == old {
+			w.T.Errorf("the replacement is %s", sitetest.Show(now))
+		}
+		if known := w.Known(old); !strings.HasPrefix(known.Allocation, "auto-aside-") || w.Machine(old).PoweredOn {
+			w.T.Errorf("the old machine is %s", sitetest.Show(known))
+		}
+		b := w.Machine(w.Must("%s", etcd).Machines[1].SystemID)
+		if b.Hostname != "etcd-b" || !slices.Equal(b.Addresses, []string{"198.51.100.22"}) || !strings.Contains(string(b.UserData), "ETCD_NAME=etcd-b") {
+			w.T.Errorf("the second member is %s", sitetest.Show(b))
+		}
+		for _, m := range w.Must("%s", forget).Machines {
+			if known := w.Known(m.SystemID); known.Held || known.Status != "deployed" {
+				w.T.Errorf("forgotten as %s", sitetest.Show(known))
+			}
+		}
+	})
+}
