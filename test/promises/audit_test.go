@@ -43,12 +43,16 @@ type ledger struct {
 	// races counts the writes that lost such a race, and raced holds their machines.
 	races int
 	raced map[string]bool
+	// declared holds the allocations that an apply has made, rolled the machines that each has released, and
+	// forgotten those that a forget has taken the mark from. Those that are adopted may have none.
+	declared, forgotten, adopted map[string]bool
+	rolled                       map[string][]string
 }
 
 type act struct{ intent, machine, op string }
 
 type deployment struct {
-	allocation string
+	allocation, mark string
 	// erases is how many MAAS had finished before it.
 	erases int
 	owed   bool
@@ -61,6 +65,7 @@ func newLedger() ledger {
 		requests: map[string]api.Request{}, revisions: map[string]uint64{}, outcomes: map[string]api.Intent{},
 		acts: map[act]bool{}, dirty: map[string]deployment{}, meddled: map[string]time.Time{}, raced: map[string]bool{},
 		installed: map[string]time.Time{}, firstOutcomes: map[string]api.Intent{}, renewals: map[string]api.Intent{},
+		declared: map[string]bool{}, forgotten: map[string]bool{}, adopted: map[string]bool{}, rolled: map[string][]string{},
 	}
 }
 
@@ -126,11 +131,12 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 		return response
 	}
 	r.auditWipe(c, before)
+	r.auditBatch(c, before)
 	var trespass, twice, unerased bool
 	r.locked(func() {
 		l := &r.ledger
 		request := l.requests[c.intent]
-		allowed := request.Force && l.meddled[c.machine].IsZero() || request.Adopt || liftsQuarantine(c)
+		allowed := request.Force && l.meddled[c.machine].IsZero() || request.Adopt || l.adopted[c.machine] && l.meddled[c.machine].IsZero() || liftsQuarantine(c)
 		if trespass = foreign(before) && !allowed; trespass && l.tooLateToKnow(c.machine) {
 			trespass, l.raced[c.machine] = false, true
 			l.races++
@@ -140,9 +146,17 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 		}
 		if c.op == "allocate" {
 			delete(l.meddled, c.machine)
+			delete(l.forgotten, c.machine)
+		}
+		if request.Kind == api.KindForget && c.form.Has(model.MarkKey) {
+			l.forgotten[c.machine] = true
+		}
+		if request.Kind == api.KindApply {
+			l.declared[request.Allocation] = true
 		}
 		if last := l.dirty[c.machine]; c.op == "deploy" {
-			unerased = last.owed && last.erases == before.Erases
+			reinstalled := request.Kind == api.KindApply && last.mark == before.Annotations[model.MarkKey]
+			unerased = last.owed && last.erases == before.Erases && !reinstalled
 			l.dirty[c.machine] = r.deploymentOf(before)
 		} else if c.op == "release" && c.form.Has("erase") && last.allocation != "" {
 			last.owed = true
@@ -168,10 +182,8 @@ func liftsQuarantine(c call) bool {
 
 // deploymentOf takes the allocation from the mark, and what is owed from the intent that made it.
 func (r *rig) deploymentOf(m simulator.Snapshot) deployment {
-	_, mark, _ := strings.Cut(m.Annotations[model.MarkKey], ":")
-	allocation, _, _ := strings.Cut(mark, ":")
-	d := deployment{allocation: allocation, erases: m.Erases}
-	if record := r.leader.Store.Allocations.Get(allocation); record != nil {
+	d := deployment{allocation: allocationOf(m), mark: m.Annotations[model.MarkKey], erases: m.Erases}
+	if record := r.leader.Store.Allocations.Get(d.allocation); record != nil {
 		d.owed = r.ledger.requests[record.Intent].OnRelease != nil
 	}
 	return d
@@ -203,10 +215,13 @@ func (r *rig) auditEvent(published storetest.Published) {
 	case record != "intent":
 	case ended:
 		r.breach(oneOutcome, "%s has %s after its outcome", key, what)
-	case api.State(what).Ended():
+	case what == "waiting" || api.State(what).Ended():
 		var whole api.Event
-		r.check(json.Unmarshal(published.Data, &whole))
-		r.auditOutcome(sitetest.Data[api.Intent](whole))
+		if r.check(json.Unmarshal(published.Data, &whole)); what == "waiting" {
+			r.answerGate(sitetest.Data[api.Intent](whole))
+		} else {
+			r.auditOutcome(sitetest.Data[api.Intent](whole))
+		}
 	}
 }
 
@@ -215,6 +230,11 @@ func (r *rig) auditOutcome(intent api.Intent) {
 	var request api.Request
 	r.locked(func() { r.ledger.outcomes[intent.ID], request = intent, r.ledger.requests[intent.ID] })
 	r.noteFirstOutcome(intent)
+	for _, member := range intent.Machines {
+		r.locked(func() {
+			r.ledger.adopted[member.SystemID] = r.ledger.adopted[member.SystemID] || request.Adopt && member.Held
+		})
+	}
 	r.trace("%s %s: %v", intent.ID, intent.State, intent.Error)
 	if intent.Kind != api.KindRelease || intent.State != api.StateSucceeded {
 		return

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	soak     = flag.Int("soak", 0, "how many intents TestSoak sends; with 0 it runs one round, with a fixed seed")
+	soak     = flag.Int("soak", 0, "how many intents TestSoak sends; with 0 it runs three rounds, with fixed seeds")
 	soakSeed = flag.Uint64("seed", 0, "the seed of TestSoak's first round; the default is random")
 )
 
@@ -38,7 +38,7 @@ func TestSoak(t *testing.T) {
 	}
 	total := tally{counts: map[string]int{}}
 	t.Cleanup(func() { t.Logf("from seed %d: %v", first, total.counts) })
-	for round := range uint64(max((*soak+roundSize-1)/roundSize, 1)) {
+	for round := range uint64(max((*soak+roundSize-1)/roundSize, 3)) {
 		seed := first + round
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
@@ -72,6 +72,7 @@ func chaos(r *rig, seed uint64, total *tally) {
 	}
 	r.befall((&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: total}).decide)
 	c := newCrowd(r, rand.New(rand.NewPCG(seed, 0)))
+	c.clustered = seed%3 != 1
 	for len(r.sent) < roundSize {
 		c.act()
 		if c.chance(2) {

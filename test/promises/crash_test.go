@@ -116,6 +116,7 @@ func (r *rig) picture() (lines []string) {
 // settings is whose each machine is and how it is set up. A quarantine is meant to last.
 func (r *rig) settings() (lines []string) {
 	for _, m := range r.MAAS.Machines() {
+		delete(m.Annotations, model.StampKey)
 		lines = append(lines, fmt.Sprintln(m.Hostname, m.Owner, m.Pool, model.Without(m.Tags, model.QuarantineTag), m.Annotations, m.Network, m.Storage))
 	}
 	return lines
@@ -140,7 +141,7 @@ func (r *rig) releaseAll() {
 	}
 	for _, allocation := range everything(r, r.View().Allocations) {
 		if allocation.State == model.AllocationActive {
-			r.submit(`{kind: release, allocation: %s}`, allocation.Name)
+			r.submit(`{kind: release, allocation: %s, approve: [all]}`, allocation.Name)
 		}
 	}
 	r.settle()

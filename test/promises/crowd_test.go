@@ -21,6 +21,8 @@ type crowd struct {
 	live, gone []string
 	fleet      []string
 	servers    int
+	// clustered has it keep a declared allocation too.
+	clustered bool
 }
 
 func newCrowd(r *rig, random *rand.Rand) *crowd {
@@ -45,7 +47,10 @@ func (c *crowd) maybe(oneIn int, text string) string {
 func (c *crowd) act() {
 	recent := func() int { return len(c.sent) - 1 - c.random.IntN(min(len(c.sent), 3)) }
 	switch roll := c.random.IntN(100); {
-	case len(c.live) == 0, roll < 25 && len(c.live) < 5:
+	case c.clustered && c.chance(3):
+		c.keepCluster()
+		c.Pass(time.Duration(c.random.IntN(120_000)) * time.Millisecond)
+	case len(c.live) == 0, roll < 25 && c.clustered && len(c.live) < 2, roll < 25 && !c.clustered && len(c.live) < 5:
 		c.acquire()
 	case roll < 36:
 		c.release()

@@ -70,7 +70,7 @@ func (r *rig) auditLastEvent(l ledger, key string, revision uint64) {
 func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 	holders := map[string]string{}
 	for _, allocation := range allocations {
-		if allocation.State == model.AllocationActive && len(allocation.Machines) == 0 {
+		if allocation.State == model.AllocationActive && len(allocation.Machines) == 0 && (allocation.Spec == nil || len(allocation.Missing) == 0) {
 			r.breach(noLeak, "allocation %s is active, with no machine", allocation.Name)
 		}
 		for _, member := range allocation.Machines {
@@ -87,7 +87,7 @@ func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 		case r.excused(m.SystemID):
 		case agents(m) && holder == "":
 			r.breach(noLeak, "%s is %s under the agent's name, and in no allocation: %s", m.SystemID, m.Status, sitetest.Show(r.Known(m.SystemID).Attention))
-		case holder != "" && !agents(m) && (mark == nil || *mark):
+		case holder != "" && !agents(m) && (mark == nil || *mark) && !l.requests[holder].Adopt:
 			r.breach(noLeak, "allocation %s lists %s, which is %s for %q", holder, m.SystemID, m.Status, m.Owner)
 		}
 		// A real server that someone took before it was renamed is not the agent's to rename.
@@ -101,7 +101,9 @@ func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 // that then failed. In that case the agent must have said so.
 func (r *rig) excused(machine string) (excused bool) {
 	drifted := slices.ContainsFunc(r.Known(machine).Attention, func(a api.Attention) bool { return a.Reason == "drifted" })
-	r.locked(func() { excused = r.ledger.raced[machine] || drifted && !r.ledger.meddled[machine].IsZero() })
+	r.locked(func() {
+		excused = r.ledger.raced[machine] || r.ledger.forgotten[machine] || drifted && !r.ledger.meddled[machine].IsZero()
+	})
 	return excused
 }
 
@@ -110,6 +112,11 @@ func (r *rig) auditSecrets(allocations []api.Allocation) {
 	needed := map[string]bool{}
 	for _, allocation := range allocations {
 		needed["secret."+allocation.Intent] = allocation.State == model.AllocationActive
+		if record := r.Site().Store.Allocations.Get(allocation.Name); record.Active() && r.ledger.declared[record.Name] {
+			for _, apply := range record.Secrets {
+				needed["secret."+apply] = true
+			}
+		}
 	}
 	for _, entry := range r.Memory.Entries() {
 		if strings.HasPrefix(entry.Key, "secret.") && !needed[entry.Key] {

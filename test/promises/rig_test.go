@@ -41,6 +41,7 @@ const (
 	onlyOurs      promise = "nothing that is not ours is written to"
 	onlyOnce      promise = "no machine is deployed or power-cycled twice"
 	noWipe        promise = "no running machine is wiped without a current intent or a confirmed lease"
+	oneBatch      promise = "a rollout never has more than a batch down"
 	erased        promise = "no owed erase is skipped"
 	inOrder       promise = "events come in order with none missing"
 	noSecret      promise = "no secret is shown or kept"

@@ -18,7 +18,7 @@ const (
 		storage: {layout: blank, disks: [{name: a, match: {pick: smallest}, boot: true, partitions: [{size: 512MiB, fs: fat32, mount: /boot/efi}, {fs: ext4, mount: /}]}]}}`
 )
 
-var stories = slices.Concat(commissionStories, allocateStories, deployStories, releaseStories, otherStories)
+var stories = slices.Concat(commissionStories, allocateStories, deployStories, releaseStories, otherStories, clusterStories)
 
 // sends is a part of a story that sends intents all at once.
 func sends(intents ...string) func(*rig) {

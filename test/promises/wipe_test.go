@@ -27,7 +27,7 @@ func (r *rig) noteFirstOutcome(intent api.Intent) {
 
 // auditWipe judges a release or power-off of a Deployed machine by what really happened, whatever the records say.
 func (r *rig) auditWipe(c call, before simulator.Snapshot) {
-	if before.Status != "deployed" || c.op != "release" && c.op != "power_off" {
+	if before.Status != "deployed" || c.op != "release" && c.op != "power_off" && c.op != "mark_broken" {
 		return
 	}
 	var why string
@@ -36,6 +36,8 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 		request, first, record := l.requests[c.intent], l.firstOutcomes[c.intent], r.leader.Store.Intents.Get(c.intent)
 		switch {
 		case record == nil || l.tooLateToKnow(c.machine):
+		case l.unapproved(c, before) != "":
+			why = l.unapproved(c, before)
 		case strings.HasPrefix(c.intent, "auto-expire-"):
 			renewal := l.renewals[record.Allocation]
 			if ttl := l.requests[renewal.ID].TTL; ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl) {
@@ -44,6 +46,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 		case first.ID != "" && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
 			why = "it was deployed after that intent had ended"
 		case request.Kind == api.KindRelease || request.Kind == api.KindPower:
+		case (record.Request.Kind == api.KindApply || record.Request.Kind == api.KindReplace) && !l.acts[act{c.intent, c.machine, "deploy"}]:
 		case !l.acts[act{c.intent, c.machine, "deploy"}]:
 			why = "that intent did not deploy it"
 		case first.State == api.StateSucceeded && l.installed[c.machine].Before(first.EndedAt):
@@ -76,6 +79,7 @@ func TestSoakWithRestores(t *testing.T) {
 func chaosWithRestores(r *rig, seed uint64) {
 	storm := (&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: &tally{counts: map[string]int{}}}).decide
 	c := newCrowd(r, rand.New(rand.NewPCG(seed, 1)))
+	c.clustered = seed%3 != 1
 	renewAll := func(ttls ...string) {
 		for _, name := range c.live {
 			c.submit(`{kind: renew, allocation: %s, ttl: %s}`, name, c.oneOf(ttls...))

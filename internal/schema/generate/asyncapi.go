@@ -4,7 +4,6 @@ import (
 	"bytes"
 	_ "embed"
 	"encoding/json"
-	"maps"
 	"text/template"
 
 	"github.com/invopop/jsonschema"
@@ -48,9 +47,13 @@ func (e event) Subject(site api.Site) string {
 // asyncAPI takes subjects from api.Site and payloads from the Go types, so that neither can drift.
 func (g generator) asyncAPI() (any, error) {
 	definitions := g.output(api.Event{}, api.Page[api.Intent]{}, api.Page[api.Machine]{}, api.Page[api.Allocation]{}, api.Plan{}, api.Health{})
-	// Erasing is in both, and keeps the form that lets a record grow.
+	// An allocation's spec is a Request as people write one. Erasing keeps the form that lets a record grow.
 	inputs := g.input(api.Request{}, api.Query{})
-	maps.Copy(inputs, definitions)
+	for name, definition := range definitions {
+		if inputs[name] == nil || name == "Erasing" {
+			inputs[name] = definition
+		}
+	}
 	for _, kind := range api.Kinds() {
 		narrowed := ofKind(kind)
 		narrowed.Required = []string{"id"}
