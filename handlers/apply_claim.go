@@ -8,6 +8,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
@@ -94,7 +95,7 @@ func (h *applyHandler) places(ctx context.Context, c *engine.Claim) (places []pl
 		since = recent
 	}
 	if !engine.Rechecking(ctx) {
-		if _, err := h.owner.Compare(ctx, c.Allocation, since); err != nil {
+		if _, err := h.owner.Compare(maas.WithLongLists(ctx), c.Allocation, since); err != nil {
 			return nil, err
 		}
 	}

@@ -57,3 +57,17 @@ func charge(ctx context.Context, took time.Duration) {
 		m.spent.Add(int64(took))
 	}
 }
+
+type longListsKey struct{}
+
+// WithLongLists has machines listed in as few requests as may be, though urgent work then waits longer behind each.
+func WithLongLists(ctx context.Context) context.Context {
+	return context.WithValue(ctx, longListsKey{}, true)
+}
+
+func listSizeOf(ctx context.Context) int {
+	if ctx.Value(longListsKey{}) != nil {
+		return batchSize
+	}
+	return ListSize
+}

@@ -50,7 +50,7 @@ func (c *Client) Machine(ctx context.Context, id string) (*model.Machine, error)
 // filter, which would keep MAAS busy for minutes. A zone, pool, tag or
 // architecture that MAAS does not know fits no machine.
 func (c *Client) Machines(ctx context.Context, filter Filter) ([]*model.Machine, error) {
-	queries := filter.queries()
+	queries := filter.queries(listSizeOf(ctx))
 	if len(queries) == 1 && reflect.ValueOf(queries[0]).IsZero() {
 		return nil, errors.New("an empty filter would list the whole fleet")
 	}
@@ -75,7 +75,7 @@ func namesUnknown(err error) bool {
 }
 
 // queries returns the requests that cover the filter: none, if it can fit nothing.
-func (f Filter) queries() (queries []entity.MachinesParams) {
+func (f Filter) queries(size int) (queries []entity.MachinesParams) {
 	list := func(values ...string) []string { return sorted(slices.Clone(values)) }
 	text := func(status model.Status) string { return string(status) }
 	query := entity.MachinesParams{
@@ -88,7 +88,6 @@ func (f Filter) queries() (queries []entity.MachinesParams) {
 	if f.MinMemory > 0 {
 		query.Mem = []int64{f.MinMemory}
 	}
-	size := ListSize
 	if len(f.NotStatus) > 0 {
 		size = batchSize // It asks which of them have changed, and those are few.
 	}

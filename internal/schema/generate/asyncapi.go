@@ -4,6 +4,7 @@ import (
 	"bytes"
 	_ "embed"
 	"encoding/json"
+	"maps"
 	"text/template"
 
 	"github.com/invopop/jsonschema"
@@ -47,13 +48,9 @@ func (e event) Subject(site api.Site) string {
 // asyncAPI takes subjects from api.Site and payloads from the Go types, so that neither can drift.
 func (g generator) asyncAPI() (any, error) {
 	definitions := g.output(api.Event{}, api.Page[api.Intent]{}, api.Page[api.Machine]{}, api.Page[api.Allocation]{}, api.Plan{}, api.Health{})
-	// An allocation's spec is a Request as people write one. Erasing keeps the form that lets a record grow.
+	// Erasing is in both, and keeps the form that lets a record grow.
 	inputs := g.input(api.Request{}, api.Query{})
-	for name, definition := range definitions {
-		if inputs[name] == nil || name == "Erasing" {
-			inputs[name] = definition
-		}
-	}
+	maps.Copy(inputs, definitions)
 	for _, kind := range api.Kinds() {
 		narrowed := ofKind(kind)
 		narrowed.Required = []string{"id"}

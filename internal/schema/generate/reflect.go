@@ -51,7 +51,7 @@ func (g generator) input(values ...any) jsonschema.Definitions {
 
 // output describes types that the agent writes, whose fields may grow.
 func (g generator) output(values ...any) jsonschema.Definitions {
-	definitions := g.definitions(jsonschema.Reflector{AllowAdditionalProperties: true, Namer: pageName}, values)
+	definitions := g.definitions(jsonschema.Reflector{AllowAdditionalProperties: true, Namer: pageName, Mapper: anySpec}, values)
 	for _, definition := range definitions {
 		for property := range definition.Properties.ValuesFromOldest() {
 			if property.Type == "array" {
@@ -60,6 +60,14 @@ func (g generator) output(values ...any) jsonschema.Definitions {
 		}
 	}
 	return definitions
+}
+
+// anySpec leaves an allocation's spec open, since Request's schema refuses the fields of later releases.
+func anySpec(t reflect.Type) *jsonschema.Schema {
+	if t != reflect.TypeFor[api.Request]() {
+		return nil
+	}
+	return &jsonschema.Schema{Type: "object"}
 }
 
 // pageName calls Page[Machine] MachinePage.
