@@ -83,12 +83,12 @@ func (g *gates) answer(gated *gatedIntent, intent api.Intent, m api.IntentMachin
 	case err != nil:
 		gated.stop()
 		log.line("The --%s command failed for %s (%v), so %s is cancelled and goes no further.", m.Gate, name, err, intent.ID)
-		if err := g.send(g.ctx, api.Request{Kind: api.KindCancel, Intent: intent.ID}); err != nil {
+		if err := g.send(g.ctx, api.Request{Kind: api.KindCancel, Intent: intent.ID}); err != nil && g.ctx.Err() == nil {
 			log.line("%s could not be cancelled: %v", intent.ID, err)
 		}
 	default:
 		resume := api.Request{Kind: api.KindResume, Intent: intent.ID, Machine: &api.MachineRef{SystemID: m.SystemID}, Gate: m.Gate}
-		if err := g.send(gated.ctx, resume); err != nil {
+		if err := g.send(gated.ctx, resume); err != nil && gated.ctx.Err() == nil {
 			log.line("%s could not be resumed: %v", name, err)
 			g.sayHowToResume(intent.ID, m)
 		}
@@ -115,14 +115,11 @@ func (g *gates) run(ctx context.Context, intent api.Intent, m api.IntentMachine)
 	return nil // It succeeded, and left something running that has its output open.
 }
 
-// send has an intent succeed, unless ctx ends first.
+// send returns nil once the intent has succeeded.
 func (g *gates) send(ctx context.Context, r api.Request) error {
 	r.ID = randomID(r.Kind)
 	intent, err := g.conn.Do(ctx, r, nil)
-	switch {
-	case ctx.Err() != nil:
-		return nil
-	case err == nil && intent.Error != nil:
+	if err == nil && intent.Error != nil {
 		return intent.Error
 	}
 	return err

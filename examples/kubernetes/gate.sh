@@ -1,5 +1,5 @@
 #!/bin/sh
-# Answers both gates of `maas-agent apply`. To try it with no cluster, set KUBECTL=echo.
+# Answers both gates of `maas-agent apply`, with kubectl 1.31 or later. To try it with no cluster, set KUBECTL=echo.
 set -eu
 kubectl=${KUBECTL:-kubectl}
 
