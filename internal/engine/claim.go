@@ -17,9 +17,9 @@ const claimPatience = 250 * time.Millisecond
 
 // claims lets a slow claim be overtaken, and has it look again before it counts.
 type claims struct {
-	// commitMu lets one count at a time, and commits is how many have.
-	commitMu sync.Mutex
-	commits  atomic.Uint64
+	// turn lets one count at a time, and commits is how many have.
+	turn    chan struct{}
+	commits atomic.Uint64
 
 	mu       sync.Mutex
 	underWay []*model.Intent
@@ -61,13 +61,22 @@ func (e *Engine) runClaim(ctx context.Context, intent *model.Intent) Result {
 	defer e.claims.begin(intent)()
 	commits := e.claims.commits.Load()
 	result := run(ctx)
-	if result.Passed() && !handler.Prompt {
-		e.claims.commitMu.Lock()
-		defer e.claims.commitMu.Unlock()
-		defer e.claims.commits.Add(1)
-		if e.claims.commits.Load() != commits {
-			result = run(context.WithValue(ctx, recheckKey{}, true))
+	for round := 0; result.Passed() && !handler.Prompt; round++ {
+		e.claims.turn <- struct{}{}
+		leave := func() { <-e.claims.turn }
+		if latest := e.claims.commits.Load(); latest != commits {
+			// A look that has to ask MAAS after all gives up its turn, and looks once more.
+			slow := time.AfterFunc(claimPatience<<round, leave)
+			if commits, result = latest, run(context.WithValue(ctx, recheckKey{}, true)); !slow.Stop() {
+				continue
+			}
 		}
+		if result.Passed() {
+			result = e.commit(ctx, claim)
+			e.claims.commits.Add(1)
+		}
+		leave()
+		return result
 	}
 	if !result.Passed() {
 		return result

@@ -71,6 +71,7 @@ func New(records *store.Store, options Options) *Engine {
 	e := &Engine{
 		store: records, options: options, started: time.Now(),
 		claimQueue: queue.New(), intents: queue.New(),
+		claims:  claims{turn: make(chan struct{}, 1)},
 		signals: signals{watchers: map[string]map[string]struct{}{}, watching: map[string][]string{}},
 		locks:   locks{holders: map[string]string{}},
 		limits:  map[string]*limit{},
