@@ -61,6 +61,9 @@ type Page[T any] struct {
 // CallerHeader on a plan query has the plan worked out for that caller. It needs no proof, since a plan changes nothing.
 const CallerHeader = "Maas-Agent-Caller"
 
+// PlanQueued starts the Message of a plan that has no machines, because its intent would have to wait.
+const PlanQueued = "it would be queued: "
+
 // Plan says what an intent would do now. The plan query takes a Request with its kind.
 type Plan struct {
 	// ID is the request's, if it gave one.
@@ -71,6 +74,8 @@ type Plan struct {
 	Allocation string `json:"allocation,omitempty"`
 	// Machines are those that the intent would act on.
 	Machines []PlannedMachine `json:"machines"`
+	// Changes are those that an apply would make to the allocation itself: its protection, lease and repair.
+	Changes []Change `json:"changes,omitempty"`
 	// RuledOut says why the other machines would not be taken.
 	RuledOut []RuledOut `json:"ruled_out,omitempty"`
 	// Message says what the intent would wait for, or do besides.

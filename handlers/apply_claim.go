@@ -60,6 +60,9 @@ func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.R
 		return ownership.Outcome(err)
 	}
 
+	if c.Plan != nil {
+		c.Plan.Changes = h.allocations.Changes(c.Intent)
+	}
 	c.Commit = func(ctx context.Context) error {
 		var replaced []string
 		for _, member := range missing {

@@ -44,7 +44,7 @@ func (c *cli) review(ctx context.Context, conn *connection, requests []api.Reque
 			unplanned = err
 			break
 		}
-		if needsApproval(plans[i]) || len(wiped(plans[i])) > 0 {
+		if needsApproval(plans[i]) || len(wiped(plans[i])) > 0 || mayWipeLater(plans[i]) {
 			shown = append(shown, plans[i])
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -79,9 +80,16 @@ func needsApproval(plan api.Plan) bool {
 // fails says that no approval would help.
 func fails(plan api.Plan) bool { return plan.Error != nil && !needsApproval(plan) }
 
+// undecided says that the intent would first wait, so that nobody can tell yet which machines it would act on.
+func undecided(plan api.Plan) bool { return strings.HasPrefix(plan.Message, api.PlanQueued) }
+
+func mayWipeLater(plan api.Plan) bool {
+	return undecided(plan) && (plan.Kind == api.KindApply || plan.Kind == api.KindRelease)
+}
+
 // differs counts a member that is kept, but has yet to pass its ready gate.
 func differs(plan api.Plan) bool {
-	return slices.ContainsFunc(plan.Machines, func(m api.PlannedMachine) bool { return m.Action != api.ActionKeep || len(m.Steps) > 0 })
+	return undecided(plan) || len(plan.Changes) > 0 || slices.ContainsFunc(plan.Machines, func(m api.PlannedMachine) bool { return m.Action != api.ActionKeep || len(m.Steps) > 0 })
 }
 
 // wiped names the running machines that the plan would release or reinstall.
@@ -113,6 +121,10 @@ func (p *printer) plans(plans []api.Plan) {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
+	if slices.ContainsFunc(plans, mayWipeLater) {
+		p.line("Which running machines would be wiped is not known while an intent would wait%s.", only(len(names) > 0, "; so far: "+listed(names)))
+		return
+	}
 	p.line("%s would be wiped%s.", counted(len(names), "running machine"), only(len(names) > 0, ": "+listed(names)))
 }
 
@@ -122,6 +134,7 @@ var actionSigns = map[api.Action]string{api.ActionAdd: "+", api.ActionUpdate: "~
 func (p *printer) plan(plan api.Plan) {
 	p.line("%s: %s %s", plan.ID, plan.Kind, verdict(plan))
 	p.fields("  ", [][]string{{"Allocation:", plan.Allocation}, {"Note:", plan.Message}})
+	p.fields("  ", changeRows(plan.Changes))
 	for _, m := range plan.Machines {
 		p.plannedMachine(m)
 	}
@@ -168,11 +181,16 @@ func (p *printer) plannedMachine(m api.PlannedMachine) {
 	fate := cmp.Or(only(m.Wipes, "is running, and would be wiped"), only(m.Stops, "is running, and would be stopped"))
 	p.line("  %s", joined(" ", action, machineName(m.MachineSummary), only(facts != "", "("+facts+")"), fate))
 	rows := [][]string{{"Steps:", only(m.Action == "" || m.Action == api.ActionKeep, listed(m.Steps))}, {"Policies:", listed(m.Policies)}}
-	for _, change := range m.Changes {
-		rows = append(rows, []string{change.What + ":", cmp.Or(change.Old, "(none)") + " → " + cmp.Or(change.New, "(none)")})
-	}
+	rows = append(rows, changeRows(m.Changes)...)
 	for _, note := range m.Notes {
 		rows = append(rows, []string{"Note:", note})
 	}
 	p.fields(indent, rows)
+}
+
+func changeRows(changes []api.Change) (rows [][]string) {
+	for _, change := range changes {
+		rows = append(rows, []string{change.What + ":", cmp.Or(change.Old, "(none)") + " → " + cmp.Or(change.New, "(none)")})
+	}
+	return rows
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -33,6 +35,9 @@ func (m *Manager) Declare(ctx context.Context, intent *model.Intent, whole api.R
 			return ""
 		}
 		m.open(allocation, intent, intent.Allocation)
+		if !intent.StoredAt.Before(m.engine.Started()) {
+			allocation.Stamp = max(allocation.Stamp, allocation.StampInMAAS) // It is the holder's last word, as a renew is.
+		}
 		if allocation.Leased() && m.liftsLease(intent) {
 			allocation.SetLease(api.NoTTL)
 			allocation.Restamp(intent.StoredAt)
@@ -44,6 +49,34 @@ func (m *Manager) Declare(ctx context.Context, intent *model.Intent, whole api.R
 		return ""
 	})
 	return cmp.Or(err, refusal)
+}
+
+// Changes lists what an apply would change about an allocation that exists, apart from its members.
+func (m *Manager) Changes(intent *model.Intent) (changes []api.Change) {
+	allocation, r := m.store.Allocations.Get(intent.Allocation), intent.Request
+	if !allocation.Active() {
+		return nil
+	}
+	differs := func(what string, old, wanted any) {
+		if words := []string{inWords(old), inWords(wanted)}; words[0] != words[1] {
+			changes = append(changes, api.Change{What: what, Old: words[0], New: words[1]})
+		}
+	}
+	spec := model.Deref(allocation.Spec)
+	differs("protect", allocation.Protected, m.Protects(intent) || allocation.Protected && r.Protect == nil)
+	if allocation.Leased() && m.liftsLease(intent) {
+		differs("ttl", api.Duration(allocation.TTL), nil)
+	} else if r.TTL != 0 && r.TTL != spec.TTL {
+		differs("ttl", api.Duration(allocation.TTL), r.TTL)
+	}
+	differs("repair", spec.Repair, r.Repair)
+	return changes
+}
+
+// inWords is JSON without its quotes, or empty for nothing.
+func inWords(value any) string {
+	data, _ := json.Marshal(value) // No part of a Request fails to marshal.
+	return strings.TrimPrefix(strings.ReplaceAll(string(data), `"`, ""), "null")
 }
 
 // SettleMembers records what an apply or a replace has made whole, and deletes the user data that no member needs now.

@@ -91,7 +91,7 @@ func (e *Engine) Plan(ctx context.Context, intent *model.Intent) api.Plan {
 	result := guard(ctx, e, intent, e.handlers[plan.Kind].Claim, claim)
 	plan.Allocation, plan.Error = claim.Allocation, result.Failure()
 	if result.action == actionWait {
-		plan.Message = "it would be queued: " + result.message
+		plan.Message = api.PlanQueued + result.message
 	}
 	return plan
 }

@@ -71,6 +71,10 @@ func Stale(allocation *model.Allocation) *api.Error {
 // WriteStamp annotates a machine that has just been found to be ours.
 func (m *Manager) WriteStamp(ctx context.Context, record *model.MachineRecord, stamp int64) error {
 	return m.fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) {
-		return m.maas.Annotate(ctx, record.SystemID, map[string]string{model.StampKey: fmt.Sprint(record.Hold.Token, " ", stamp)})
+		return m.maas.Annotate(ctx, record.SystemID, map[string]string{model.StampKey: stampOn(record, stamp)})
 	})
+}
+
+func stampOn(record *model.MachineRecord, stamp int64) string {
+	return fmt.Sprint(record.Hold.Token, " ", stamp)
 }

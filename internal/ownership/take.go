@@ -78,6 +78,18 @@ func (m *Manager) mark(ctx context.Context, t *engine.Task, value string) error 
 	annotations := map[string]string{model.MarkKey: value}
 	if record := m.store.Machines.Get(t.SystemID); value == "" && record != nil && record.Stamp() != 0 {
 		annotations[model.StampKey] = ""
+	} else if record != nil && value != "" && t.Action == api.ActionReinstall {
+		// Each member shows for itself that records from before its reinstall must not have it wiped again.
+		allocation, err := m.store.UpdateAllocation(ctx, t.Allocation, func(allocation *model.Allocation) string {
+			if !allocation.Stale() {
+				allocation.Restamp(time.Now())
+			}
+			return ""
+		})
+		if err != nil {
+			return err
+		}
+		annotations[model.StampKey] = stampOn(record, max(allocation.Stamp, allocation.StampInMAAS))
 	}
 	return m.sendNow(ctx, t, t.SystemID, func() (*model.Machine, error) { return m.maas.Annotate(ctx, t.SystemID, annotations) })
 }

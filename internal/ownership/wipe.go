@@ -28,6 +28,7 @@ func (m *Manager) Abort(ctx context.Context, t *engine.Task, record *model.Machi
 func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord, ownDeployment bool) error {
 	intent := t.Intent
 	asked, running := askedFor(t, record), record.Running()
+	current := intent.Trigger == "" && !intent.StoredAt.Before(m.options.Started) // This leader has seen all that came after it.
 	switch {
 	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && record.Idle():
 		return nil
@@ -37,12 +38,12 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 		return m.leave(ctx, t, record, "it may well be healthy")
 	case asked && m.Protects(record) && !Approves(intent, record.SystemID, record.Hostname, record.FQDN()):
 		return NeedsApproval(record.Hold.Allocation, record)
-	case intent.Trigger == "" && !intent.StoredAt.Before(m.options.Started):
-		return nil // This leader has seen all that came after it.
+	case running && record.Held() && !m.LooksOurs(record) && (!current || t.Action != ""):
+		return m.leave(ctx, t, record, "its mark is gone, as after a forget that these records have missed")
+	case current:
+		return nil
 	case !record.Held():
 		return m.sameDeployment(ctx, intent, record)
-	case running && !m.LooksOurs(record):
-		return m.leave(ctx, t, record, "its mark is gone, as after a forget that these records have missed")
 	}
 	since := intent.AcceptedAt
 	if t.Undoing() {

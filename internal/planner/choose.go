@@ -150,7 +150,9 @@ func (p *Chooser) candidate(o Order, record *model.MachineRecord) scheduler.Cand
 	c.NeedsErase = !o.Adopt && len(record.DataOf) > 0 && p.owner.HasOthersData(record, p.PartyOf(o))
 	switch {
 	case slices.Contains(o.Exclude, record.SystemID):
-		c.Unavailable = "already tried"
+		if c.Unavailable = "already tried"; slices.ContainsFunc(o.Members, func(member model.Member) bool { return member.Replaces == record.SystemID }) {
+			c.Unavailable = "being replaced"
+		}
 		return c
 	case c.Unavailable != "":
 	case c.NeedsErase && record.DPU:

@@ -41,6 +41,8 @@ func TestProtectedMembersStopOnlyByName(t *testing.T) {
 		w.Publish(api.KindPower, "", []byte(`{"id": "off", "machine": {"hostname": "w-1"}, "state": "off", "approve": "all"}`))
 		w.Succeeded(w.Await("off"))
 		w.Must(`{kind: power, allocation: w, state: 'on'}`)
+		plan := w.plans("keep keep", `count: 2, protect: false, repair: {max: 2}, `+named)
+		w.expect(slices.Equal(plan.Changes, []api.Change{{What: "protect", Old: "true", New: "false"}, {What: "repair", New: "{max:2}"}}), "the allocation's changes", plan)
 		w.apply(`count: 2, protect: false, ` + named)
 		w.Must(`{kind: release, allocation: w}`)
 		w.inStatus("ready", 3)

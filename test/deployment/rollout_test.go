@@ -200,3 +200,20 @@ func TestAPinnedAddressThatIsTakenInTheGapIsGivenUp(t *testing.T) {
 		w.expect(mentions(result.Machines[0].Notes, address) && w.members()[0].Status == "deployed", "a running member, and a note", result)
 	})
 }
+
+func TestARestoredRolloutReinstallsNothingAgain(t *testing.T) {
+	run(t, 3, func(w world) {
+		w.apply(`count: 3, distro_series: jammy`)
+		roll := w.Submit("%s", spec(`count: 3, distro_series: noble, approve: [all]`))
+		w.awaitCount("deploying", 1)
+		restore := w.Backup()
+		// The records are lost before the rollout has ended.
+		w.awaitStatus(w.members()[2].SystemID, "deploying")
+		restore()
+		w.Pass(time.Hour)
+		w.Start()
+		w.Failed(w.Await(roll), api.CodeWrongState, "backup")
+		w.apply(`count: 3, distro_series: noble`)
+		w.hasInstalls("2 2 2")
+	})
+}

@@ -35,7 +35,7 @@ func (l *ledger) unapproved(c call, before simulator.Snapshot) string {
 	repairs := strings.HasPrefix(c.intent, "auto-repair-")
 	own := l.acts[act{c.intent, c.machine, "deploy"}]
 	switch {
-	case l.forgotten[c.machine]:
+	case l.forgotten[c.machine] && (request.Kind == api.KindApply || request.Kind == ""):
 		return "it has been forgotten"
 	case (repairs || request.Kind == api.KindReplace) && c.op == "release" && !own:
 		return "a replacement never wipes"
@@ -55,6 +55,12 @@ func (r *rig) auditBatch(c call, before simulator.Snapshot) {
 		if rollout = l.requests[c.intent].Rollout; rollout != nil && c.op == "release" && before.Status == "deployed" && !l.acts[act{c.intent, c.machine, "deploy"}] {
 			l.rolled[c.intent] = model.With(l.rolled[c.intent], c.machine)
 			rolled = slices.DeleteFunc(slices.Clone(l.rolled[c.intent]), func(id string) bool { return !l.meddled[id].IsZero() })
+		} else if c.op == "release" || c.op == "mark_broken" {
+			for intent := range l.rolled {
+				if intent != c.intent {
+					l.rolled[intent] = model.Without(l.rolled[intent], c.machine) // Another intent has taken it down.
+				}
+			}
 		}
 	})
 	down := slices.DeleteFunc(rolled, func(id string) bool {
