@@ -41,3 +41,19 @@ const (
 	ActionReinstall Action = "reinstall"
 	ActionRemove    Action = "remove"
 )
+
+// Stock makes an allocation's members wait, already deployed, for a deploy with from.
+type Stock struct {
+	// Callers may take machines from it. The operator always may.
+	Callers []string `json:"callers,omitempty"`
+}
+
+// StockLevel is how a stock is doing.
+type StockLevel struct {
+	// Ready is how many members can be handed over now.
+	Ready int `json:"ready"`
+	// Hits counts the machines that it has handed over.
+	Hits int `json:"hits"`
+	// Misses counts those that were asked of it, and deployed from cold.
+	Misses int `json:"misses"`
+}

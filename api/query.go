@@ -89,6 +89,8 @@ type PlannedMachine struct {
 	MachineSummary
 	// Action is what an apply would do about the member: keep, add, update, reinstall or remove.
 	Action Action `json:"action,omitempty"`
+	// Warm says that the machine would come from stock, already running.
+	Warm bool `json:"warm,omitempty"`
 	// Wipes says that the machine is running, and would be released or reinstalled.
 	Wipes bool `json:"wipes,omitempty"`
 	// Stops says that the machine is running, and would be powered off or cycled.

@@ -92,6 +92,8 @@ type IntentMachine struct {
 	Step string `json:"step"`
 	// Action is what an apply does about the member: keep, add, update, reinstall or remove.
 	Action Action `json:"action,omitempty"`
+	// Warm says that the machine came from stock, already running.
+	Warm bool `json:"warm,omitempty"`
 	// Gate is where the machine waits for a resume: drain or ready.
 	Gate Gate `json:"gate,omitempty"`
 	// Message says what the step is waiting for.
@@ -264,7 +266,9 @@ type Allocation struct {
 	Protected bool `json:"protected,omitempty"`
 	// Spec is the last apply, with digests in place of its user data.
 	Spec *Request `json:"spec,omitempty"`
-	// Attention says why repair has stopped.
+	// Stock is absent unless its spec makes it one.
+	Stock *StockLevel `json:"stock,omitempty"`
+	// Attention says why repair or refilling has stopped.
 	Attention []Attention `json:"attention,omitempty"`
 	// Drift lists what others have done to the machines, oldest first.
 	Drift []Drift `json:"drift,omitempty"`

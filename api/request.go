@@ -139,6 +139,14 @@ type Request struct {
 	Rollout *Rollout `json:"rollout,omitempty"`
 	// Repair has lost and unhealthy members replaced: after, max. Without it they are only reported.
 	Repair *Repair `json:"repair,omitempty"`
+	// Stock keeps the members deployed and waiting, for a deploy with from. Its callers may take them, besides the operator.
+	Stock *Stock `json:"stock,omitempty"`
+	// From names a stock to take running machines from. What that cannot give is deployed from its spec.
+	From string `json:"from,omitempty"`
+	// SSHKeys are public keys for the default user. They appear in no event or answer.
+	SSHKeys []string `json:"ssh_keys,omitempty"`
+	// Priority lets a waiting intent go before those with a lower one. Only the operator may give it.
+	Priority int `json:"priority,omitempty"`
 	// Reason says why a machine is replaced, and is kept with its quarantine.
 	Reason string `json:"reason,omitempty"`
 }

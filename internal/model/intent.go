@@ -31,6 +31,8 @@ const (
 	TriggerExternalAllocate Trigger = "external_allocate"
 	TriggerExpiry           Trigger = "expiry"
 	TriggerCleanUp          Trigger = "clean_up"
+	TriggerRefill           Trigger = "refill"
+	TriggerGiveWay          Trigger = "give_way"
 	TriggerRepair           Trigger = "repair"
 )
 

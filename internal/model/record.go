@@ -106,6 +106,8 @@ type Hold struct {
 	Deployment *Deployment `json:"deployment,omitempty"`
 	// Rescuer is the MAAS user who put the machine in rescue mode, and so became its owner.
 	Rescuer string `json:"rescuer,omitempty"`
+	// Service is nil unless the machine was deployed for a stock, and has yet to be handed over.
+	Service *Service `json:"service,omitempty"`
 	// Adoption is nil for a machine that has the mark.
 	Adoption *Adoption `json:"adoption,omitempty"`
 	// Alerts are those that monitoring has raised about the machine, and not resolved.
