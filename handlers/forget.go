@@ -7,11 +7,14 @@ import (
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
 	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
+
+const phaseUnmarking model.TaskPhase = "unmarking"
 
 func init() {
 	declare(Kind{
@@ -25,7 +28,10 @@ func init() {
 		Senders: NoCaller,
 		New: func(p Parts) engine.Handler {
 			h := &forgetHandler{store: p.Store, owner: p.Owner, allocations: p.Allocations, targets: p.Targets}
-			return engine.Handler{Claim: h.claimForget, Steps: []engine.Step{{Name: "forget", Run: h.forget}}, Settle: p.Allocations.SettleStamped}
+			step := engine.Step{Name: "forget", Run: h.forget}
+			// One that may have lost its mark is past keeping.
+			begun := func(t *engine.Task) bool { return t.Phase == phaseUnmarking }
+			return engine.Handler{Claim: h.claimForget, Steps: []engine.Step{step}, Undo: engine.When(begun, step), Settle: p.Allocations.SettleStamped}
 		},
 	})
 }
@@ -70,5 +76,6 @@ func (h *forgetHandler) claimForget(ctx context.Context, c *engine.Claim) engine
 }
 
 func (h *forgetHandler) forget(ctx context.Context, t *engine.Task) engine.Result {
+	t.Phase = phaseUnmarking
 	return ownership.Outcome(h.owner.Forget(ctx, t))
 }

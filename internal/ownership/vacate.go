@@ -76,13 +76,15 @@ func common(a, b []string) []string { return model.Without(a, model.Without(a, b
 func (m *Manager) replaced(ctx context.Context, t *engine.Task) (*model.MachineRecord, model.LostMember, error) {
 	id := t.Member.Replaces
 	record, err := m.fleet.Fresh(ctx, id)
-	if err == nil && record.Held() && record.Hold.Allocation == t.Allocation {
+	// One that is set aside and broken is so by this task's doing.
+	if err == nil && record.Held() && MayVacate(record, t.Allocation) && (record.Hold.MarkedFor == "" || record.Status != model.StatusBroken) {
 		var ours bool
-		if record, ours, err = m.Ours(ctx, id); err == nil && record != nil {
-			if ours || !record.Hold.Owned() {
-				return record, record.AsLost(), nil
-			}
+		switch record, ours, err = m.Ours(ctx, id); {
+		case err != nil || record == nil:
+		case !ours && (record.Hold.Owned() || !m.LooksOurs(record)):
 			_, err = m.LetGo(ctx, record)
+		case record.Hold.Allocation == t.Allocation:
+			return record, record.AsLost(), nil
 		}
 	}
 	old, _ := m.store.Allocations.Get(t.Allocation).LostMember(id)
