@@ -91,12 +91,16 @@ type HTTP struct {
 	HookToken Secret `json:"hook_token"`
 	// HookSecret checks Standard Webhooks signatures on the machine hook.
 	HookSecret Secret `json:"hook_secret"`
-	// PublicURL is how deployed machines reach the agent, for wait_for: cloud-init.
+	// PublicURL is how deployed machines reach the agent, for stock and wait_for: cloud-init.
 	PublicURL string `json:"public_url"`
 	// TLSCert is a PEM file with the certificate to serve.
 	TLSCert string `json:"tls_cert"`
 	// TLSKey is a PEM file with the key of TLSCert.
 	TLSKey string `json:"tls_key"`
+	// CACert is a PEM file with the certificates that a stock's machines trust for PublicURL.
+	CACert string `json:"ca_cert"`
+	// InsecureStock lets a claim's keys and script cross a network without TLS.
+	InsecureStock bool `json:"insecure_stock"`
 }
 
 // Poll says how often the agent looks at MAAS. All but Events are cron schedules.
