@@ -108,7 +108,9 @@ func (m *MAAS) netboot(s *server) {
 	case statusEnteringRescueMode:
 		r.logBoot("rescue mode")
 		r.enterRescueMode()
-	case statusDeployed, statusRescueMode:
+	case statusDeployed:
+		r.startService()
+	case statusRescueMode:
 	default:
 		r.shutDown()
 	}

@@ -36,6 +36,10 @@ func loopback(host string) (netip.Addr, bool) {
 }
 
 func (m *MAAS) callOut(ctx context.Context, method, target, body string, header http.Header) (int, []byte, error) {
+	return m.callWith(ctx, m.options.Client, method, target, body, header)
+}
+
+func (m *MAAS) callWith(ctx context.Context, client *http.Client, method, target, body string, header http.Header) (int, []byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, callOutTimeout)
 	defer cancel()
 	defer context.AfterFunc(m.ctx, cancel)()
@@ -44,7 +48,7 @@ func (m *MAAS) callOut(ctx context.Context, method, target, body string, header 
 		return 0, nil, err
 	}
 	request.Header = header
-	response, err := m.options.Client.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		return 0, nil, err
 	}

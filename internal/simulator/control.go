@@ -19,9 +19,10 @@ const (
 	faultQuickErase    = "quick_erase"
 	faultRescue        = "rescue"
 	faultPower         = "power"
+	faultService       = "service"
 )
 
-var faultNames = []string{faultCommissioning, faultTesting, faultDeploy, faultHang, faultErase, faultQuickErase, faultRescue, faultPower}
+var faultNames = []string{faultCommissioning, faultTesting, faultDeploy, faultHang, faultErase, faultQuickErase, faultRescue, faultPower, faultService}
 
 // Rack adds a server that MAAS does not know. It enlists when it boots.
 func (m *MAAS) Rack(spec Server) error {
@@ -123,6 +124,7 @@ func (m *MAAS) addKnown(spec Server) *machine {
 
 // Fault makes a machine's commissioning, testing, deploy, erase, rescue or power fail, or its deployment hang,
 // every time until ClearFault. With quick_erase, a quick erase leaves the data and MAAS counts it as done.
+// With service, a stock's waiting service stands still and says nothing.
 func (m *MAAS) Fault(systemID, what string) error {
 	m.lock()
 	defer m.unlock()

@@ -16,6 +16,7 @@ type deployment struct {
 	options                         url.Values
 	ephemeral, hardwareSync, vmHost bool
 	resultID                        int
+	service                         *service
 }
 
 func (c *call) userData() []byte {
@@ -155,5 +156,7 @@ func (r *run) finishInstall() {
 		r.moveTo(statusDeployed)
 		r.log(mc, levelInfo, "Deployed", "")
 		r.then(cloudInitTime, r.finishCloudInit)
+		mc.deployment.service = findService(mc.deployment.userData, r.options.Client)
+		r.startService()
 	}
 }

@@ -34,6 +34,7 @@ type Snapshot struct {
 	CommissionOptions, DeployOptions url.Values // the forms of the latest such calls
 	EraseMethod                      string     // of the latest erase: zero, secure, quick or "secure quick"
 	Unerased                         bool       // its disks hold a deployment
+	Claimed                          Claimed
 
 	// Network and Storage are the configuration as text without ids: equal text is an equal configuration.
 	Network, Storage string
@@ -49,6 +50,7 @@ type Counts struct {
 	PowerCycles    int // restarts of the running server at its BMC, through any record
 	LostWrites     int // times that 3.4 saved an old row over a change
 	FailedLogins   int // at its BMC, through any record
+	ScriptRuns     int // claims' scripts that a waiting service started, over all deployments
 }
 
 // Machines returns every machine, oldest first. It is not a request and costs nothing.
@@ -98,6 +100,10 @@ func (m *MAAS) snapshot(mc *machine) Snapshot {
 		Network: mc.describeNetwork(), Storage: mc.describeStorage(), Counts: mc.counts,
 	}
 	out.PowerCycles, out.FailedLogins = s.powerCycles, s.failedLogins
+	if service := mc.deployment.service; service != nil {
+		out.Claimed = service.done
+		out.Claimed.SSHKeys = slices.Clone(service.done.SSHKeys)
+	}
 	if mc.wipeEpoch > 0 {
 		out.EraseMethod = mc.wipe.String()
 	}
