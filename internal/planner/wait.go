@@ -46,7 +46,7 @@ func (p *Chooser) followRecords() {
 }
 
 func (o Order) request() scheduler.Request {
-	return scheduler.Request{ID: o.ID, Arrival: o.Intent.Arrival, Caller: o.Intent.Caller, Members: o.Members, Plain: o.plain(), Since: o.Since}
+	return scheduler.Request{ID: o.ID, Arrival: o.Intent.Arrival, Caller: o.Intent.Caller, Members: o.Members, FillsStock: o.Intent.FillsStock(), Plain: o.plain(), Since: o.Since}
 }
 
 func (p *Chooser) join(o Order) (signal string) {

@@ -41,6 +41,8 @@ type Request struct {
 	Arrival uint64
 	Caller  string
 	Members []model.Member
+	// FillsStock says that it takes machines only to have them wait.
+	FillsStock bool
 	// Plain says that it would fare the same whoever had sent it, policies aside.
 	Plain bool
 	// Since is how recent another's look must be to stand for its own.
@@ -62,7 +64,7 @@ func (q *Queue) Join(r Request) (signal string) {
 		if q.demands[signal] == nil {
 			q.demands[signal] = &demand{signal: signal, members: r.Members, waiters: map[*waiter]struct{}{}}
 		}
-		w = &waiter{id: r.ID, caller: r.Caller, demand: q.demands[signal], Look: Look{Arrival: r.Arrival, Seen: Unseen}}
+		w = &waiter{id: r.ID, caller: r.Caller, fillsStock: r.FillsStock, demand: q.demands[signal], Look: Look{Arrival: r.Arrival, Seen: Unseen}}
 		q.waiters[r.ID], w.demand.waiters[w] = w, struct{}{}
 	}
 	return w.demand.signal
@@ -76,6 +78,23 @@ func (q *Queue) ReservedBy(systemID string) string {
 		return w.id
 	}
 	return ""
+}
+
+// Wanted reports whether a waiting request that does not fill a stock has reserved a machine, or may use it.
+func (q *Queue) Wanted(systemID string) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if w := q.reserved[systemID]; w != nil && !w.fillsStock {
+		return true
+	}
+	for _, d := range q.wanting(systemID) {
+		for w := range d.waiters {
+			if !w.fillsStock {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // ReservedFor counts the machines that a caller's requests before an arrival have reserved.
@@ -97,6 +116,7 @@ type freeing struct {
 
 type waiter struct {
 	id, caller string
+	fillsStock bool
 	demand     *demand
 	Look
 }
