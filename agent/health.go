@@ -6,6 +6,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/metrics"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/query"
 )
 
@@ -64,6 +65,7 @@ func (a *Agent) health() api.Health {
 func (a *Agent) snapshot() metrics.Snapshot {
 	snapshot := metrics.Snapshot{
 		Health: a.health(), IntentsByState: map[string]int{}, MachinesByStatus: map[string]int{}, AttentionByReason: map[string]int{},
+		StockReady: map[string]int{}, StockWanted: map[string]int{},
 	}
 	if snapshot.Health.NATSConnected {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -89,6 +91,9 @@ func (a *Agent) snapshot() metrics.Snapshot {
 	for _, allocation := range records.Allocations.All() {
 		if allocation.Active() {
 			snapshot.Allocations++
+		}
+		if allocation.IsStock() {
+			snapshot.StockReady[allocation.Name], snapshot.StockWanted[allocation.Name] = model.Deref(allocation.Stock).Ready, allocation.Spec.Count
 		}
 	}
 	return snapshot

@@ -140,7 +140,7 @@ func (h *allocateHandler) giveBackSteps() []engine.Step {
 			if allocationOf(t).Source == sourceAdopted {
 				return ownership.Outcome(h.owner.Disown(ctx, t))
 			}
-			return h.owner.Release(ctx, t, ownership.ReleaseOptions{Comment: "given back: intent " + t.Intent.ID() + " did not succeed", OwnDeployment: started(&t.Task)})
+			return h.owner.Release(ctx, t, ownership.ReleaseOptions{Comment: "given back: intent " + t.Intent.ID() + " did not succeed", OwnDeployment: started(&t.Task) || t.Warm})
 		}},
 		{Name: "restore", Run: h.owner.Restore},
 	}

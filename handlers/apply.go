@@ -22,7 +22,7 @@ func init() {
 		Kind: request.Kind{
 			Name: api.KindApply,
 			Fields: slices.Concat(model.Without(allocateFields, "grow", "mark"), deployFields,
-				[]string{"approve", "revision", "rollout", "repair", "erase", "secure_erase", "quick_erase"}),
+				[]string{"approve", "revision", "rollout", "repair", "stock", "erase", "secure_erase", "quick_erase"}),
 			Check:     checkApply,
 			Selectors: allocateSelectors,
 		},
@@ -45,7 +45,7 @@ func checkApply(r *api.Request) *api.Error {
 	}
 	shared := *r
 	shared.Adopt = false
-	return cmp.Or(request.Required("allocation", r.Allocation != ""), checkAllocate(&shared))
+	return cmp.Or(request.Required("allocation", r.Allocation != ""), checkStock(r), checkAllocate(&shared))
 }
 
 // applyHandler takes each member through a deploy's steps, with its own before, between and after them.
@@ -114,7 +114,7 @@ func (h *deployHandler) installSteps() []engine.Step {
 	return slices.Concat(
 		engine.When(func(t *engine.Task) bool { return pending(t) && t.Phase != phaseWatching }, prepare...),
 		engine.When(deploys, engine.Step{Name: "assemble", Run: assemble}, engine.Step{Name: stepDeploy, Run: h.deploy}),
-		[]engine.Step{{Name: "cloud-init", Run: h.awaitBoot}},
+		[]engine.Step{{Name: "cloud-init", Run: h.awaitBoot}, {Name: "service", Run: h.awaitService}},
 		engine.When(deploys, h.replaceSteps()...),
 	)
 }
@@ -229,7 +229,8 @@ func (h *deployHandler) settleMembers(ctx context.Context, c *engine.Claim) engi
 	if err := h.allocations.SettleMembers(ctx, c); err != nil {
 		return ownership.Outcome(err)
 	}
-	if slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return task.Action != api.ActionKeep }) {
+	// A reopened refill can stop only a machine that still waits, since a handover changes the mark.
+	if c.Intent.Trigger != model.TriggerRefill && slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return task.Action != api.ActionKeep }) {
 		return h.allocations.SettleStamped(ctx, c)
 	}
 	return h.allocations.Settle(ctx, c)

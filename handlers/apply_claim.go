@@ -19,6 +19,12 @@ const membersFresh = 30 * time.Second
 
 func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
+	if refusal := h.checkService(); refusal != nil && r.Stock != nil {
+		return engine.Fail(refusal)
+	}
+	if c.Intent.Trigger == model.TriggerRefill {
+		return h.claimRefill(ctx, c)
+	}
 	if refusal := checkKernel(r.HWEKernel); refusal != nil {
 		return engine.Fail(refusal)
 	}
@@ -47,7 +53,8 @@ func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.R
 		return result
 	}
 	added, result := h.add(ctx, c, comparer, missing, differences)
-	if !result.Passed() {
+	// A stock whose machines are out can still be changed, and is refilled as they come back.
+	if short := model.Deref(result.Failure()).Code == api.CodeNoCapacity; !result.Passed() && (!short || r.Stock == nil || !h.store.Allocations.Get(c.Allocation).IsStock()) {
 		return result
 	}
 	differences = append(differences, added...)

@@ -165,6 +165,9 @@ func schedule(r api.Request, differences []*planner.Difference) []*planner.Draft
 			first = i
 		}
 		size := max(rollout.Batch, 1)
+		if rollout.Batch == 0 && r.Stock != nil {
+			size = len(differences) // They do no work yet.
+		}
 		switch {
 		case stage(d) == harmless:
 		case stage(d) == surplus && r.Rollout == nil:

@@ -16,6 +16,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
 	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/stock"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
 
@@ -25,7 +26,7 @@ const (
 )
 
 var deployFields = []string{
-	"distro_series", "hwe_kernel", "user_data", "user_data_template", "comment", "install_kvm", "install_rackd",
+	"distro_series", "hwe_kernel", "user_data", "user_data_template", "ssh_keys", "comment", "install_kvm", "install_rackd",
 	"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
 }
 
@@ -33,7 +34,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:      api.KindDeploy,
-			Fields:    slices.Concat(allocateFields, deployFields, []string{"machine"}),
+			Fields:    slices.Concat(allocateFields, deployFields, []string{"machine", "from"}),
 			Check:     checkDeploy,
 			Selectors: deploySelectors,
 		},
@@ -56,6 +57,8 @@ type deployHandler struct {
 	chooser     *planner.Chooser
 	limit       int
 	home        string
+	http        config.HTTP
+	stock       *stock.Manager
 	allocate    *allocateHandler
 }
 
@@ -63,6 +66,7 @@ func newDeployHandler(p Parts) *deployHandler {
 	return &deployHandler{
 		store: p.Store, fleet: p.Fleet, maas: p.MAAS, engine: p.Engine, owner: p.Owner, allocations: p.Allocations, targets: p.Targets,
 		drafter: p.Drafter, chooser: p.Chooser, limit: p.Config.Limits.Deploying, home: homeURL(p.Config), allocate: newAllocateHandler(p),
+		http: p.Config.HTTP, stock: p.Stock,
 	}
 }
 
@@ -74,6 +78,7 @@ func (h *deployHandler) handler() engine.Handler {
 		Claim: h.claimDeploy,
 		Steps: slices.Concat(
 			engine.When(resetting, reset),
+			engine.When(warm, h.handoverSteps()...),
 			engine.When(pending, h.allocate.allocateSteps()...),
 			engine.When(pending, engine.Step{Name: "assemble", Run: assemble}, engine.Step{Name: stepDeploy, Run: h.deploy}),
 			[]engine.Step{{Name: "cloud-init", Run: h.awaitBoot}},
@@ -81,6 +86,7 @@ func (h *deployHandler) handler() engine.Handler {
 		),
 		Undo: slices.Concat(
 			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}},
+			engine.When(warm, engine.Step{Name: "withdraw", Run: h.withdraw}),
 			// A member that was released to be deployed again is not left for anyone to take.
 			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, reset)...),
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
@@ -194,7 +200,7 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 	if err != nil {
 		return ownership.Outcome(err)
 	}
-	userData, bootToken, err := h.userData(ctx, t, known, &want)
+	userData, digests, err := h.userData(ctx, t, known, &want)
 	if err != nil {
 		return ownership.Outcome(err)
 	}
@@ -215,8 +221,11 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 		}
 		// From here on the disks hold the caller's data, whoever comes to release the machine.
 		record.EraseOwed = ownership.Owe(record.EraseOwed, h.owner.OnRelease(record))
-		if bootToken != "" {
-			record.Hold.BootTokens = model.With(record.Hold.BootTokens, bootToken)
+		if digests.boot != "" {
+			record.Hold.BootTokens = model.With(record.Hold.BootTokens, digests.boot)
+		}
+		if digests.service != "" {
+			record.Hold.Service = &model.Service{Tokens: model.With(model.Deref(record.Hold.Service).Tokens, digests.service)}
 		}
 	})
 	if err != nil {

@@ -23,7 +23,7 @@ func (h *deployHandler) claimDeploy(ctx context.Context, c *engine.Claim) engine
 	if refusal := checkKernel(r.HWEKernel); refusal != nil {
 		return engine.Fail(refusal)
 	}
-	if r.DistroSeries != "" {
+	if r.DistroSeries != "" && r.From == "" {
 		if _, err := h.maas.FindImage(ctx, r.DistroSeries); err != nil {
 			return ownership.Outcome(err)
 		}
@@ -35,6 +35,8 @@ func (h *deployHandler) claimDeploy(ctx context.Context, c *engine.Claim) engine
 		return result
 	}
 	switch {
+	case r.From != "":
+		return h.claimFromStock(ctx, c)
 	case planner.Allocates(r) && !h.resumes(c):
 		return h.claimNew(ctx, c, r.Match)
 	case r.Machine != nil:
@@ -194,10 +196,14 @@ func (h *deployHandler) draftMember(record *model.MachineRecord, set *api.Set) (
 func checkDeploy(r *api.Request) *api.Error {
 	switch {
 	case r.Machine != nil:
-		if field := request.FirstGiven(r, "match", "count", "members", "grow", "spread", "mark", "adopt"); field != "" {
+		if field := request.FirstGiven(r, "match", "count", "members", "grow", "spread", "mark", "adopt", "from"); field != "" {
 			return request.Invalid(field, "leave out machine, and name it in match", "cannot be given with machine")
 		}
-	case r.Match != nil || r.Count > 0 || r.Members != nil:
+	case r.From != "" && r.Adopt:
+		return request.Invalid("adopt", "", "cannot be given with from")
+	case r.From != "" && r.From == r.Allocation:
+		return request.Invalid("allocation", "name the allocation that is to get the machines", "is the stock itself")
+	case planner.Allocates(*r):
 		if r.Mark != nil && !*r.Mark {
 			return request.Invalid("mark", "", "cannot be false in a deploy, since deploying allocates the machine in MAAS")
 		}
@@ -218,7 +224,7 @@ func deploySelectors(r api.Request) []string {
 	case r.Machine != nil:
 		return []string{"allocation"}
 	case r.Match == nil && r.Members == nil:
-		return append(allocateSelectors(r), "machine")
+		return append(allocateSelectors(r), "machine", "from")
 	}
-	return allocateSelectors(r)
+	return append(allocateSelectors(r), "from")
 }

@@ -103,7 +103,7 @@ func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) eng
 func (h *deployHandler) quarantinedFor(image string) (ids []string) {
 	since := time.Now().Add(-imageMemory)
 	for _, intent := range h.store.Intents.All() {
-		if intent.Request.Kind == api.KindDeploy && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(planner.DeploymentOf(intent)) == image {
+		if (intent.Request.Kind == api.KindDeploy && intent.Request.From == "" || intent.Trigger == model.TriggerRefill && intent.FillsStock()) && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(planner.DeploymentOf(intent)) == image {
 			since = intent.DecidedAt
 		}
 	}

@@ -16,23 +16,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/planner"
 )
 
-// userData is what the machine gets, and fills in the deployment's digest of it. For wait_for: cloud-init
-// it phones home with a new token, whose digest is returned.
-func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *model.MachineRecord, deployment *model.Deployment) (data []byte, boot string, err error) {
-	texts := h.drafter.Texts(t.Intent)
-	text, err := texts.For(ctx, t.Allocation, t.Member, *deployment)
-	if err != nil {
-		return nil, "", err
-	}
-	deployment.UserData = texts.Digest(record.Hold, *deployment, text)
-	if text, err = h.drafter.UserData(t.Intent, &t.Task, record, *deployment, text); err != nil || !waitsForBoot(t) {
-		return []byte(text), "", err
-	}
-	token, boot := ownership.NewBootToken(t.SystemID)
-	data, err = cloudinit.AddPhoneHome([]byte(text), h.home+"/hooks/phone-home/"+token)
-	return data, boot, err
-}
-
 func waitsForBoot(t *engine.Task) bool {
 	return slices.Contains(deploymentFor(t).Options, planner.OptionWaitForBoot)
 }
@@ -70,14 +53,14 @@ func (h *deployHandler) checkPhoneHome(ctx context.Context, intent *model.Intent
 	r, err := planner.WholeRequest(ctx, h.store, intent)
 	for _, member := range append([]api.Member{{UserData: r.UserData}}, r.Members...) {
 		if err == nil && !r.UserDataTemplate {
-			_, err = cloudinit.AddPhoneHome([]byte(member.UserData), h.home)
+			_, err = cloudinit.Join([][]byte{[]byte(member.UserData)}, cloudinit.Additions{PhoneHome: h.home})
 		}
 	}
 	return err
 }
 
 func (h *deployHandler) awaitBoot(ctx context.Context, t *engine.Task) engine.Result {
-	if !waitsForBoot(t) || !deployed(&t.Task) {
+	if !waitsForBoot(t) || t.Warm || !deployed(&t.Task) {
 		return engine.Skip()
 	}
 	record, err := h.owner.Known(ctx, t.SystemID)

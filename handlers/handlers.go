@@ -12,6 +12,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
 	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/stock"
 	"github.com/maas-agent/maas-agent/internal/store"
 	"github.com/maas-agent/maas-agent/policies"
 )
@@ -59,6 +60,7 @@ type Parts struct {
 	Engine      *engine.Engine
 	Owner       *ownership.Manager
 	Allocations *allocations.Manager
+	Stock       *stock.Manager
 	Targets     *planner.Targets
 	Drafter     *planner.Drafter
 	Chooser     *planner.Chooser

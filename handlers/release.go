@@ -79,6 +79,9 @@ func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engi
 	if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(h.store.Machines.Get(r.Machine.SystemID)) {
 		return engine.Done() // By now it may be in a new allocation of the same name.
 	}
+	if c.Intent.Trigger == model.TriggerGiveWay && !allocation.IsStock() {
+		return engine.Done()
+	}
 	if c.Intent.Trigger == model.TriggerExpiry {
 		if expired, err := h.allocations.Expired(ctx, r.Allocation); !expired {
 			return ownership.Outcome(err)

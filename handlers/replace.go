@@ -18,7 +18,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindReplace,
-			Fields: []string{"machine", "allocation", "reason", "wait", "approve", "user_data", "user_data_template"},
+			Fields: []string{"machine", "allocation", "reason", "wait", "approve", "user_data", "user_data_template", "ssh_keys"},
 			Check:  func(r *api.Request) *api.Error { return request.Required("machine", r.Machine != nil) },
 		},
 		Timeout: func(t config.Timeouts) api.Duration { return t.Deploy },
@@ -33,7 +33,7 @@ type replaceHandler struct{ *deployHandler }
 func (h *replaceHandler) handler() engine.Handler {
 	return engine.Handler{
 		Claim: h.claimReplace,
-		Steps: append(h.installSteps(), engine.Step{Name: stepFinish, Run: h.finish}),
+		Steps: slices.Concat([]engine.Step{{Name: "isolate", Run: h.setAsideMember}}, h.installSteps(), []engine.Step{{Name: stepFinish, Run: h.finish}}),
 		Undo: slices.Concat(
 			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}},
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
@@ -51,7 +51,10 @@ func (h *replaceHandler) claimReplace(ctx context.Context, c *engine.Claim) engi
 		return result
 	}
 	allocation, repairs := h.store.Allocations.Get(c.Allocation), c.Intent.Trigger == model.TriggerRepair
-	if repairs && (model.Deref(allocation.Spec).Repair == nil || held != nil && len(held.Hold.Alerts) == 0) {
+	if allocation.IsStock() {
+		return h.claimSetAside(c, held)
+	}
+	if c.Intent.Trigger == model.TriggerRefill || repairs && (model.Deref(allocation.Spec).Repair == nil || held != nil && len(held.Hold.Alerts) == 0) {
 		return engine.Done() // It has got better meanwhile, or repair has been turned off.
 	}
 	more := 1
@@ -158,12 +161,12 @@ func (h *replaceHandler) inherit(ctx context.Context, c *engine.Claim, old model
 	}
 	given := planner.DeploymentOf(c.Intent)
 	text, err := texts.For(ctx, c.Allocation, model.Member{}, given)
-	if text != "" {
+	if text != "" || len(texts.Keys(given)) > 0 {
 		deployment.Source, deployment.Template, member.Position = given.Source, given.Template, -1
 	} else if err == nil {
 		text, err = texts.For(ctx, c.Allocation, member, deployment)
 	}
-	if err == nil && text == "" && deployment.UserData != "" {
+	if err == nil && texts.Digest(model.Hold{}, deployment, text) == "" && deployment.UserData != "" {
 		err = model.Hinted(api.CodeWrongState, "give it as user_data; the agent keeps it for an allocation that an apply has declared",
 			"%s was deployed with user data that the agent no longer has", old.Hostname)
 	}

@@ -105,7 +105,7 @@ func (m *Manager) publishMembers(allocation *model.Allocation, ending string) {
 	}
 	allocation.Machines, allocation.Locked = withinSize(members), locked
 	// A declared one waits to be made whole.
-	if len(members) == 0 && !expected && (allocation.Spec == nil || len(allocation.Missing) == 0) {
+	if len(members) == 0 && !expected && !allocation.IsStock() && (allocation.Spec == nil || len(allocation.Missing) == 0) {
 		allocation.State, allocation.ReleasedAt, allocation.Lost, allocation.Attention = model.AllocationReleased, time.Now(), nil, nil
 	}
 }

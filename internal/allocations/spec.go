@@ -5,8 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -16,8 +18,8 @@ import (
 
 // Protects reports whether an intent makes its allocation protected.
 func (m *Manager) Protects(intent *model.Intent) bool {
-	if r := intent.Request; r.Protect != nil {
-		return *r.Protect
+	if r := intent.Request; r.Protect != nil || r.Stock != nil {
+		return model.Deref(r.Protect)
 	}
 	return m.liftsLease(intent)
 }
@@ -44,6 +46,11 @@ func (m *Manager) Declare(ctx context.Context, intent *model.Intent, whole api.R
 		}
 		allocation.Salt = cmp.Or(allocation.Salt, rand.Text())
 		allocation.Spec, allocation.SpecIntent = new(request.Spec(whole, allocation.Salt)), intent.ID()
+		if allocation.Refills.Failures, allocation.Refills.NotBefore = 0, (time.Time{}); whole.Stock == nil {
+			allocation.Stock = nil
+		} else {
+			allocation.Stock, allocation.Protected = cmp.Or(allocation.Stock, &api.StockLevel{}), false
+		}
 		allocation.Labels, allocation.SpreadZones = whole.Labels, whole.Spread != ""
 		allocation.DoWithout(func(member api.MachineSummary) bool { return !slices.Contains(replaced, member.SystemID) })
 		return ""
@@ -70,6 +77,9 @@ func (m *Manager) Changes(intent *model.Intent) (changes []api.Change) {
 		differs("ttl", api.Duration(allocation.TTL), r.TTL)
 	}
 	differs("repair", spec.Repair, r.Repair)
+	if differs("stock", spec.Stock, r.Stock); r.Stock != nil {
+		differs("count", spec.Count, r.Count)
+	}
 	return changes
 }
 
@@ -90,6 +100,13 @@ func (m *Manager) SettleMembers(ctx context.Context, c *engine.Claim) error {
 	}
 	allocation, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		allocation.DoWithout(func(member api.MachineSummary) bool { return slices.Contains(filled, member.SystemID) })
+		if c.Intent.Trigger == model.TriggerRefill && r.Kind == api.KindApply && allocation.IsStock() {
+			noteRefill(allocation, c)
+		}
+		// A first apply that fails leaves nothing behind that would try again by itself.
+		if allocation.IsStock() && c.Intent.Undoing() && allocation.Intent == c.Intent.ID() {
+			allocation.Undeclare()
+		}
 		if c.Intent.Outcome == api.StateSucceeded && r.Protect != nil && allocation.SpecIntent == c.Intent.ID() {
 			allocation.Protected = *r.Protect
 		}
@@ -106,6 +123,22 @@ func (m *Manager) SettleMembers(ctx context.Context, c *engine.Claim) error {
 		needed = model.With(needed, lost.Member.Source, model.Deref(lost.Deployment).Source)
 	}
 	return m.drop(ctx, name, model.Without(allocation.Secrets, needed...))
+}
+
+// noteRefill has a stock whose refills fail try ever less often, and ask for a person.
+func noteRefill(stock *model.Allocation, c *engine.Claim) {
+	refills, others := &stock.Refills, slices.DeleteFunc(slices.Clone(stock.Attention), func(a api.Attention) bool { return a.Reason == model.ReasonFailed })
+	if c.Error == nil {
+		refills.Failures, refills.NotBefore, stock.Attention = 0, time.Time{}, others
+		return
+	}
+	longest := 10 * time.Minute
+	if c.Error.Code != api.CodeNoCapacity || len(c.Tasks) > 0 {
+		longest = 6 * time.Hour
+		stock.Attention = append(others, api.Attention{Reason: model.ReasonFailed, Message: fmt.Sprintf("intent %s could not refill it: %.500s", c.Intent.ID(), c.Error.Error())})
+	}
+	refills.NotBefore = time.Now().Add(min(time.Minute<<min(refills.Failures, 10), longest)).UTC()
+	refills.Failures++
 }
 
 // Undeclare stops repair, and has the allocation end with its last member.

@@ -38,6 +38,10 @@ func (m *Manager) CheckTerms(ctx context.Context, c *engine.Claim, held ...*mode
 		}
 	}
 	switch {
+	case r.Kind != api.KindApply && allocation.IsStock():
+		return refusal("take its machines with from, or change it with an apply", "is a stock")
+	case r.Stock != nil && !allocation.IsStock():
+		return refusal("release it first, or choose another name", "has machines that may have been used, and so cannot become a stock")
 	case r.Kind != api.KindApply && model.Deref(r.Protect) && allocation.Leased():
 		return refusal("lift it first with a renew that has ttl: none", "has a lease, and so cannot be protected")
 	case r.Kind != api.KindApply && r.Protect != nil && !*r.Protect && allocation.Protected:

@@ -24,6 +24,10 @@ func (c *Controller) lookAtAllocation(ctx context.Context, name string) (again t
 		delete(c.reviewed, name)
 		return again, err
 	}
+	if allocation.IsStock() {
+		c.stocks.Store(name, nil)
+		c.stockQueue.Add(name, 0)
+	}
 	if c.leaseQueue.Add(name, 0); allocation.Leased() && time.Now().Before(allocation.WarnAt()) {
 		return allocation.WarnAt(), nil
 	}

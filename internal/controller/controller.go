@@ -1,5 +1,5 @@
 // Package controller watches over machines and allocations between intents. It
-// reports what others do, and sends ordinary intents for policies, expiry and repair.
+// reports what others do, and sends ordinary intents for policies, expiry, repair and stock.
 package controller
 
 import (
@@ -17,6 +17,8 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/queue"
+	"github.com/maas-agent/maas-agent/internal/scheduler"
+	"github.com/maas-agent/maas-agent/internal/stock"
 	"github.com/maas-agent/maas-agent/internal/store"
 	"github.com/maas-agent/maas-agent/policies"
 )
@@ -29,6 +31,9 @@ type Options struct {
 	Policies func() *policies.List
 	// Submit stores and starts one of the agent's own intents, unless its id is known.
 	Submit func(context.Context, *model.Intent) error
+	Stock  *stock.Manager
+	// Wanted reports whether a request that waits could use a machine.
+	Wanted func(systemID string) bool
 	Logger *slog.Logger
 }
 
@@ -43,6 +48,9 @@ type Controller struct {
 	allocations                               *allocations.Manager
 	options                                   Options
 	machineQueue, allocationQueue, leaseQueue *queue.Queue
+	stockQueue, giveWayQueue                  *queue.Queue
+	// stocks holds the names of those that have been looked at.
+	stocks sync.Map
 
 	// checked is the record for which MAAS was last asked about a machine.
 	checked map[string]*model.MachineRecord
@@ -59,11 +67,12 @@ type Controller struct {
 func New(records *store.Store, known *fleet.Fleet, client *maas.Client, intents *engine.Engine, owner *ownership.Manager, held *allocations.Manager, options Options) *Controller {
 	c := &Controller{
 		store: records, fleet: known, maas: client, engine: intents, owner: owner, allocations: held, options: options,
-		machineQueue: queue.New(), allocationQueue: queue.New(), leaseQueue: queue.New(),
+		machineQueue: queue.New(), allocationQueue: queue.New(), leaseQueue: queue.New(), stockQueue: queue.New(), giveWayQueue: queue.New(),
 		checked: map[string]*model.MachineRecord{}, arrived: map[string]time.Time{}, resting: map[string]time.Time{}, reviewed: map[string]time.Time{},
 		doubts: doubts{last: map[string]time.Time{}},
 	}
 	c.store.Machines.OnChange(c.machineChanged)
+	options.Stock.OnReady(func(name string) { c.allocationQueue.Add(name, 0) })
 	c.store.Allocations.OnChange(func(_, after *model.Allocation) {
 		c.allocationQueue.Add(after.Name, 0)
 		c.leaseQueue.Add(after.Name, 0) // A renew waits for its stamp.
@@ -75,7 +84,10 @@ func New(records *store.Store, known *fleet.Fleet, client *maas.Client, intents 
 		if after.Allocation != "" {
 			c.allocationQueue.Add(after.Allocation, 0)
 		}
-		if r := after.Request; r.OnFailure == api.OnFailureReplace || r.Kind == api.KindReplace {
+		if from := after.Request.From; from != "" {
+			c.allocationQueue.Add(from, 0)
+		}
+		if r := after.Request; r.OnFailure == api.OnFailureReplace || r.Kind == api.KindReplace || r.From != "" {
 			c.lookAtMadeBy(after.ID())
 		}
 		if ref := after.Request.Machine; after.Trigger != "" && ref != nil {
@@ -127,6 +139,11 @@ func (c *Controller) machineChanged(before, after *model.MachineRecord) {
 			c.machineQueue.Add(record.SystemID, 0)
 		}
 	}
+	if after != nil && scheduler.Unavailable(after) == "" {
+		for name := range c.stocks.Range {
+			c.stockQueue.Add(name.(string), 0)
+		}
+	}
 }
 
 // Run works until ctx ends.
@@ -135,6 +152,8 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Go(func() { c.machineQueue.Run(ctx, 1, c.retrying("machine", c.lookAtMachine)) })
 	running.Go(func() { c.allocationQueue.Run(ctx, 1, c.retrying("allocation", c.lookAtAllocation)) })
 	running.Go(func() { c.leaseQueue.Run(ctx, leaseWorkers, c.retrying("allocation", c.lookAtLease)) })
+	running.Go(func() { c.stockQueue.Run(ctx, 1, c.retrying("allocation", c.lookAtStock)) })
+	running.Go(func() { c.giveWayQueue.Run(ctx, 1, c.retrying("machine", c.giveWay)) })
 	running.Wait()
 }
 

@@ -41,7 +41,7 @@ func (c *Controller) badMembers(allocation *model.Allocation) (bad []badMember) 
 // repair sends a replace for one member that has been bad for long enough, unless many have gone bad together.
 func (c *Controller) repair(ctx context.Context, name string) (again time.Time, err error) {
 	allocation := c.store.Allocations.Get(name)
-	if allocation == nil {
+	if allocation == nil || allocation.IsStock() {
 		return again, nil
 	}
 	bad := c.badMembers(allocation)
@@ -124,7 +124,7 @@ func (c *Controller) reportFailure(ctx context.Context, allocation *model.Alloca
 				continue
 			}
 			if failure := model.Deref(c.store.Intents.Get(repair.Intent)).Error; failure != nil && len(attention) < 10 {
-				attention = append(attention, api.Attention{Reason: "failed", Message: fmt.Sprintf("intent %s could not replace %s: %.500s", repair.Intent, member.systemID, failure.Error())})
+				attention = append(attention, api.Attention{Reason: model.ReasonFailed, Message: fmt.Sprintf("intent %s could not replace %s: %.500s", repair.Intent, member.systemID, failure.Error())})
 			}
 			break
 		}

@@ -138,7 +138,7 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 
 // awaitOthers returns the intent once it may claim, and nil until then.
 func (e *Engine) awaitOthers(ctx context.Context, intent *model.Intent) *model.Intent {
-	if !e.handlers[intent.Request.Kind].Alone {
+	if !e.handlers[intent.Request.Kind].Alone || intent.Trigger != "" {
 		return intent
 	}
 	ahead := ""

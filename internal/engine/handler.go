@@ -17,6 +17,7 @@ type Handler struct {
 	// Prompt lets the claim skip the queue, in which claims run in order of arrival.
 	Prompt bool
 	// Alone keeps the claim, with its clock stopped, until the other intents about its allocation have ended.
+	// It does not hold for the agent's own.
 	Alone bool
 	// Steps take each machine to what the intent asks for. Undo follows a failure, a time-out or a cancel.
 	Steps, Undo []Step

@@ -152,7 +152,7 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 // callerOf is the caller for whom a machine is held.
 func (f *Fleet) callerOf(record *model.MachineRecord) string {
 	if allocation := f.store.Allocations.Get(record.Hold.Allocation); allocation != nil {
-		return allocation.Caller
+		return allocation.Party()
 	}
 	return model.UnknownParty
 }

@@ -16,6 +16,8 @@ type Snapshot struct {
 	IntentsByState    map[string]int
 	MachinesByStatus  map[string]int
 	AttentionByReason map[string]int
+	// StockReady and StockWanted are by stock.
+	StockReady, StockWanted map[string]int
 	// Allocations counts the active ones.
 	Allocations int
 	// Backlog counts the intents that are stored in the stream and not yet recorded.
@@ -31,6 +33,7 @@ type gauges struct {
 	leader, ready, nats, reachable, complete, pollAge *prometheus.Desc
 	intents, machines, attention                      *prometheus.Desc
 	allocations, backlog, unpublished                 *prometheus.Desc
+	stockReady, stockWanted                           *prometheus.Desc
 	all                                               []*prometheus.Desc
 }
 
@@ -51,6 +54,8 @@ func newGauges() *gauges {
 	g.machines = describe("machines", "Machines, by MAAS status.", "status")
 	g.attention = describe("machines_needing_attention", "Machines that need a person, by reason.", "reason")
 	g.allocations = describe("allocations", "Active allocations.")
+	g.stockReady = describe("stock_ready", "Members of a stock that can be handed over now.", "stock")
+	g.stockWanted = describe("stock_count", "Members that a stock is to have.", "stock")
 	g.backlog = describe("intent_backlog", "Intents stored in the stream and not yet recorded.")
 	g.unpublished = describe("unpublished_events", "Events saved and not yet in the stream.")
 	return g
@@ -98,6 +103,8 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	counts(g.machines, now.MachinesByStatus, "ready")
 	counts(g.attention, now.AttentionByReason, "failed", "unmatched", "quarantined", "drifted", "erase_owed", "orphaned", "stale", "unconfirmed", "unhealthy", "outage")
 	gauge(g.allocations, float64(now.Allocations))
+	counts(g.stockReady, now.StockReady)
+	counts(g.stockWanted, now.StockWanted)
 	gauge(g.backlog, float64(now.Backlog))
 	gauge(g.unpublished, float64(now.UnpublishedEvents))
 }

@@ -28,6 +28,7 @@ type Metrics struct {
 	requests       *prometheus.CounterVec
 	requestSeconds *prometheus.HistogramVec
 	reloads        *prometheus.CounterVec
+	stockAsked     *prometheus.CounterVec
 	policiesValid  prometheus.Gauge
 }
 
@@ -53,6 +54,7 @@ func New(version string) *Metrics {
 		stepSeconds:    histogram("step_duration_seconds", "Time that one machine spent in one step.", workBuckets, "kind", "step"),
 		requests:       counter("maas_requests_total", `Requests to MAAS, by HTTP status or "none" for no answer.`, "op", "status"),
 		requestSeconds: histogram("maas_request_duration_seconds", "Time that MAAS took to answer.", requestBuckets, "op"),
+		stockAsked:     counter("stock_machines_total", "Machines asked of a stock: a hit was handed over, a miss deployed from cold.", "stock", "result"),
 		reloads:        counter("policy_reloads_total", "Edits of the policies, loaded or refused.", "result"),
 		policiesValid: with.NewGauge(prometheus.GaugeOpts{
 			Name: prefix + "policies_valid", Help: "0 while the last edit of the policies stands refused.",
@@ -96,6 +98,12 @@ func (m *Metrics) IntentEnded(kind, outcome string, took time.Duration) {
 // StepEnded times one machine's step.
 func (m *Metrics) StepEnded(kind, step string, took time.Duration) {
 	m.stepSeconds.WithLabelValues(kind, step).Observe(took.Seconds())
+}
+
+// StockAsked counts the machines of one deploy from a stock, whose name is the operator's choice.
+func (m *Metrics) StockAsked(stock string, hits, misses int) {
+	m.stockAsked.WithLabelValues(stock, "hit").Add(float64(hits))
+	m.stockAsked.WithLabelValues(stock, "miss").Add(float64(misses))
 }
 
 // MAASRequest counts and times a request. The status is 0 if MAAS did not answer.

@@ -41,6 +41,8 @@ type Allocation struct {
 	Salt       string `json:"salt,omitempty"`
 	// Lost has what a replacement needs of the members that are missing.
 	Lost []LostMember `json:"lost,omitempty"`
+	// Refills is how a stock's have gone.
+	Refills Refills `json:"refills,omitzero"`
 	// Repairs are the replacements that the agent has lately sent, oldest first.
 	Repairs    []Repair  `json:"repairs,omitempty"`
 	ReleasedAt time.Time `json:"released_at,omitzero"`

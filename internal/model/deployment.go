@@ -6,6 +6,8 @@ type Deployment struct {
 	UserData string `json:"user_data,omitempty"`
 	Source   string `json:"source,omitempty"`
 	Template bool   `json:"template,omitempty"`
+	// From is the stock whose user data and keys come first, if it has any.
+	From string `json:"from,omitempty"`
 	// Options are the names of the flags that were set.
 	Options  []string `json:"options,omitempty"`
 	Series   string   `json:"series,omitempty"`

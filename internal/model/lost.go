@@ -42,7 +42,7 @@ func (r *MachineRecord) AsLost() LostMember {
 
 // Remember keeps a member that is about to be lost. The oldest go if there is no room.
 func (a *Allocation) Remember(record *MachineRecord) {
-	if _, known := a.LostMember(record.SystemID); known || !a.Active() {
+	if _, known := a.LostMember(record.SystemID); known || !a.Active() || a.IsStock() {
 		return
 	}
 	for a.Lost = append(slices.Clip(a.Lost), record.AsLost()); len(a.Lost) > 1; a.Lost = a.Lost[1:] {
@@ -65,7 +65,7 @@ func (a *Allocation) Lose(systemID string) {
 	if at := a.IndexOf(systemID); at >= 0 {
 		member := a.Machines[at]
 		member.Held = false
-		if !a.Misses(systemID) {
+		if !a.Misses(systemID) && !a.IsStock() {
 			a.Missing = append(slices.Clip(a.Missing), member)
 		}
 		a.Machines = slices.Delete(slices.Clone(a.Machines), at, at+1)
@@ -92,4 +92,4 @@ func (a *Allocation) DoWithout(fits func(api.MachineSummary) bool) {
 }
 
 // Undeclare is for an allocation that is given up as a whole, and must not be repaired meanwhile.
-func (a *Allocation) Undeclare() { a.Spec, a.SpecIntent, a.Attention = nil, "", nil }
+func (a *Allocation) Undeclare() { a.Spec, a.SpecIntent, a.Attention, a.Stock = nil, "", nil, nil }

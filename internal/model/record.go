@@ -147,6 +147,7 @@ const (
 	ReasonStale       = "stale"
 	ReasonUnconfirmed = "unconfirmed"
 	ReasonOutage      = "outage"
+	ReasonFailed      = "failed"
 )
 
 // Mark is the value of MarkKey for a hold at a site.

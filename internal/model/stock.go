@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Service is what the agent knows of the service in which a stock's member waits.
 type Service struct {
@@ -58,3 +61,11 @@ func (a *Allocation) Party() string {
 
 // FillsStock reports whether an intent takes machines only to have them wait.
 func (i *Intent) FillsStock() bool { return i.Request.Stock != nil }
+
+// Refills counts the intents that the agent has sent to fill a stock.
+type Refills struct {
+	Sent int `json:"sent,omitempty"`
+	// Failures is how many in a row have failed, and NotBefore the pause that follows.
+	Failures  int       `json:"failures,omitempty"`
+	NotBefore time.Time `json:"not_before,omitzero"`
+}

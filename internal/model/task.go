@@ -24,6 +24,8 @@ type Task struct {
 	State json.RawMessage `json:"state,omitempty"`
 	// Action is what an apply does about the member.
 	Action api.Action `json:"action,omitempty"`
+	// Warm says that the machine comes from stock.
+	Warm bool `json:"warm,omitempty"`
 	// Try and Gate belong to the current step, and are cleared with it.
 	Try  Try      `json:"try,omitzero"`
 	Gate api.Gate `json:"gate,omitempty"`
@@ -150,7 +152,7 @@ func (t *Task) Note(format string, args ...any) {
 // Public is the task as others see it.
 func (t *Task) Public() api.IntentMachine {
 	public := api.IntentMachine{
-		Index: t.Index, MachineSummary: t.Summary, Step: t.Step, Action: t.Action, Gate: t.Gate, Message: t.Message, Steps: t.Steps,
+		Index: t.Index, MachineSummary: t.Summary, Step: t.Step, Action: t.Action, Warm: t.Warm, Gate: t.Gate, Message: t.Message, Steps: t.Steps,
 		Policies: t.Policies, Notes: t.Notes, Events: t.Events, Error: t.Error,
 	}
 	public.IPAddresses, public.Tags = orEmpty(public.IPAddresses), orEmpty(public.Tags)

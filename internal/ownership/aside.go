@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -47,7 +48,7 @@ func (m *Manager) moveAside(ctx context.Context, t *engine.Task, record *model.M
 		return err
 	}
 	_, err = m.Update(ctx, record.SystemID, func(r *model.MachineRecord) {
-		r.Hold.MarkedFor, r.Hold.Allocation, r.Hold.Member = r.Hold.Allocation, name, model.Member{}
+		r.Hold.MarkedFor, r.Hold.Allocation, r.Hold.Member = cmp.Or(r.Hold.MarkedFor, r.Hold.Allocation), name, model.Member{}
 	})
 	return err
 }

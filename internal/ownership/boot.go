@@ -12,13 +12,14 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// NewBootToken makes the token with which one deployment phones home. Only its digest is stored.
+// NewBootToken makes the token with which one deployment phones home, or asks for its claim. Only its digest is stored.
 func NewBootToken(systemID string) (token, digest string) {
 	token = systemID + "-" + rand.Text()
-	return token, bootDigest(token)
+	return token, TokenDigest(token)
 }
 
-func bootDigest(token string) string {
+// TokenDigest is what is stored of a token.
+func TokenDigest(token string) string {
 	sum := sha256.Sum256([]byte(token))
 	return hex.EncodeToString(sum[:])
 }
@@ -28,7 +29,7 @@ func (m *Manager) PhoneHome(ctx context.Context, token string) error {
 	systemID, _, _ := strings.Cut(token, "-")
 	current := false
 	_, err := m.store.UpdateMachine(ctx, systemID, func(record *model.MachineRecord) string {
-		if current = slices.Contains(record.Hold.BootTokens, bootDigest(token)); !current || record.Hold.Booted {
+		if current = slices.Contains(record.Hold.BootTokens, TokenDigest(token)); !current || record.Hold.Booted {
 			return ""
 		}
 		record.Hold.Booted = true

@@ -1,8 +1,10 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -13,11 +15,29 @@ import (
 // StepErase rids a chosen machine of another party's data.
 const StepErase = "erase"
 
-// HasOthersData reports whether a machine is known to need an erase before a caller, or "" for the operator, gets it.
-func (m *Manager) HasOthersData(record *model.MachineRecord, caller string) bool {
-	return m.options.BetweenCallers.Erase && slices.ContainsFunc(record.DataOf, func(party string) bool {
-		return party != caller && (party != model.UnknownParty || m.options.HasCallers)
-	})
+// HasOthersData reports whether a machine is known to need an erase before a party gets it: a caller, "" for the operator, or a stock.
+func (m *Manager) HasOthersData(record *model.MachineRecord, taker string) bool {
+	return m.options.BetweenCallers.Erase && slices.ContainsFunc(record.DataOf, func(party string) bool { return !m.mayRead(taker, party) })
+}
+
+func (m *Manager) mayRead(taker, party string) bool {
+	stockOf := func(party string) *model.Allocation {
+		if name, isStock := strings.CutPrefix(party, model.StockParty); isStock {
+			return cmp.Or(m.store.Allocations.Get(name), &model.Allocation{})
+		}
+		return nil
+	}
+	switch from, to := stockOf(party), stockOf(taker); {
+	case party == taker, !m.options.HasCallers && (party == model.UnknownParty || party == "" || from != nil) && (taker == "" || to != nil):
+		return true
+	case to != nil:
+		// A stock is as good as its one caller, so that a CI system does not wait for an erase of its own data.
+		callers := model.Deref(model.Deref(to.Spec).Stock).Callers
+		return to.IsStock() && len(callers) <= 1 && m.mayRead(strings.Join(callers, ""), party)
+	case from != nil:
+		return taker == "" || from.Serves(taker)
+	}
+	return party == model.UnknownParty && !m.options.HasCallers
 }
 
 // HandOver erases the task's machine, if another party may have left data on it, and keeps it reserved.
@@ -27,7 +47,7 @@ func (m *Manager) HandOver(ctx context.Context, t *engine.Task) engine.Result {
 		return engine.Skip()
 	}
 	if begun := record.Hold.Token == t.Token && (record.EraseOwed.Erase || record.Hold.Releasing()); !begun {
-		needed, err := m.needsErase(ctx, record, allocation.Caller)
+		needed, err := m.needsErase(ctx, record, allocation.Party())
 		if err == nil && !needed {
 			return engine.Skip()
 		}

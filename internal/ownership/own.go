@@ -59,6 +59,8 @@ func (m *Manager) Ours(ctx context.Context, id string) (record *model.MachineRec
 	}
 	stuck := record.Hold.Releasing() && record.Status == model.StatusFailedReleasing
 	switch {
+	case m.handedOver(record):
+		return record, false, nil
 	case named || stuck:
 		return record, true, nil
 	case record.Hold.Adoption != nil:

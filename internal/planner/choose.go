@@ -171,7 +171,9 @@ func (p *Chooser) candidate(o Order, record *model.MachineRecord) scheduler.Cand
 // PartyOf is the caller who gets an order's machines, even if the operator asks for them.
 func (p *Chooser) PartyOf(o Order) string {
 	if allocation := p.store.Allocations.Get(o.Allocation); allocation.Active() {
-		return allocation.Caller
+		return allocation.Party()
+	} else if o.Intent.FillsStock() {
+		return model.StockParty + o.Allocation
 	}
 	return o.Intent.Caller
 }

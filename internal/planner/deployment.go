@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -20,6 +21,7 @@ const (
 	OptionInstallRackd   = "install_rackd"
 	OptionRegisterVMHost = "register_vmhost"
 	OptionEnableHWSync   = "enable_hw_sync"
+	OptionStock          = "stock"
 	OptionWaitForBoot    = "wait_for: cloud-init"
 )
 
@@ -28,7 +30,7 @@ func DeploymentOf(intent *model.Intent) model.Deployment {
 	r := intent.Request
 	deployment := model.Deployment{Source: intent.ID(), Template: r.UserDataTemplate, Series: r.DistroSeries, Kernel: r.HWEKernel, Revision: r.Revision}
 	for name, given := range map[string]bool{
-		OptionEphemeral: r.Ephemeral, OptionInstallKVM: r.InstallKVM, OptionInstallRackd: r.InstallRackd,
+		OptionStock: r.Stock != nil, OptionEphemeral: r.Ephemeral, OptionInstallKVM: r.InstallKVM, OptionInstallRackd: r.InstallRackd,
 		OptionRegisterVMHost: r.RegisterVMHost, OptionEnableHWSync: r.EnableHWSync, OptionWaitForBoot: r.WaitFor == api.WaitForCloudInit,
 	} {
 		if given {
@@ -71,9 +73,15 @@ func (t *Texts) For(ctx context.Context, allocation string, member model.Member,
 	return cmp.Or(t.secrets[member.Source].MemberUserData[member.Position], t.secrets[deployment.Source].UserData), nil
 }
 
-// Digest stands for user data in a hold, whose token salts it, since user data may be guessed.
+// Keys returns a deployment's SSH keys, once For has been asked about it.
+func (t *Texts) Keys(deployment model.Deployment) []string {
+	return t.secrets[deployment.Source].SSHKeys
+}
+
+// Digest stands for user data and keys in a hold, whose token salts it, since user data may be guessed.
 func (t *Texts) Digest(hold model.Hold, deployment model.Deployment, text string) string {
-	if text == "" {
+	keys := t.Keys(deployment)
+	if text == "" && len(keys) == 0 {
 		return ""
 	}
 	if labels := t.intent.Request.Labels; deployment.Template {
@@ -82,7 +90,7 @@ func (t *Texts) Digest(hold model.Hold, deployment model.Deployment, text string
 		}
 		text = fingerprint(text, labels)
 	}
-	return digest(hold.Token + text)
+	return digest(hold.Token + strings.Join(append([]string{text}, keys...), "\x00"))
 }
 
 func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }

@@ -131,7 +131,7 @@ func Propose(c *engine.Claim, drafts ...*Draft) engine.Result {
 		if c.Plan == nil {
 			continue
 		}
-		planned := api.PlannedMachine{Action: d.Task.Action, Steps: d.Steps, Policies: d.Task.Policies, Notes: d.Task.Notes}
+		planned := api.PlannedMachine{Action: d.Task.Action, Warm: d.Task.Warm, Steps: d.Steps, Policies: d.Task.Policies, Notes: d.Task.Notes}
 		if planned.IPAddresses, planned.Tags = []string{}, []string{}; d.Record != nil {
 			planned.MachineSummary = d.Record.Summary()
 			planned.Wipes, planned.Stops = d.Wipes && d.Record.Running(), d.Stops && d.Record.Running()

@@ -32,7 +32,7 @@ func (p *Drafter) CheckInstall(ctx context.Context, client *maas.Client, texts *
 			text, err = p.UserData(texts.intent, &d.Task, d.Record, d.Deployment, text)
 		}
 		if err == nil && slices.Contains(d.Deployment.Options, OptionWaitForBoot) {
-			_, err = cloudinit.AddPhoneHome([]byte(text), "http://agent")
+			_, err = cloudinit.Join([][]byte{[]byte(text)}, cloudinit.Additions{PhoneHome: "http://agent"})
 		}
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/render"
 )
 
 // Place is a member that an allocation has, or has lost.
@@ -129,7 +130,9 @@ func Wanted(intent *model.Intent) []model.Member {
 	members := make([]model.Member, len(listed))
 	for i, own := range listed {
 		members[i] = memberOf(intent, r.Match, own, i)
-		members[i].Declared = &model.Declared{}
+		if members[i].Declared = (&model.Declared{}); r.Stock != nil {
+			members[i].Set = render.Numbered(members[i].Set)
+		}
 		if match := members[i].Matches[0]; own.Name == "" && r.Members != nil {
 			short, _, _ := strings.Cut(match.Hostname, ".")
 			members[i].Name = cmp.Or(match.SystemID, strings.ToLower(short))

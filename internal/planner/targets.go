@@ -32,7 +32,7 @@ func NewTargets(records *store.Store, machines *fleet.Fleet, intents *engine.Eng
 
 // Allocates reports whether an intent chooses new machines.
 func Allocates(r api.Request) bool {
-	return r.Kind == api.KindAllocate || r.Kind == api.KindDeploy && (r.Match != nil || r.Count > 0 || r.Members != nil)
+	return r.Kind == api.KindAllocate || r.Kind == api.KindDeploy && (r.Match != nil || r.Count > 0 || r.Members != nil || r.From != "")
 }
 
 // Begin is how every claim that needs MAAS starts. It refuses another caller's allocation, and

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -56,3 +57,13 @@ func Addresses(set api.Set) (all []string, byInterface map[string]string) {
 	}
 	return all, byInterface
 }
+
+// Numbered has .Index follow .Seq. A stock's members leave with their names and addresses, so their places say nothing of what is free.
+func Numbered(set api.Set) api.Set {
+	numbered, _ := mapStrings(set, func(text string) (string, error) { // This never fails.
+		return indexField.ReplaceAllString(text, "${1}(add .Seq -1)"), nil
+	})
+	return numbered
+}
+
+var indexField = regexp.MustCompile(`(\{\{(?:[^{}]*[\s(|])?)\.[Ii]ndex\b`)

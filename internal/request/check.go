@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
@@ -75,7 +76,7 @@ func checkValues(r *api.Request) *api.Error {
 		return hinted(invalid("protect", "cannot be given with ttl"), "a lease would wipe the machines that it protects; leave one out")
 	}
 	return cmp.Or(
-		checkName("id", r.ID), checkName("allocation", r.Allocation), checkName("intent", r.Intent),
+		checkName("id", r.ID), checkName("allocation", r.Allocation), checkName("intent", r.Intent), checkName("from", r.From),
 		checkChoice("boot", r.Boot), checkChoice("spread", r.Spread), checkChoice("state", r.State),
 		checkChoice("wait_for", r.WaitFor), checkChoice("on_failure", r.OnFailure), checkChoice("gate", r.Gate),
 		checkRollout(model.Deref(r.Rollout)), checkRepair(model.Deref(r.Repair)),
@@ -138,7 +139,18 @@ func normalise(r *api.Request) *api.Error {
 	for _, member := range r.Members {
 		normaliseMatch(member.Match)
 	}
-	return cmp.Or(under("machine", normaliseMachine(r.Machine)), under("bmc", normaliseBMC(r.BMC)))
+	return cmp.Or(normaliseKeys(r.SSHKeys), under("machine", normaliseMachine(r.Machine)), under("bmc", normaliseBMC(r.BMC)))
+}
+
+// normaliseKeys quotes no key, since one may be private by mistake.
+func normaliseKeys(keys []string) *api.Error {
+	for i := range keys {
+		trim(&keys[i])
+		if strings.Contains(keys[i], "PRIVATE KEY") || strings.ContainsFunc(keys[i], unicode.IsControl) || !strings.Contains(keys[i], " ") {
+			return hinted(invalid(fmt.Sprintf("ssh_keys[%d]", i), "is not one line of an authorized_keys file"), "give the text of a .pub file, such as ssh-ed25519 AAAA…")
+		}
+	}
+	return nil
 }
 
 func normaliseMatch(m *api.Match) {

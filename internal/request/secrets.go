@@ -22,13 +22,14 @@ type Secrets struct {
 	BMCParameters    map[string]api.Scalar `json:"bmc_parameters,omitempty"`
 	ScriptParameters map[string]api.Scalar `json:"script_parameters,omitempty"`
 	UserData         string                `json:"user_data,omitempty"`
+	SSHKeys          []string              `json:"ssh_keys,omitempty"`
 	// MemberUserData is keyed by the member's index.
 	MemberUserData map[int]string `json:"member_user_data,omitempty"`
 }
 
 // Empty reports whether there is nothing to keep.
 func (s Secrets) Empty() bool {
-	return s.Password == "" && s.UserData == "" && len(s.BMCParameters)+len(s.ScriptParameters)+len(s.MemberUserData) == 0
+	return s.Password == "" && s.UserData == "" && len(s.BMCParameters)+len(s.ScriptParameters)+len(s.MemberUserData)+len(s.SSHKeys) == 0
 }
 
 // String keeps the secrets out of anything printed by mistake.
@@ -38,6 +39,7 @@ func (Secrets) String() string { return hidden }
 func Split(r api.Request) (public api.Request, secrets Secrets) {
 	public = clone(r)
 	secrets.UserData, public.UserData = r.UserData, ""
+	secrets.SSHKeys, public.SSHKeys = public.SSHKeys, nil
 	for i, member := range r.Members {
 		if member.UserData != "" {
 			put(&secrets.MemberUserData, i, member.UserData)
@@ -62,7 +64,9 @@ func Split(r api.Request) (public api.Request, secrets Secrets) {
 // Join undoes Split. It does not change what its arguments point to.
 func Join(public api.Request, secrets Secrets) api.Request {
 	r := clone(public)
-	r.UserData = cmp.Or(secrets.UserData, r.UserData)
+	if r.UserData = cmp.Or(secrets.UserData, r.UserData); secrets.SSHKeys != nil {
+		r.SSHKeys = secrets.SSHKeys
+	}
 	for i := range r.Members {
 		r.Members[i].UserData = cmp.Or(secrets.MemberUserData[i], r.Members[i].UserData)
 	}
@@ -85,6 +89,9 @@ func Redact(r api.Request) api.Request {
 	public, secrets := Split(r)
 	hide(&secrets.Password)
 	hide(&secrets.UserData)
+	for i := range secrets.SSHKeys {
+		hide(&secrets.SSHKeys[i])
+	}
 	hideAll(secrets.BMCParameters)
 	hideAll(secrets.ScriptParameters)
 	hideAll(secrets.MemberUserData)
@@ -107,6 +114,9 @@ func Spec(r api.Request, salt string) api.Request {
 		}
 	}
 	digest(&r.UserData)
+	for i := range r.SSHKeys {
+		digest(&r.SSHKeys[i])
+	}
 	for i := range r.Members {
 		digest(&r.Members[i].UserData)
 	}
@@ -137,6 +147,9 @@ func checkNotHidden(r api.Request) *api.Error {
 	}
 	note("bmc.password", secrets.Password)
 	note("user_data", secrets.UserData)
+	for _, key := range secrets.SSHKeys {
+		note("ssh_keys", key)
+	}
 	if r.BMC != nil {
 		for name, value := range r.BMC.Parameters {
 			note(document.JoinPath("bmc.parameters", name), string(value))
@@ -165,6 +178,7 @@ func put[K comparable, V any](values *map[K]V, key K, value V) {
 func clone(r api.Request) api.Request {
 	r.Machine, r.BMC, r.Options, r.OnRelease = copyOf(r.Machine), copyOf(r.BMC), copyOf(r.Options), copyOf(r.OnRelease)
 	r.Match, r.Expect, r.Members = copyOf(r.Match), copyOf(r.Expect), slices.Clone(r.Members)
+	r.SSHKeys = slices.Clone(r.SSHKeys)
 	for i := range r.Members {
 		r.Members[i].Match = copyOf(r.Members[i].Match)
 	}

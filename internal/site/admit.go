@@ -80,8 +80,15 @@ func Admit(cfg config.Config, name string, r api.Request) *api.Error {
 			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not send %s intents", r.Kind)
 		case !slices.Contains(caller.Kinds, r.Kind) && (caller.Kinds != nil || handlers.Kinds[r.Kind].Senders != handlers.AnyCaller):
 			return model.Hinted(api.CodeForbidden, "add it to callers."+name+".kinds", "caller %s may not send %s intents", name, r.Kind)
+		case r.Stock != nil:
+			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not declare a stock")
 		case r.Adopt || r.Force:
 			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not use adopt or force")
+		}
+	}
+	for _, caller := range model.Deref(r.Stock).Callers {
+		if _, known := cfg.Callers[caller]; !known {
+			return request.Invalid("stock.callers", "add it under callers in the agent's config", "there is no caller %.64q", caller)
 		}
 	}
 	if r.BMC != nil && r.BMC.Credentials != "" {

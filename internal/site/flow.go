@@ -15,7 +15,7 @@ const fewMachines = 4
 // flowOf is an intent's place in MAAS's request budget.
 func flowOf(intent *model.Intent) maas.Flow {
 	switch {
-	case intent.Tasks > fewMachines:
+	case intent.Tasks > fewMachines, intent.Trigger == model.TriggerRefill:
 		return maas.Flow{Caller: intent.Caller, Priority: maas.Bulk}
 	case handlers.Kinds[intent.Request.Kind].Urgent:
 		return maas.Flow{Caller: intent.Caller, Priority: maas.Urgent}

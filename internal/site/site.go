@@ -26,6 +26,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/planner"
 	"github.com/maas-agent/maas-agent/internal/rule"
 	"github.com/maas-agent/maas-agent/internal/scheduler"
+	"github.com/maas-agent/maas-agent/internal/stock"
 	"github.com/maas-agent/maas-agent/internal/store"
 	"github.com/maas-agent/maas-agent/policies"
 )
@@ -56,6 +57,7 @@ type Site struct {
 	MAAS        *maas.Client
 	Owner       *ownership.Manager
 	Allocations *allocations.Manager
+	Stock       *stock.Manager
 
 	options    Options
 	controller *controller.Controller
@@ -123,12 +125,14 @@ func (s *Site) wireHandlers() {
 		Callers: cfg.Callers, Grace: time.Duration(cfg.Leases.Grace), CaughtUp: s.options.CaughtUp,
 	})
 	queue, drafter := scheduler.NewQueue(s.Store.Machines.Get, s.Engine.Signal), planner.NewDrafter(s.Store, s.Fleet, s.Engine, current)
+	s.Stock = stock.New(s.Store, s.Fleet, s.Engine, drafter, s.options.Metrics)
 	handlers.Register(handlers.Parts{
+		Stock:  s.Stock,
 		Config: cfg, Policies: current, Store: s.Store, Fleet: s.Fleet, MAAS: s.MAAS, Engine: s.Engine, Owner: s.Owner, Allocations: s.Allocations,
 		Targets: planner.NewTargets(s.Store, s.Fleet, s.Engine, queue), Drafter: drafter, Chooser: planner.NewChooser(drafter, s.Owner, queue, cfg.Callers),
 	})
 	s.controller = controller.New(s.Store, s.Fleet, s.MAAS, s.Engine, s.Owner, s.Allocations, controller.Options{
-		Policies: current, Submit: s.submitOwn, Logger: s.options.Logger,
+		Policies: current, Submit: s.submitOwn, Stock: s.Stock, Wanted: queue.Wanted, Logger: s.options.Logger,
 	})
 }
 
