@@ -15,11 +15,14 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/internal/site"
+	"github.com/maas-agent/maas-agent/internal/web"
 )
 
 const (
 	// recordTimeout is how long an HTTP submission waits for the leader to record an intent that is stored.
 	recordTimeout = 3 * time.Second
+	// answerTime is how long the leader's answer to a poll may be on its way.
+	answerTime = 2 * time.Second
 	// powerTimeout is how long a power controller may take to answer.
 	powerTimeout = 20 * time.Second
 )
@@ -76,7 +79,21 @@ func (b backend) PhoneHome(ctx context.Context, token string) error {
 	if !api.ValidName(token) {
 		return model.Errorf(api.CodeNotFound, "no deployment has this token")
 	}
-	return b.agent.askLeader(ctx, phoneHomeCall, phoneHomeTimeout, nil, []byte(token), new(struct{}))
+	return b.agent.askLeader(ctx, phoneHomeCall, machineTimeout, nil, []byte(token), new(struct{}))
+}
+
+// AwaitClaim leaves it to the leader to end the poll, and gives up on one that has died.
+func (b backend) AwaitClaim(ctx context.Context, token string) (claim *model.Claim, err error) {
+	err = b.agent.askLeader(ctx, claimCall, web.ClaimWait+answerTime, nil, []byte(token), &claim)
+	return claim, err
+}
+
+func (b backend) ReportClaim(ctx context.Context, token string, report model.ClaimReport) error {
+	body, err := json.Marshal(claimReport{token, report})
+	if err != nil {
+		return err
+	}
+	return b.agent.askLeader(ctx, reportCall, machineTimeout, nil, body, new(struct{}))
 }
 
 func (b backend) Alerts(ctx context.Context, notices []model.AlertNotice) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/web"
 )
 
 // These are what any agent may be asked, and only the leader can do. Even the leader's own go
@@ -19,20 +20,28 @@ const (
 	hintCall      = "hint"
 	phoneHomeCall = "phone-home"
 	alertsCall    = "alerts"
+	claimCall     = "claim"
+	reportCall    = "report"
 )
 
 const (
 	// planTimeout is a little less than a client's, and leaves room for a slow MAAS.
 	planTimeout = 55 * time.Second
-	// phoneHomeTimeout is short, since cloud-init calls again.
-	phoneHomeTimeout = 5 * time.Second
+	// machineTimeout is short, since cloud-init and the waiting service call again.
+	machineTimeout = 5 * time.Second
 	// alertsTimeout is short too, since Alertmanager sends again.
 	alertsTimeout = 10 * time.Second
 	// alertsPerCall fit one NATS message, whatever their labels.
 	alertsPerCall = 100
-	// openCalls of each kind are served at once. Further ones are refused.
+	// openCalls of each kind are served at once, and web.OpenPolls of a stock's. Further ones are refused.
 	openCalls = 64
 )
+
+// claimReport is the body of a reportCall.
+type claimReport struct {
+	Token  string            `json:"token"`
+	Report model.ClaimReport `json:"report"`
+}
 
 // leaderSubject is private: callers' accounts do not import it.
 func (a *Agent) leaderSubject(call string) string {
@@ -57,8 +66,9 @@ func (a *Agent) askLeader(ctx context.Context, call string, timeout time.Duratio
 
 // answerCalls serves the calls until stop, which waits for those under way. They end with ctx.
 func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), err error) {
-	plans, boots := newWorkers(ctx, a.nats, planTimeout), newWorkers(ctx, a.nats, phoneHomeTimeout)
-	alerts := newWorkers(ctx, a.nats, alertsTimeout)
+	plans, boots := newWorkers(ctx, a.nats, planTimeout, openCalls), newWorkers(ctx, a.nats, machineTimeout, openCalls)
+	alerts := newWorkers(ctx, a.nats, alertsTimeout, openCalls)
+	polls, reports := newWorkers(ctx, a.nats, web.ClaimWait, web.OpenPolls), newWorkers(ctx, a.nats, machineTimeout, web.OpenPolls)
 	var subscriptions []*nats.Subscription
 	stop = func() {
 		for _, subscription := range subscriptions {
@@ -67,6 +77,8 @@ func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), er
 		plans.close()
 		boots.close()
 		alerts.close()
+		polls.close()
+		reports.close()
 	}
 	for call, handle := range map[string]nats.MsgHandler{
 		planCall: func(m *nats.Msg) {
@@ -76,6 +88,24 @@ func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), er
 		},
 		phoneHomeCall: func(m *nats.Msg) {
 			boots.answer(m.Reply, func(ctx context.Context) (any, error) { return struct{}{}, l.site.Owner.PhoneHome(ctx, string(m.Data)) })
+		},
+		claimCall: func(m *nats.Msg) {
+			polls.answer(m.Reply, func(poll context.Context) (any, error) {
+				claim, err := l.site.Stock.AwaitClaim(poll, string(m.Data))
+				if ctx.Err() != nil {
+					return nil, unavailable("the agent has stopped leading")
+				}
+				return claim, err
+			})
+		},
+		reportCall: func(m *nats.Msg) {
+			reports.answer(m.Reply, func(ctx context.Context) (any, error) {
+				var call claimReport
+				if err := json.Unmarshal(m.Data, &call); err != nil {
+					return nil, err
+				}
+				return struct{}{}, l.site.Stock.Report(ctx, call.Token, call.Report)
+			})
 		},
 		alertsCall: func(m *nats.Msg) {
 			alerts.answer(m.Reply, func(ctx context.Context) (any, error) {

@@ -31,7 +31,7 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	records, plans := backend{a}, newWorkers(ctx, a.nats, planTimeout)
+	records, plans := backend{a}, newWorkers(ctx, a.nats, planTimeout, openCalls)
 	defer plans.close()
 	defer func() { _ = service.Stop() }() // It fails only on a connection that is down.
 	for name, handler := range map[string]micro.HandlerFunc{

@@ -46,7 +46,7 @@ func refusalIn(reply *nats.Msg) *api.Error {
 	return body.Error
 }
 
-// workers answer requests that may be slow, each in a goroutine, and up to openCalls at once.
+// workers answer requests that may be slow, each in a goroutine, and only so many at once.
 type workers struct {
 	ctx     context.Context
 	nats    *nats.Conn
@@ -54,8 +54,8 @@ type workers struct {
 	busy    chan struct{}
 }
 
-func newWorkers(ctx context.Context, nc *nats.Conn, timeout time.Duration) workers {
-	return workers{ctx, nc, timeout, make(chan struct{}, openCalls)}
+func newWorkers(ctx context.Context, nc *nats.Conn, timeout time.Duration, most int) workers {
+	return workers{ctx, nc, timeout, make(chan struct{}, most)}
 }
 
 func (w workers) answer(subject string, work func(context.Context) (any, error)) {

@@ -68,6 +68,7 @@ type World struct {
 
 type process struct {
 	site *site.Site
+	ctx  context.Context
 	// stopIntake takes only the intent stream from the agent.
 	stop, stopIntake context.CancelFunc
 	err              error
@@ -79,11 +80,13 @@ type process struct {
 func Run(t *testing.T, options simulator.Options, test func(*World)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
+		w := &World{T: t, Memory: storetest.NewMemory(), Config: config.Default(), Names: Resolver{}}
+		options.Client = w.client(options.Client)
 		sim, err := simulator.New(options)
 		if err != nil {
 			t.Fatal(err)
 		}
-		w := &World{T: t, MAAS: sim, Transport: sim, Memory: storetest.NewMemory(), Config: config.Default(), Names: Resolver{}}
+		w.MAAS, w.Transport = sim, sim
 		w.Backend, w.over = w.Memory, make(chan struct{})
 		w.Config.MAAS.URL, w.Config.MAAS.APIKey = "http://maas.test:5240/MAAS", simulator.AdminKey
 		// Polling every second would be most of a test's work.
@@ -123,7 +126,7 @@ func (w *World) Start() {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	reading, stopIntake := context.WithCancel(ctx)
-	agent := &process{stop: stop, stopIntake: stopIntake, loaded: make(chan struct{}), done: make(chan struct{})}
+	agent := &process{ctx: ctx, stop: stop, stopIntake: stopIntake, loaded: make(chan struct{}), done: make(chan struct{})}
 	w.agent = agent
 	options := site.Options{
 		Config: w.Config, Backend: w.Backend, Transport: w.Transport, Policies: w.policies.Load, MayWrite: ctx.Err, Resolver: w.Names,

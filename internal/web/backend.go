@@ -31,6 +31,10 @@ type Backend interface {
 	Hint(ctx context.Context, machine api.MachineRef) error
 	// PhoneHome reports that cloud-init has finished. A token that is not current is not_found.
 	PhoneHome(ctx context.Context, token string) error
+	// AwaitClaim gives a waiting service its claim, or nil if none comes within ClaimWait. A token that is not current is not_found.
+	AwaitClaim(ctx context.Context, token string) (*model.Claim, error)
+	// ReportClaim returns once the leader has stored what the report changes.
+	ReportClaim(ctx context.Context, token string, report model.ClaimReport) error
 	// Alerts returns once the leader has stored what the notices change.
 	Alerts(ctx context.Context, notices []model.AlertNotice) error
 	// Power asks a power controller for on, off or query, and returns on or off.

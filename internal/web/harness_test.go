@@ -51,7 +51,7 @@ func newRig(t testing.TB, changes ...func(*Options)) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &rig{t, agent, server, server.routes(t.Context())}
+	return &rig{t, agent, server, server.Handler(t.Context())}
 }
 
 type secretCheck struct{ t testing.TB }

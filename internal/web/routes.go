@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -24,8 +25,8 @@ type handler func(w http.ResponseWriter, r *http.Request, caller string) error
 // authenticator lets a request in as a caller, or refuses it.
 type authenticator func(r *http.Request) (caller string, err error)
 
-// routes builds the server's handler. Event streams close when serving ends.
-func (s *Server) routes(serving context.Context) http.Handler {
+// Handler is what Serve serves. Event streams and polls close when serving ends.
+func (s *Server) Handler(serving context.Context) http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
 	add := func(method, path string, h http.Handler) {
@@ -51,9 +52,11 @@ func (s *Server) routes(serving context.Context) http.Handler {
 	get("/v1/health", reader, s.health)
 	add(http.MethodGet, "/v1/events", s.handle(reader, s.events(serving)))
 
-	// The machine hook's proof may be a signature of its body, and phone-home's is its path.
+	// The machine hook's proof may be a signature of its body, phone-home's is its path, and only the leader knows stock's tokens.
 	post("/hooks/machine", anyone, s.machineHook)
 	post("/hooks/phone-home/{token}", anyone, s.phoneHome)
+	post("/hooks/stock/claim", anyone, s.stockHook(serving, s.claimHook))
+	post("/hooks/stock/report", anyone, s.stockHook(serving, s.reportHook))
 	post("/hooks/alertmanager", hook, s.alertmanagerHook)
 	post("/hooks/power/on", hook, s.power("on"))
 	post("/hooks/power/off", hook, s.power("off"))
@@ -116,7 +119,7 @@ func (s *Server) handle(admit authenticator, h handler) http.Handler {
 }
 
 func withoutToken(err error, r *http.Request) string {
-	if token := r.PathValue("token"); token != "" {
+	if token := cmp.Or(r.PathValue("token"), bearer(r)); token != "" {
 		return strings.ReplaceAll(err.Error(), token, "TOKEN")
 	}
 	return err.Error()

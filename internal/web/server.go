@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 )
 
@@ -52,6 +53,7 @@ type Server struct {
 	signatures *signatures
 	tls        *tls.Config
 	hub        *hub
+	polls      atomic.Int32
 }
 
 // New checks the options and loads the certificate. Its errors quote no secret.
@@ -83,7 +85,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	server := &http.Server{
-		Handler:           s.routes(ctx),
+		Handler:           s.Handler(ctx),
 		TLSConfig:         s.tls,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       readTimeout,
