@@ -42,13 +42,17 @@ func (p *printer) machines(machines []api.MachineSummary) {
 func (p *printer) result(intent api.Intent) {
 	took := only(!intent.EndedAt.IsZero() && !intent.CreatedAt.IsZero(), "after "+intent.EndedAt.Sub(intent.CreatedAt).Round(time.Second).String())
 	p.line("%s: %s", intent.ID, joined(" ", string(intent.Kind), string(intent.State), took))
-	p.fields("  ", [][]string{{"Allocation:", intent.Allocation}, {"Policies:", listed(intent.Policies)}, {"Note:", intent.Message}})
 	var machines []api.MachineSummary
+	var warm []string
 	for _, m := range intent.Machines {
 		if m.SystemID != "" {
 			machines = append(machines, m.MachineSummary)
 		}
+		if m.Warm {
+			warm = append(warm, machineName(m.MachineSummary))
+		}
 	}
+	p.fields("  ", [][]string{{"Allocation:", intent.Allocation}, {"Warm:", listed(warm)}, {"Policies:", listed(intent.Policies)}, {"Note:", intent.Message}})
 	p.machines(machines)
 	for _, m := range intent.Machines {
 		name := machineName(m.MachineSummary)
@@ -117,7 +121,7 @@ func (p *printer) allocationDetail(a api.Allocation) {
 	p.line("%s: %s", a.Name, a.State)
 	rows := [][]string{
 		{"Caller:", a.Caller}, {"Intent:", a.Intent}, {"Labels:", pairs(a.Labels)}, {"Created:", when(a.CreatedAt)}, {"Expires:", when(a.ExpiresAt)},
-		{"Grace until:", when(a.GraceUntil)}, {"Protected:", only(a.Protected, "yes")},
+		{"Grace until:", when(a.GraceUntil)}, {"Protected:", only(a.Protected, "yes")}, {"Stock:", stockLevel(a.Stock)},
 	}
 	if e := a.OnRelease; e != nil {
 		rows = append(rows, []string{"On release:", joined(", ", only(e.Erase, "erase"), only(e.SecureErase, "secure_erase"), only(e.QuickErase, "quick_erase"))})
@@ -149,6 +153,13 @@ func (c *cli) membersInTrouble(ctx context.Context, conn *connection, a api.Allo
 	return err
 }
 
+func stockLevel(level *api.StockLevel) string {
+	if level == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d ready, %s, %d missed", level.Ready, counted(level.Hits, "hit"), level.Misses)
+}
+
 func reasons(attention []api.Attention) string {
 	var names []string
 	for _, a := range attention {
@@ -168,6 +179,9 @@ func specRows(spec api.Request) [][]string {
 			parts = append(parts, string(gate)+" gate")
 		}
 		rows = append(rows, []string{"Rollout:", joined(", ", parts...)})
+	}
+	if spec.Stock != nil {
+		return append(rows, []string{"Serves:", listed(append([]string{"the operator"}, spec.Stock.Callers...))})
 	}
 	repair := "report only"
 	if r := spec.Repair; r != nil {

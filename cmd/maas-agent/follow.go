@@ -45,17 +45,20 @@ func (c *cli) store(ctx context.Context, conn *connection, requests []api.Reques
 	return nil
 }
 
-// follow publishes the requests in order and shows their progress until all
-// have ended. With join, an id that is taken by other content is followed too.
-func (c *cli) follow(ctx context.Context, conn *connection, requests []api.Request, join bool) ([]api.Outcome, error) {
+func (c *cli) warnOfNoAgent(ctx context.Context, conn *connection) {
 	probe, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
 	if health, err := conn.Health(probe); errors.Is(err, api.ErrNoAgent) {
 		c.log.line("No agent answers for the site %s just now. Intents that NATS stores will wait for one.", conn.site)
 	} else if err == nil && !health.Ready {
 		c.log.line("The agent is not ready, so intents will wait: %s", health.Message)
 	}
-	cancel()
+}
 
+// follow publishes the requests in order and shows their progress until all
+// have ended. With join, an id that is taken by other content is followed too.
+func (c *cli) follow(ctx context.Context, conn *connection, requests []api.Request, join bool) ([]api.Outcome, error) {
+	c.warnOfNoAgent(ctx, conn)
 	display, gates := c.newProgress(requests), &gates{cli: c, conn: conn, ctx: ctx, intents: map[string]*gatedIntent{}}
 	outcomes, err := conn.DoAll(ctx, requests, func(intent api.Intent) {
 		display.show(intent)

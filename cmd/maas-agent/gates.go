@@ -104,15 +104,20 @@ func (g *gates) run(ctx context.Context, intent api.Intent, m api.IntentMachine)
 		"MAAS_ALLOCATION=" + intent.Allocation, "MAAS_INTENT=" + intent.ID, "MAAS_GATE=" + string(m.Gate), "MAAS_ACTION=" + string(m.Action),
 	})
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = g.cli.log, g.cli.log, 2*time.Second
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	// In a group of its own, a command could not ask the terminal for a password.
-	if !g.cli.onTerminal() {
-		cancelAsGroup(cmd)
-	}
+	g.cli.cancelGently(cmd)
 	if err := cmd.Run(); !errors.Is(err, exec.ErrWaitDelay) {
 		return err
 	}
 	return nil // It succeeded, and left something running that has its output open.
+}
+
+// cancelGently has the end of a command's context send SIGTERM.
+func (c *cli) cancelGently(cmd *exec.Cmd) {
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	// In a group of its own, a command could not ask the terminal for a password.
+	if !c.onTerminal() {
+		cancelAsGroup(cmd)
+	}
 }
 
 // send returns nil once the intent has succeeded.

@@ -51,10 +51,11 @@ func (c *cli) getCommand() *cobra.Command {
 	allocations := listCommand(c, &q, list[api.Allocation]{
 		noun: "allocation", short: "List allocations, or show the one with this name",
 		fetch: (*api.Client).Allocations, detail: (*printer).allocationDetail, related: c.membersInTrouble,
-		header: []string{"NAME", "STATE", "CALLER", "MACHINES", "CREATED", "EXPIRES", "PROTECTED", "ATTENTION"},
+		header: []string{"NAME", "STATE", "CALLER", "MACHINES", "STOCK", "CREATED", "EXPIRES", "PROTECTED", "ATTENTION"},
 		row: func(a api.Allocation) []string {
 			return []string{
-				a.Name, a.State, a.Caller, strconv.Itoa(len(a.Machines)), when(a.CreatedAt), when(a.ExpiresAt), only(a.Protected, "yes"), reasons(a.Attention),
+				a.Name, a.State, a.Caller, strconv.Itoa(len(a.Machines)), stockLevel(a.Stock),
+				when(a.CreatedAt), when(a.ExpiresAt), only(a.Protected, "yes"), reasons(a.Attention),
 			}
 		},
 	})

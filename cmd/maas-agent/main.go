@@ -53,6 +53,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil || errors.Is(err, errDiffers) {
 		err = cmp.Or(c.out.failure(), err)
 	}
+	if status, ok := errors.AsType[commandStatus](err); ok {
+		return int(status)
+	}
 	switch {
 	case err == nil:
 		return exitOK
@@ -99,7 +102,7 @@ Exit status: 0 success, 1 an intent or check did not succeed, 2 bad usage or inp
 		commands []*cobra.Command
 	}{
 		{"Serve:", []*cobra.Command{c.runCommand(), c.repairCommand(), c.demoCommand(), c.simulateCommand()}},
-		{"Ask for work:", []*cobra.Command{c.submitCommand(), c.applyCommand(), c.planCommand(), c.importCommand(), c.cancelCommand()}},
+		{"Ask for work:", []*cobra.Command{c.submitCommand(), c.applyCommand(), c.planCommand(), c.importCommand(), c.leaseCommand(), c.cancelCommand()}},
 		{"Look:", []*cobra.Command{c.getCommand(), c.watchCommand(), c.exportCommand(), c.checkCommand(), c.healthCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -173,7 +173,7 @@ func verdict(plan api.Plan) string {
 }
 
 func (p *printer) plannedMachine(m api.PlannedMachine) {
-	facts := joined(", ", m.SystemID, m.Status, only(m.Zone != "", "zone "+m.Zone), only(m.Member != "", "as "+m.Member))
+	facts := joined(", ", m.SystemID, m.Status, only(m.Warm, "warm"), only(m.Zone != "", "zone "+m.Zone), only(m.Member != "", "as "+m.Member))
 	action, indent := "", "    "
 	if m.Action != "" {
 		action, indent = fmt.Sprintf("%3s %s", actionSigns[m.Action], m.Action), "        "

@@ -47,7 +47,7 @@ func activity(intent api.Intent) []string {
 }
 
 func machineActivity(m api.IntentMachine) string {
-	return joined(": ", machineName(m.MachineSummary), joined(" ", m.Step, only(m.Status != "", "("+m.Status+")")), cmp.Or(errorText(m.Error), waitingFor(m)))
+	return joined(": ", machineName(m.MachineSummary), joined(" ", m.Step, only(m.Status != "", "("+m.Status+only(m.Warm, ", warm")+")")), cmp.Or(errorText(m.Error), waitingFor(m)))
 }
 
 func waitingFor(m api.IntentMachine) string {
