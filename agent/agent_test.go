@@ -223,7 +223,7 @@ func TestWorkersRefuseWhatIsOverTheirLimit(t *testing.T) {
 	must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	w := newWorkers(ctx, nc, time.Hour)
+	w := newWorkers(ctx, nc, time.Hour, openCalls)
 	for range openCalls + 1 {
 		w.answer("replies", func(ctx context.Context) (any, error) {
 			<-ctx.Done()
