@@ -151,7 +151,10 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 		if request.Kind == api.KindForget && c.form.Has(model.MarkKey) {
 			l.forgotten[c.machine] = true
 		}
-		if request.Kind == api.KindApply {
+		if request.From != "" && c.form.Has(model.MarkKey) {
+			l.acts[act{c.intent, c.machine, "take"}] = true
+		}
+		if request.Kind == api.KindApply && request.Stock == nil {
 			l.declared[request.Allocation] = true
 		}
 		if last := l.dirty[c.machine]; c.op == "deploy" {

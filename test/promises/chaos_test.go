@@ -72,7 +72,7 @@ func chaos(r *rig, seed uint64, total *tally) {
 	}
 	r.befall((&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: total}).decide)
 	c := newCrowd(r, rand.New(rand.NewPCG(seed, 0)))
-	c.clustered = seed%3 != 1
+	c.clustered, c.stocked = seed%3 != 1, seed%3 == 0
 	for len(r.sent) < roundSize {
 		c.act()
 		if c.chance(2) {

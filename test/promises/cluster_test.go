@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,4 +102,23 @@ func (c *crowd) keepCluster() {
 			}
 		})
 	}
+}
+
+// withoutService leaves out user data with a token, which is new in each run.
+func withoutService(userData []byte) []byte {
+	if bytes.Contains(userData, []byte("maas-agent-stock")) {
+		return []byte("with the service")
+	}
+	return userData
+}
+
+// useStock acts as the operator of a stock, and as its callers.
+func (c *crowd) useStock() {
+	if c.chance(4) {
+		c.submit(`{kind: apply, allocation: stock, stock: {}, count: 2, revision: %s, %s}`, c.oneOf("a", "a", "b"), userData)
+		return
+	}
+	name := fmt.Sprint("a", len(c.sent)+1)
+	c.live = append(c.live, name)
+	c.submit(`{id: %s, kind: deploy, from: stock, count: %s, ttl: 10m, user_data: "#!/bin/sh\n%s # %s"}`, name, c.oneOf("1", "1", "2"), c.oneOf("true", "true", "sleep 100", "exit 1"), secret)
 }

@@ -106,8 +106,8 @@ func (r *rig) picture() (lines []string) {
 	for _, m := range r.MAAS.Machines() {
 		delete(m.Annotations, model.MarkKey)
 		delete(m.Annotations, model.StampKey)
-		lines = append(lines, fmt.Sprintf("%s %s owner=%s pool=%s zone=%s tags=%v annotations=%v on=%t erased=%t deployed=%d cycled=%d user_data=%q\n%s%s",
-			m.Hostname, m.Status, m.Owner, m.Pool, m.Zone, m.Tags, m.Annotations, m.PoweredOn, m.Erases > 0, m.Deployments, m.PowerCycles, m.UserData, m.Network, m.Storage))
+		lines = append(lines, fmt.Sprintf("%s %s owner=%s pool=%s zone=%s tags=%v annotations=%v on=%t erased=%t deployed=%d cycled=%d scripts=%d user_data=%q\n%s%s",
+			m.Hostname, m.Status, m.Owner, m.Pool, m.Zone, m.Tags, m.Annotations, m.PoweredOn, m.Erases > 0, m.Deployments, m.PowerCycles, m.ScriptRuns, withoutService(m.UserData), m.Network, m.Storage))
 	}
 	slices.Sort(lines)
 	return lines
@@ -125,7 +125,7 @@ func (r *rig) settings() (lines []string) {
 // auditUndone checks that a lone allocate, deploy or configure that did not succeed has left MAAS as it was.
 func (r *rig) auditUndone(first int, before []string) {
 	sent := slices.DeleteFunc(slices.Clone(r.sent[first:]), func(request api.Request) bool { return request.Kind == api.KindCancel })
-	if len(sent) != 1 || !slices.Contains([]api.Kind{api.KindAllocate, api.KindDeploy, api.KindConfigure}, sent[0].Kind) {
+	if len(sent) != 1 || sent[0].From != "" || !slices.Contains([]api.Kind{api.KindAllocate, api.KindDeploy, api.KindConfigure}, sent[0].Kind) {
 		return
 	}
 	state := r.Intent(sent[0].ID).State

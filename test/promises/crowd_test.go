@@ -21,8 +21,8 @@ type crowd struct {
 	live, gone []string
 	fleet      []string
 	servers    int
-	// clustered has it keep a declared allocation too.
-	clustered bool
+	// clustered has it keep a declared allocation too, and stocked a stock.
+	clustered, stocked bool
 }
 
 func newCrowd(r *rig, random *rand.Rand) *crowd {
@@ -47,6 +47,9 @@ func (c *crowd) maybe(oneIn int, text string) string {
 func (c *crowd) act() {
 	recent := func() int { return len(c.sent) - 1 - c.random.IntN(min(len(c.sent), 3)) }
 	switch roll := c.random.IntN(100); {
+	case c.stocked && c.chance(5):
+		c.useStock()
+		c.Pass(time.Duration(c.random.IntN(120_000)) * time.Millisecond)
 	case c.clustered && c.chance(3):
 		c.keepCluster()
 		c.Pass(time.Duration(c.random.IntN(120_000)) * time.Millisecond)

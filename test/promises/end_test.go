@@ -70,7 +70,7 @@ func (r *rig) auditLastEvent(l ledger, key string, revision uint64) {
 func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 	holders := map[string]string{}
 	for _, allocation := range allocations {
-		if allocation.State == model.AllocationActive && len(allocation.Machines) == 0 && (allocation.Spec == nil || len(allocation.Missing) == 0) {
+		if allocation.State == model.AllocationActive && len(allocation.Machines) == 0 && allocation.Stock == nil && (allocation.Spec == nil || len(allocation.Missing) == 0) {
 			r.breach(noLeak, "allocation %s is active, with no machine", allocation.Name)
 		}
 		for _, member := range allocation.Machines {
@@ -89,6 +89,9 @@ func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 			r.breach(noLeak, "%s is %s under the agent's name, and in no allocation: %s", m.SystemID, m.Status, sitetest.Show(r.Known(m.SystemID).Attention))
 		case holder != "" && !agents(m) && (mark == nil || *mark) && !l.requests[holder].Adopt:
 			r.breach(noLeak, "allocation %s lists %s, which is %s for %q", holder, m.SystemID, m.Status, m.Owner)
+		}
+		if m.ScriptRuns > m.Deployments {
+			r.breach(onlyOnce, "%s has run %d claims' scripts in %d deployments", m.SystemID, m.ScriptRuns, m.Deployments)
 		}
 		// A real server that someone took before it was renamed is not the agent's to rename.
 		if m.Placeholder || strings.HasPrefix(m.Hostname, model.PlaceholderPrefix) && !foreign(m) {
@@ -112,7 +115,7 @@ func (r *rig) auditSecrets(allocations []api.Allocation) {
 	needed := map[string]bool{}
 	for _, allocation := range allocations {
 		needed["secret."+allocation.Intent] = allocation.State == model.AllocationActive
-		if record := r.Site().Store.Allocations.Get(allocation.Name); record.Active() && r.ledger.declared[record.Name] {
+		if record := r.Site().Store.Allocations.Get(allocation.Name); record.Active() && (record.Spec != nil || r.ledger.declared[record.Name]) {
 			for _, apply := range record.Secrets {
 				needed["secret."+apply] = true
 			}

@@ -83,5 +83,18 @@ var clusterStories = []story{
 			r.awaitStatus("deployed", 2)
 		},
 	},
+	{name: "stock is filled", machines: 1, when: sends(`{id: web, ` + cluster + `count: 1, stock: {}}`), ends: "succeeded"},
+	{
+		name: "stock hands over, and is refilled", machines: 2, given: did(`{id: web, ` + cluster + `count: 1, stock: {}}`), ends: "succeeded",
+		when: sends(`{id: job, kind: deploy, from: web, set: {hostname: job}, ssh_keys: [ssh-ed25519 ` + secret + `], ` + userData + `}`),
+	},
+	{
+		name: "stock has one machine for two", machines: 1, given: did(`{id: web, ` + cluster + `count: 1, stock: {}}`), ends: "succeeded no_capacity",
+		when: sends(`{id: a, kind: deploy, from: web, `+userData+`}`, `{id: b, kind: deploy, from: web, `+userData+`}`),
+	},
+	{
+		name: "stock runs a script that fails", machines: 1, given: did(`{id: web, ` + cluster + `count: 1, stock: {}}`), ends: "maas_failed",
+		when: sends(`{id: job, kind: deploy, from: web, user_data: "#!/bin/sh\nexit 3"}`),
+	},
 	{name: "forget", machines: 1, given: did(`{id: web, ` + cluster + `count: 1}`), when: sends(`{kind: forget, allocation: web}`), ends: "succeeded"},
 }

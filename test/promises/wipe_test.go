@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
@@ -38,6 +39,10 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 		case record == nil || l.tooLateToKnow(c.machine):
 		case l.unapproved(c, before) != "":
 			why = l.unapproved(c, before)
+		case record.Trigger == model.TriggerGiveWay || record.Trigger == model.TriggerRefill:
+			if before.Claimed.Hostname != "" {
+				why = "it has been handed over"
+			}
 		case strings.HasPrefix(c.intent, "auto-expire-"):
 			renewal := l.renewals[record.Allocation]
 			if ttl := l.requests[renewal.ID].TTL; ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl) {
@@ -47,7 +52,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 			why = "it was deployed after that intent had ended"
 		case request.Kind == api.KindRelease || request.Kind == api.KindPower:
 		case (record.Request.Kind == api.KindApply || record.Request.Kind == api.KindReplace) && !l.acts[act{c.intent, c.machine, "deploy"}]:
-		case !l.acts[act{c.intent, c.machine, "deploy"}]:
+		case !l.acts[act{c.intent, c.machine, "deploy"}] && !l.acts[act{c.intent, c.machine, "take"}]:
 			why = "that intent did not deploy it"
 		case first.State == api.StateSucceeded && l.installed[c.machine].Before(first.EndedAt):
 			why = "that intent had succeeded"
@@ -79,7 +84,7 @@ func TestSoakWithRestores(t *testing.T) {
 func chaosWithRestores(r *rig, seed uint64) {
 	storm := (&weather{rig: r, seed: seed, counts: map[string]uint64{}, total: &tally{counts: map[string]int{}}}).decide
 	c := newCrowd(r, rand.New(rand.NewPCG(seed, 1)))
-	c.clustered = seed%3 != 1
+	c.clustered, c.stocked = seed%3 != 1, seed%3 == 0
 	renewAll := func(ttls ...string) {
 		for _, name := range c.live {
 			c.submit(`{kind: renew, allocation: %s, ttl: %s}`, name, c.oneOf(ttls...))
