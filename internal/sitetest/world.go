@@ -89,6 +89,7 @@ func Run(t *testing.T, options simulator.Options, test func(*World)) {
 		w.MAAS, w.Transport = sim, sim
 		w.Backend, w.over = w.Memory, make(chan struct{})
 		w.Config.MAAS.URL, w.Config.MAAS.APIKey = "http://maas.test:5240/MAAS", simulator.AdminKey
+		w.Config.HTTP.PublicURL = "https://agent.test"
 		// Polling every second would be most of a test's work.
 		w.Config.Poll = config.Poll{Events: api.Duration(5 * time.Second), Waiting: "@every 10m", Census: "@every 5m", Resync: "@every 1h"}
 		w.stream.wake, w.seen.changed = make(chan struct{}, 1), make(chan struct{})
