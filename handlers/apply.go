@@ -23,8 +23,11 @@ func init() {
 			Name: api.KindApply,
 			Fields: slices.Concat(model.Without(allocateFields, "grow", "mark"), deployFields,
 				[]string{"approve", "revision", "rollout", "repair", "stock", "erase", "secure_erase", "quick_erase"}),
-			Check:     checkApply,
-			Selectors: allocateSelectors,
+			Check: checkApply,
+			// Left out, each of these would change the members.
+			Selectors: func(r api.Request) []string {
+				return append(allocateSelectors(r), "user_data", "ssh_keys", "revision", "set", "stock", "repair", "protect")
+			},
 		},
 		Timeout:         func(t config.Timeouts) api.Duration { return t.Deploy },
 		Senders:         AnyCaller,
@@ -136,7 +139,7 @@ func (h *applyHandler) update(ctx context.Context, t *engine.Task) engine.Result
 		if held = record.Hold.Allocation == t.Allocation; held {
 			record.Hold.Member, record.Hold.Deployment = t.Member, allocationOf(t).Deployment
 		}
-		if held && record.Running() {
+		if held && record.Machine.Running() {
 			record.Hold.State = model.HoldAllocated // A release that never took has left it otherwise.
 		}
 	})

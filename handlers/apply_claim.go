@@ -69,6 +69,11 @@ func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.R
 
 	if c.Plan != nil {
 		c.Plan.Changes = h.allocations.Changes(c.Intent)
+		for _, place := range surplus {
+			if place.Record == nil {
+				c.Plan.Changes = append(c.Plan.Changes, api.Change{What: "lost member, left as it is", Old: place.Lost.Hostname + " (" + place.Lost.SystemID + ")"})
+			}
+		}
 	}
 	c.Commit = func(ctx context.Context) error {
 		var replaced []string
@@ -81,8 +86,9 @@ func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.R
 		}
 		return h.allocations.Declare(ctx, c.Intent, whole, replaced)
 	}
+	// An approve also stands for a plan that its sender has seen, so no other machine is wiped.
 	protected := func(record *model.MachineRecord) bool {
-		return h.owner.Protects(record) || record.Running() && h.allocations.Protects(c.Intent)
+		return h.owner.Protects(record) || record.Running() && (h.allocations.Protects(c.Intent) || len(r.Approve) > 0)
 	}
 	if result := planner.ProposeApproved(c, protected, schedule(r, append(differences, removed...))...); !result.Passed() {
 		return result
@@ -175,6 +181,13 @@ func (h *applyHandler) adoptable(ctx context.Context, c *engine.Claim, wanted []
 		switch {
 		case !result.Passed():
 			return nil, result
+		case slices.Contains(model.Deref(h.store.Allocations.Get(c.Allocation)).Adopted, record.SystemID) && h.store.Allocations.Get(c.Allocation).Active() &&
+			!slices.Contains(c.Intent.Request.Approve, record.SystemID):
+			if record.Status != model.StatusDeployed {
+				continue
+			}
+			return nil, engine.Refuse(api.CodeWrongState, "replace the member or take it off the list; to adopt this machine again, give its system id in approve",
+				"%s has left allocation %s since it was adopted, and now runs as %s for %s", record.SystemID, c.Allocation, record.Hostname, record.Owner)
 		case record.Held():
 			return nil, engine.Refuse(api.CodeWrongState, "send a forget for it first", "%s is in allocation %s already", record.Hostname, record.Hold.Allocation)
 		case record.Annotations[model.MarkKey] != "" && !record.Marked:

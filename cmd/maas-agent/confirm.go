@@ -15,6 +15,9 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 )
 
+// noMachine is no machine's name.
+const noMachine = "(none)"
+
 func addYesFlag(cmd *cobra.Command, yes *bool) {
 	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask, and approve the protected machines that the plan shows")
 }
@@ -82,6 +85,17 @@ func (c *cli) confirm(ctx context.Context, requests []api.Request, plans []api.P
 		}
 	}
 	for i, plan := range plans {
+		if !yes && plan.Kind == api.KindApply && len(requests[i].Approve) == 0 && !needsApproval(plan) {
+			// The yes is to the machines shown, protected or not, whatever others have done meanwhile.
+			for _, m := range plan.Machines {
+				if m.Wipes {
+					requests[i].Approve = append(requests[i].Approve, m.SystemID)
+				}
+			}
+			if len(requests[i].Approve) == 0 {
+				requests[i].Approve = []string{noMachine}
+			}
+		}
 		if needsApproval(plan) {
 			requests[i].Approve = slices.Concat(requests[i].Approve, plan.Error.Machines)
 		}

@@ -92,14 +92,17 @@ func inWords(value any) string {
 // SettleMembers records what an apply or a replace has made whole, and deletes the user data that no member needs now.
 func (m *Manager) SettleMembers(ctx context.Context, c *engine.Claim) error {
 	name, r := c.Intent.Allocation, c.Intent.Request
-	var filled []string
+	var filled, adopted []string
 	for _, task := range c.Tasks {
 		if record := m.store.Machines.Get(task.SystemID); record.Held() && record.Hold.Allocation == name && record.Hold.Token == task.Token {
-			filled = append(filled, task.Member.Replaces)
+			if filled = append(filled, task.Member.Replaces); r.Adopt {
+				adopted = append(adopted, task.SystemID)
+			}
 		}
 	}
 	allocation, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		allocation.DoWithout(func(member api.MachineSummary) bool { return slices.Contains(filled, member.SystemID) })
+		allocation.Adopted = model.With(allocation.Adopted, adopted...)
 		if c.Intent.Trigger == model.TriggerRefill && r.Kind == api.KindApply && allocation.IsStock() {
 			noteRefill(allocation, c)
 		}
@@ -156,7 +159,13 @@ func (m *Manager) Missing(r api.Request, record *model.MachineRecord) (*model.Al
 		if !allocation.Active() || r.Allocation != "" && r.Allocation != allocation.Name {
 			continue
 		}
-		for _, member := range allocation.Missing {
+		missing := slices.Clone(allocation.Missing)
+		for _, member := range allocation.Machines {
+			if m.store.Machines.Get(member.SystemID) == nil {
+				missing = append(missing, member) // It has only just been found to be deleted.
+			}
+		}
+		for _, member := range missing {
 			if record != nil && record.SystemID == member.SystemID || record == nil && names(r.Machine, member) {
 				return allocation, member
 			}

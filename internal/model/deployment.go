@@ -56,3 +56,8 @@ func (m *Machine) StaticAddresses() (addresses []string) {
 
 // Running reports whether the machine has a system on it that someone may depend on.
 func (m *Machine) Running() bool { return m.Status == StatusDeployed || m.Status.InRescue() }
+
+// Running is also true of a member that MAAS has failed to switch off for a release.
+func (r *MachineRecord) Running() bool {
+	return r.Machine.Running() || r.Status == StatusFailedReleasing && (r.Hold.Deployment != nil && !r.Hold.Deployment.Pending || r.Hold.Adoption != nil)
+}

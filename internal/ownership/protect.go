@@ -37,7 +37,7 @@ func NeedsApproval(allocation string, records ...*model.MachineRecord) *api.Erro
 		names = append(names[:10], fmt.Sprintf("and %d more", len(names)-10))
 	}
 	refusal := model.Hinted(api.CodeNeedsApproval, "read the plan, then send it under a new id with these machines in approve",
-		"allocation %s is protected, and this would wipe or power off %s", allocation, strings.Join(names, ", "))
+		"this would wipe or power off %s in allocation %s, which needs approval", strings.Join(names, ", "), allocation)
 	refusal.Machines = ids
 	return refusal
 }

@@ -82,7 +82,9 @@ func (m *Manager) Reinstall(ctx context.Context, t *engine.Task, erasing api.Era
 			r.Hold = r.Hold.Reservation()
 		}
 	})
-	if err != nil {
+	if failure := result.Failure(); err == nil && failure != nil && failure.Code == api.CodeMAASFailed {
+		return engine.Refuse(failure.Code, "the rollout has stopped: mend the cause and apply again, or replace this member", "%s", failure.Message)
+	} else if err != nil {
 		return Outcome(err)
 	}
 	return result

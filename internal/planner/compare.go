@@ -77,6 +77,8 @@ func (c *Comparer) Begin(ctx context.Context, allocation string, record *model.M
 	d.Deployment.UserData = c.Texts.Digest(hold, d.Deployment, text)
 	d.Deployment.Series = cmp.Or(d.Deployment.Series, record.DistroSeries, model.Deref(hold.Deployment).Series)
 
+	d.Deployment.Revision = cmp.Or(d.Deployment.Revision, model.Deref(hold.Deployment).Revision)
+
 	given := model.Deref(hold.Baseline).Fields["hostname"].Ours
 	derived := d.Set.Hostname == old.Set.Hostname && strings.Contains(d.Set.Hostname, ".Machine.Hostname")
 	if derived || d.unchanged() && (len(given) == 0 || slices.Contains(given, record.Hostname)) {
@@ -307,6 +309,8 @@ func (c *Comparer) inPlace(ctx context.Context, d *Difference) (err error) {
 	set, record := &d.Task.Set, d.Record
 	if d.was == nil {
 		c.noteAsItIs(d)
+	} else if record.Status != model.StatusDeployed && record.Status != model.StatusDeploying {
+		d.Task.Note("MAAS reports %s; a new revision would reinstall it", record.Status)
 	}
 	// A name that the agent has given, and someone has changed in MAAS, is still the system's own.
 	if d.was == nil || !slices.Contains(model.Deref(d.was.Baseline).Fields["hostname"].Ours, set.Hostname) || set.Hostname == record.Hostname {
@@ -338,6 +342,9 @@ func (c *Comparer) inPlace(ctx context.Context, d *Difference) (err error) {
 
 func (c *Comparer) noteAsItIs(d *Difference) {
 	d.Task.Note("it is adopted as it is, and reinstalled only once the spec changes")
+	if name := d.own.Hostname; name != "" && !strings.Contains(name, "{{") && !strings.EqualFold(name, d.Record.Hostname) && !strings.EqualFold(name, d.Record.FQDN()) {
+		d.Task.Note("it is named %s, and the spec says %s", d.Record.Hostname, name)
+	}
 	if series := c.intent.Request.DistroSeries; series != "" && !strings.EqualFold(series, d.Record.DistroSeries) {
 		d.Task.Note("it runs %s, and the spec says %s", d.Record.DistroSeries, series)
 	}

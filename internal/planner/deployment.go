@@ -84,11 +84,11 @@ func (t *Texts) Digest(hold model.Hold, deployment model.Deployment, text string
 	if text == "" && len(keys) == 0 {
 		return ""
 	}
-	if labels := t.intent.Request.Labels; deployment.Template {
+	if labels := t.intent.Request.Labels; deployment.Template && strings.Contains(text, "{{") {
 		if deployment.Source != t.intent.ID() {
 			labels = model.Deref(t.drafter.store.Allocations.Get(hold.Allocation)).Labels
 		}
-		text = fingerprint(text, labels)
+		text = "template\x00" + fingerprint(text, labels)
 	}
 	return digest(hold.Token + strings.Join(append([]string{text}, keys...), "\x00"))
 }

@@ -27,6 +27,10 @@ func (k Kinds) checkSelectors(r api.Request, d *document.Document) *api.Error {
 		switch match := member.Field("match"); {
 		case blank(member):
 			return blankSelector(at)
+		case r.Kind == api.KindApply && blank(member.Field("user_data")):
+			return blankSelector(at + ".user_data")
+		case r.Kind == api.KindApply && blank(member.Field("name")):
+			return blankSelector(at + ".name")
 		case blank(match):
 			return blankSelector(at + ".match")
 		default:
@@ -55,5 +59,5 @@ func blank(value *document.Document) bool {
 }
 
 func blankSelector(field string) *api.Error {
-	return hinted(invalid(field, "is empty"), "give it a value, or leave it out if the intent is to reach more machines")
+	return hinted(invalid(field, "is empty"), "give it a value, or leave it out if that is what you mean")
 }

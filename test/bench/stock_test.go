@@ -31,6 +31,8 @@ func stockRows(t *testing.T) []row {
 		}
 		w.Pass(30 * time.Minute)
 		var ids []string
+		requests := startProfile(w.MAAS)
+		defer func() { t.Logf("ten claims at once:%s", requests) }()
 		for range 10 {
 			ids = append(ids, w.Submit(`{kind: deploy, from: ci, `+job+`}`))
 		}

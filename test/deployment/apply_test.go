@@ -75,7 +75,9 @@ func TestWhatTakesAReinstall(t *testing.T) {
 			`labels: {v: '1'}, user_data_template: true, user_data: "#!/bin/sh\necho {{.Intent.Labels.v}}"`,
 			`labels: {v: '2'}, user_data_template: true, user_data: "#!/bin/sh\necho {{.Intent.Labels.v}}"`, "reinstall",
 		},
-		"rollout": {`rollout: {batch: 1}`, `rollout: {batch: 3}, repair: {}, wait: 1h`, "keep"},
+		"revision dropped":    {`revision: a`, `labels: {a: b}`, "keep"},
+		"template turned off": {`user_data_template: true, user_data: "#!/bin/sh\n{{.Index}}"`, `user_data: "#!/bin/sh\n{{.Index}}"`, "reinstall"},
+		"rollout":             {`rollout: {batch: 1}`, `rollout: {batch: 3}, repair: {}, wait: 1h`, "keep"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, 2, func(w world) {

@@ -131,3 +131,48 @@ func TestAnAdoptedMachineThatItsOwnerHasRedeployedIsNotOurs(t *testing.T) {
 		w.expect(w.Machine(id).Status == "deployed" && !w.Known(id).Held, "it let go, and running", w.Machine(id))
 	})
 }
+
+func TestAnOldFileDoesNotAdoptWhatAStrangerHasDeployedSince(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.ids[0]
+		w.admin(id, "deploy")
+		w.awaitStatus(id, "deployed")
+		file := spec(`adopt: true, approve: [all], members: [{name: osd, match: {system_id: '%s'}}]`, id)
+		w.Must("%s", file)
+		w.takeOver(id, simulator.UserKey)
+		w.awaitStatus(id, "deployed")
+		w.refused("", file, api.CodeWrongState, "has left")
+	})
+}
+
+func TestAMemberThatMAASFailedToReleaseIsStillRunning(t *testing.T) {
+	run(t, 1, func(w world) {
+		w.apply(`count: 1, distro_series: jammy`)
+		w.fault(w.ids[0], "power")
+		w.Failed(w.Do("%s", spec(`count: 1, distro_series: noble, approve: [all]`)), api.CodeMAASFailed)
+		w.MAAS.ClearFault(w.ids[0])
+		if w.Machine(w.ids[0]).PoweredOn {
+			w.untouched(func() { w.apply(`count: 1, distro_series: jammy`) })
+			w.refused("", spec(`count: 1, distro_series: noble`), api.CodeNeedsApproval)
+		}
+		w.apply(`count: 1, distro_series: noble, approve: [all]`)
+		w.hasSeries("noble")
+	})
+}
+
+func TestAnApproveBindsAnApplyThatIsNotProtected(t *testing.T) {
+	run(t, 3, func(w world) {
+		w.apply(`count: 3, protect: false, ` + named)
+		w.refused("", spec(`count: 1, protect: false, approve: [w-3], `+named), api.CodeNeedsApproval, "w-2")
+	})
+}
+
+func TestABlankValueInASpecIsRefused(t *testing.T) {
+	run(t, 0, func(w world) {
+		for i, field := range []string{`"user_data": null`, `"user_data": ""`, `"revision": " "`, `"set": null`, `"members": [{"name": ""}]`, `"members": [{"user_data": null}]`} {
+			id := fmt.Sprint("blank", i)
+			w.Publish(api.KindApply, "", fmt.Appendf(nil, `{"id": %q, "allocation": "w", "count": 1, %s}`, id, field))
+			w.Failed(w.Await(id), api.CodeInvalid, "is empty")
+		}
+	})
+}

@@ -61,6 +61,17 @@ func TestReplaceGivesASpareTheMembersPlace(t *testing.T) {
 	}
 }
 
+func TestAMemberThatHasJustBeenDeletedIsReplaced(t *testing.T) {
+	run(t, 2, func(w world) {
+		w.apply(`count: 1, set: {hostname: db}`)
+		old := w.members()[0]
+		w.Outsider(simulator.AdminKey, http.MethodDelete, "machines/"+old.SystemID+"/")
+		w.Pass(5 * time.Second)
+		w.Must(`{kind: replace, machine: {hostname: db}}`)
+		w.replacedBy(old, 0)
+	})
+}
+
 func TestADeadBMCDoesNotBlockAReplacement(t *testing.T) {
 	run(t, 2, func(w world) {
 		w.apply(`count: 1`)
