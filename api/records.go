@@ -38,6 +38,10 @@ type Intent struct {
 	Revision uint64 `json:"revision"`
 	// Message says what an intent that has no machines yet is waiting for.
 	Message string `json:"message,omitempty"`
+	// Queue is there while the intent waits for machines.
+	Queue *Queue `json:"queue,omitempty"`
+	// Waited is how long it did, to the second, once that is over.
+	Waited Duration `json:"waited,omitempty"`
 	// Machines lists, in a progress or waiting event, only those that changed.
 	Machines []IntentMachine `json:"machines"`
 	// Policies names those that applied to any of the machines.
@@ -52,6 +56,28 @@ type Intent struct {
 	// because large intents are being resent too often. A query gives the whole record.
 	Abridged bool `json:"abridged,omitempty"`
 }
+
+// Queue is where an intent stands among those that wait for machines.
+type Queue struct {
+	// Position counts from 1, among all that wait. Only queries have it, and it changes without a new revision.
+	Position int `json:"position,omitempty"`
+	// Reason is capacity (the machines are in use), turn (another intent goes first for them),
+	// stock (a stock is giving them up) or no_fit (the fleet has too few that fit).
+	Reason QueueReason `json:"reason"`
+	// Estimate is when the leases of the machines that it waits for end. It is absent when that is not known.
+	Estimate time.Time `json:"estimate,omitzero"`
+}
+
+// QueueReason says why an intent waits for machines.
+type QueueReason string
+
+// The reasons for waiting.
+const (
+	QueueCapacity QueueReason = "capacity"
+	QueueTurn     QueueReason = "turn"
+	QueueStock    QueueReason = "stock"
+	QueueNoFit    QueueReason = "no_fit"
+)
 
 // MachineSummary is what intents and allocations show of a machine.
 type MachineSummary struct {

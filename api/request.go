@@ -145,7 +145,7 @@ type Request struct {
 	From string `json:"from,omitempty"`
 	// SSHKeys are public keys for the default user. They appear in no event or answer.
 	SSHKeys []string `json:"ssh_keys,omitempty"`
-	// Priority lets a waiting intent go before those with a lower one. Only the operator may give it.
+	// Priority lets a waiting intent go before those with a lower one: from -100 to 100, and 0 by default. Only the operator may give it.
 	Priority int `json:"priority,omitempty"`
 	// Reason says why a machine is replaced, and is kept with its quarantine.
 	Reason string `json:"reason,omitempty"`

@@ -176,6 +176,7 @@ func (k *checker) callers(callers map[string]Caller) {
 			k.choice(key+".kinds", string(kind), kinds...)
 		}
 		k.require(caller.MaxMachines == nil || *caller.MaxMachines >= 0, key+".max_machines", "must not be negative")
+		k.require(caller.Weight >= 1 && caller.Weight <= 1000 || caller.Weight == 0 && !k.given(key+".weight"), key+".weight", "must be from 1 to 1000")
 		if k.given(key + ".max_ttl") {
 			k.duration(key+".max_ttl", caller.MaxTTL)
 		}

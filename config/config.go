@@ -191,4 +191,6 @@ type Caller struct {
 	MaxMachines *int `json:"max_machines,omitempty"`
 	// MaxTTL is its longest ttl, and that of an allocation that gives none.
 	MaxTTL api.Duration `json:"max_ttl,omitempty"`
+	// Weight is its share of the machines when intents wait for them, from 1 to 1000; by default 1, as the operator's is.
+	Weight int `json:"weight,omitempty"`
 }

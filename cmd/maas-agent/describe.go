@@ -21,6 +21,13 @@ func errorText(err *api.Error) string {
 	return string(err.Code) + ": " + err.Message
 }
 
+func queueText(q *api.Queue) string {
+	if q == nil {
+		return ""
+	}
+	return joined(", ", only(q.Position > 0, "position "+strconv.Itoa(q.Position)), string(q.Reason), only(!q.Estimate.IsZero(), "until about "+when(q.Estimate)))
+}
+
 func (p *printer) problem(indent string, err *api.Error) {
 	if err != nil {
 		p.fields(indent, [][]string{{"Error:", errorText(err)}, {"Field:", err.Field}, {"Hint:", err.Hint}})
@@ -53,6 +60,7 @@ func (p *printer) result(intent api.Intent) {
 		}
 	}
 	p.fields("  ", [][]string{{"Allocation:", intent.Allocation}, {"Warm:", listed(warm)}, {"Policies:", listed(intent.Policies)}, {"Note:", intent.Message}})
+	p.fields("  ", [][]string{{"Queue:", queueText(intent.Queue)}, {"Waited:", only(intent.Waited > 0, intent.Waited.String())}})
 	p.machines(machines)
 	for _, m := range intent.Machines {
 		name := machineName(m.MachineSummary)

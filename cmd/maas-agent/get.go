@@ -29,10 +29,11 @@ func (c *cli) getCommand() *cobra.Command {
 	intents := listCommand(c, &q, list[api.Intent]{
 		noun: "intent", short: "List intents, or show the one with this id",
 		fetch: (*api.Client).Intents, detail: (*printer).intentDetail,
-		header: []string{"ID", "KIND", "STATE", "CALLER", "ALLOCATION", "MACHINES", "CREATED", "ERROR"},
+		header: []string{"ID", "KIND", "STATE", "CALLER", "ALLOCATION", "MACHINES", "CREATED", "WAIT", "ERROR"},
 		row: func(i api.Intent) []string {
 			code := cmp.Or(i.Error, &api.Error{}).Code
-			return []string{i.ID, string(i.Kind), string(i.State), i.Caller, i.Allocation, strconv.Itoa(len(i.Machines)), when(i.CreatedAt), string(code)}
+			wait := cmp.Or(queueText(i.Queue), only(i.Waited > 0, i.Waited.String()))
+			return []string{i.ID, string(i.Kind), string(i.State), i.Caller, i.Allocation, strconv.Itoa(len(i.Machines)), when(i.CreatedAt), wait, string(code)}
 		},
 	})
 	intents.Flags().StringVar((*string)(&q.Kind), "kind", "", "only intents of this `kind`")

@@ -128,12 +128,23 @@ func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	e.pauses.clear(id)
 	switch result.action {
 	case actionWait:
-		e.say(ctx, id, result.message)
+		e.noteWait(ctx, id, result)
 		return earliest(result.again, deadline)
 	case actionRetry, actionFail:
 		e.fail(ctx, id, result.Failure())
 	}
 	return time.Time{}
+}
+
+// noteWait stores what a claim waits for. One that has waited for machines keeps its place through other waits.
+func (e *Engine) noteWait(ctx context.Context, id string, result Result) {
+	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
+		if intent.Message = result.message; result.waiting != nil && intent.Phase == model.PhaseClaim {
+			result.waiting.Since = cmp.Or(model.Deref(intent.Waiting).Since, time.Now().UTC())
+			intent.Waiting = result.waiting
+		}
+	})
+	e.check(ctx, id, err)
 }
 
 // awaitOthers returns the intent once it may claim, and nil until then.
@@ -207,6 +218,7 @@ func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 		if counted = intent.Phase == model.PhaseClaim; counted {
 			intent.Phase, intent.Tasks, intent.Message = model.PhaseWork, len(claim.Tasks), ""
 			intent.Allocation = claim.Allocation
+			intent.StopWaiting()
 		}
 	})
 	if err != nil {

@@ -109,9 +109,14 @@ func (e *Engine) Handle(handlers map[api.Kind]Handler) { e.handlers = handlers }
 
 // Run works on intents until ctx ends.
 func (e *Engine) Run(ctx context.Context) {
+	var ids []string
 	for _, intent := range e.OpenIntents() {
-		e.wake(intent)
+		ids = append(ids, intent.ID())
+		for _, task := range e.store.TasksOf(intent) {
+			ids = append(ids, task.ID())
+		}
 	}
+	e.rouse(ids)
 	var running sync.WaitGroup
 	running.Go(func() { e.claimQueue.RunInOrder(ctx, claimPatience, e.claim) })
 	running.Go(func() { e.intents.Run(ctx, intentWorkers, e.advance) })
@@ -128,6 +133,7 @@ func (e *Engine) Stop(ctx context.Context, id string, outcome api.State, cause *
 		if intent.Outcome == "" {
 			intent.Phase, intent.Outcome, intent.Error = model.PhaseSettle, outcome, cause
 			intent.DecidedAt, intent.Message = time.Now(), ""
+			intent.StopWaiting()
 		}
 	})
 	return err

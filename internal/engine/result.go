@@ -22,13 +22,14 @@ const (
 
 // Result is a step's answer. A step never sleeps and never reports: the engine does both.
 type Result struct {
-	action action
+	action  action
 	message string
 	step    string
 	// again is when a waiting step wants to run even if nothing has signalled.
-	again time.Time
-	err   error
-	tries int
+	again   time.Time
+	err     error
+	tries   int
+	waiting *model.Waiting
 }
 
 // Done goes on to the next step.
@@ -48,6 +49,12 @@ func Wait(format string, args ...any) Result {
 // Until makes a Wait end at a time at the latest. A Retry with a time is no fault, and gets no growing pause.
 func (r Result) Until(again time.Time) Result {
 	r.again = again
+	return r
+}
+
+// InQueue makes a claim's Wait one for machines. The engine fills in Since.
+func (r Result) InQueue(waiting model.Waiting) Result {
+	r.waiting = &waiting
 	return r
 }
 

@@ -76,8 +76,34 @@ func (e *Engine) rouse(woken []string) {
 		}
 	}
 	slices.SortFunc(turns, turn.compare)
+	e.takeTurns(turns)
 	for _, next := range turns {
 		next.queue.Add(next.id, next.rank)
+	}
+}
+
+// takeTurns has the claims that wait for machines change places among themselves, to run in the order of their positions.
+func (e *Engine) takeTurns(turns []turn) {
+	var places []int
+	for i, next := range turns {
+		if intent := e.store.Intents.Get(next.id); intent != nil && intent.Waiting != nil && next.queue == e.claimQueue {
+			places = append(places, i)
+		}
+	}
+	if len(places) < 2 {
+		return
+	}
+	type waiter struct {
+		id       string
+		position int
+	}
+	waiters, positions := make([]waiter, len(places)), e.store.Positions()
+	for i, place := range places {
+		waiters[i] = waiter{turns[place].id, positions[turns[place].id]}
+	}
+	slices.SortFunc(waiters, func(a, b waiter) int { return a.position - b.position })
+	for i, place := range places {
+		turns[place].id = waiters[i].id
 	}
 }
 

@@ -24,6 +24,7 @@ type Metrics struct {
 
 	intents        *prometheus.CounterVec
 	intentSeconds  *prometheus.HistogramVec
+	waitSeconds    *prometheus.HistogramVec
 	stepSeconds    *prometheus.HistogramVec
 	requests       *prometheus.CounterVec
 	requestSeconds *prometheus.HistogramVec
@@ -36,6 +37,7 @@ type Metrics struct {
 func New(version string) *Metrics {
 	// Work runs from a rename, under a second, to a disk erase of hours.
 	workBuckets := []float64{0.25, 1, 5, 15, 60, 180, 300, 450, 600, 900, 1200, 1800, 3600, 14400}
+	waitBuckets := []float64{1, 15, 60, 300, 900, 1800, 3600, 7200, 14400, 43200, 86400}
 	requestBuckets := []float64{0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60}
 
 	registry := prometheus.NewRegistry()
@@ -51,6 +53,7 @@ func New(version string) *Metrics {
 		gauges:         newGauges(),
 		intents:        counter("intents_total", "Intents that have ended.", "kind", "outcome"),
 		intentSeconds:  histogram("intent_duration_seconds", "Time from storing an intent to its outcome.", workBuckets, "kind", "outcome"),
+		waitSeconds:    histogram("wait_duration_seconds", `Time that an intent waited for machines. The caller is "" for the operator.`, waitBuckets, "caller"),
 		stepSeconds:    histogram("step_duration_seconds", "Time that one machine spent in one step.", workBuckets, "kind", "step"),
 		requests:       counter("maas_requests_total", `Requests to MAAS, by HTTP status or "none" for no answer.`, "op", "status"),
 		requestSeconds: histogram("maas_request_duration_seconds", "Time that MAAS took to answer.", requestBuckets, "op"),
@@ -93,6 +96,11 @@ func (m *Metrics) IntentEnded(kind, outcome string, took time.Duration) {
 	}
 	m.intents.WithLabelValues(kind, outcome).Inc()
 	m.intentSeconds.WithLabelValues(kind, outcome).Observe(took.Seconds())
+}
+
+// WaitEnded times an intent's wait for machines. The caller must be one of the config's.
+func (m *Metrics) WaitEnded(caller string, took time.Duration) {
+	m.waitSeconds.WithLabelValues(caller).Observe(took.Seconds())
 }
 
 // StepEnded times one machine's step.

@@ -65,6 +65,9 @@ type Intent struct {
 
 	Phase   Phase  `json:"phase"`
 	Message string `json:"message,omitempty"`
+	// Waiting is nil unless the claim waits for machines. Waited is how long it did.
+	Waiting *Waiting      `json:"waiting,omitempty"`
+	Waited  time.Duration `json:"waited,omitempty"`
 	// Tasks is how many task records the claim made.
 	Tasks int `json:"tasks,omitempty"`
 
@@ -107,7 +110,10 @@ func (i *Intent) Public(tasks []*Task) api.Intent {
 	public := api.Intent{
 		ID: i.ID(), Kind: i.Request.Kind, Caller: i.Caller, State: i.state(tasks), Allocation: i.Allocation,
 		Labels: i.Request.Labels, Revision: i.Revision, Message: i.Message, Machines: orEmpty(i.Result),
-		Policies: i.Policies, Error: i.Error, CreatedAt: i.StoredAt, EndedAt: i.EndedAt,
+		Policies: i.Policies, Error: i.Error, CreatedAt: i.StoredAt, EndedAt: i.EndedAt, Waited: api.Duration(i.Waited.Round(time.Second)),
+	}
+	if i.Waiting != nil {
+		public.Queue = &api.Queue{Reason: i.Waiting.Reason, Estimate: i.Waiting.Estimate}
 	}
 	if i.stoppedUnclaimed() {
 		public.Error = nil // It comes with the outcome, a moment later.

@@ -136,6 +136,8 @@ type Member struct {
 	Replaces string    `json:"replaces,omitempty"`
 	Pins     []Pin     `json:"pins,omitempty"`
 	Declared *Declared `json:"declared,omitempty"`
+	// Loan is set if the member's machine was borrowed.
+	Loan Loan `json:"loan,omitzero"`
 }
 
 // ID is the task's key.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -31,10 +32,13 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 			return model.Without([]*model.Intent{intent}, nil)
 		}
 	}
-	labelled := labelledAs(query.Labels)
+	labelled, positions := labelledAs(query.Labels), sync.OnceValue(v.Store.Positions)
 	result := page(v, query, records, func(intent *model.Intent) bool { return mayFit(intent, &query) && labelled(intent.Request.Labels) },
 		func(intent *model.Intent) (api.Intent, string, bool) {
 			public := v.Store.PublicIntent(intent)
+			if public.Queue != nil {
+				public.Queue.Position = positions()[public.ID]
+			}
 			involved := query.SystemID == "" || slices.ContainsFunc(public.Machines, func(m api.IntentMachine) bool { return m.SystemID == query.SystemID })
 			return public, public.ID, involved && is(query.State, public.State)
 		})

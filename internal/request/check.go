@@ -60,6 +60,9 @@ func (k Kinds) checkFields(r *api.Request) *api.Error {
 	return checkPublicSize(*r)
 }
 
+// MaxPriority is the highest priority, and its negative the lowest.
+const MaxPriority = 100
+
 func checkValues(r *api.Request) *api.Error {
 	switch {
 	case Reserved(r.ID):
@@ -68,6 +71,8 @@ func checkValues(r *api.Request) *api.Error {
 		return countOutOfRange()
 	case r.MaxReplacements != nil && (*r.MaxReplacements < 0 || *r.MaxReplacements > MaxReplacements):
 		return invalid("max_replacements", "must be from 0 to %d", MaxReplacements)
+	case r.Priority < -MaxPriority || r.Priority > MaxPriority:
+		return invalid("priority", "must be from %d to %d", -MaxPriority, MaxPriority)
 	case r.Members != nil && len(r.Members) == 0:
 		return invalid("members", "is empty")
 	case slices.ContainsFunc(r.Approve, func(name string) bool { return strings.TrimSpace(name) == "" }):

@@ -82,6 +82,8 @@ func Admit(cfg config.Config, name string, r api.Request) *api.Error {
 			return model.Hinted(api.CodeForbidden, "add it to callers."+name+".kinds", "caller %s may not send %s intents", name, r.Kind)
 		case r.Stock != nil:
 			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not declare a stock")
+		case r.Priority != 0:
+			return model.Hinted(api.CodeForbidden, "leave it out; the operator can raise callers."+name+".weight", "a caller may not give a priority")
 		case r.Adopt || r.Force:
 			return model.Hinted(api.CodeForbidden, "the operator can send it", "a caller may not use adopt or force")
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -110,6 +111,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 		s.room.add(intent, 1)
 	}
 	s.Store.Intents.OnChange(s.room.intentChanged)
+	s.Store.Intents.OnChange(s.timeWait)
 	s.Store.Machines.OnChange(s.signalMachine)
 	s.wireHandlers()
 	return s, nil
@@ -191,6 +193,16 @@ func (s *Site) identified(t *engine.Task) engine.Result {
 
 func (s *Site) fires(trigger model.Trigger, machine *api.Machine) bool {
 	return len(s.options.Policies().Decide(policies.Trigger(trigger), rule.Facts{Machine: machine}).Policies) > 0
+}
+
+// timeWait counts every wait for machines however it ends, and the requests that got theirs at once. A stock's own are left out.
+func (s *Site) timeWait(before, after *model.Intent) {
+	if before == nil || before.Phase != model.PhaseClaim || after.Phase == model.PhaseClaim || after.FillsStock() {
+		return
+	}
+	if before.Waiting != nil || slices.ContainsFunc(s.Store.TasksOf(after), func(task *model.Task) bool { return task.Token != "" }) {
+		s.options.Metrics.WaitEnded(after.Caller, after.Waited)
+	}
 }
 
 func (s *Site) signalMachine(before, after *model.MachineRecord) {

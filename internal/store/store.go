@@ -54,6 +54,7 @@ type Store struct {
 	tables       map[string]table
 	locks        keyLocks
 	outbox       outbox
+	shares       shares
 	largeAnswers *rate.Limiter
 	// sequence is the place in the event stream up to which the records in memory are current.
 	sequence atomic.Uint64

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // table is what the store needs of a Table of any type.
@@ -21,6 +22,8 @@ type Table[T any] struct {
 	// loaded fills in what a record derives from its stored fields, and returns its id.
 	loaded   func(*T) (id string)
 	watchers []func(before, after *T)
+	// version counts changes.
+	version atomic.Uint64
 
 	mu   sync.RWMutex
 	rows map[string]*row[T]
@@ -123,6 +126,7 @@ func (t *Table[T]) row(id string) row[T] {
 func (t *Table[T]) set(id string, next *row[T]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.version.Add(1)
 	present := next != nil && next.record != nil
 	switch at, found := slices.BinarySearch(t.ids, id); {
 	case present && found:

@@ -21,6 +21,7 @@ func refine(definitions jsonschema.Definitions) {
 		"Request.allocation":       name(),
 		"Request.intent":           name(),
 		"Request.count":            between(1, request.MaxCount),
+		"Request.priority":         between(-request.MaxPriority, request.MaxPriority),
 		"Request.max_replacements": between(0, request.MaxReplacements),
 		"Request.members":          {MinItems: new(uint64(1)), MaxItems: new(uint64(request.MaxCount))},
 		"Request.labels":           {MaxProperties: new(uint64(request.MaxLabels))},
