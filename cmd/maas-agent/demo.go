@@ -39,7 +39,7 @@ func (c *cli) demoCommand() *cobra.Command {
 		Short: "Take a simulated rack from BMC addresses to a cluster that heals itself",
 		Long: `Run the agent, NATS and a simulated MAAS in this process, and take a rack of servers from their
 BMC addresses to Deployed and back. Declare a cluster on them, roll it to a new series, and have a
-lost member replaced. It then stays up for intents of your own.
+lost member replaced. Take a running machine from stock. It then stays up for intents of your own.
 
 It reads neither your config nor your environment, so it cannot reach a real MAAS. It listens on
 loopback with no tokens, and leaves nothing on disk.`,

@@ -48,6 +48,15 @@ func demoStages(maas *simulator.MAAS) []stage {
 		{title: "Release the cluster, which is protected and so needs approval", requests: []api.Request{{
 			ID: "cluster-release", Kind: api.KindRelease, Allocation: "cluster", Approve: []string{api.ApproveAll},
 		}}},
+		{title: "Keep a machine in stock, deployed and waiting", requests: []api.Request{{
+			ID: "shelf", Kind: api.KindApply, Allocation: "shelf", Count: 1, Match: &api.Match{}, DistroSeries: "noble", Stock: &api.Stock{},
+		}}},
+		{title: "Take it from there, with no installation; the stock refills itself", requests: []api.Request{{
+			ID: "job", Kind: api.KindDeploy, From: "shelf", Set: &api.Set{Hostname: "job-1"}, UserData: "#!/bin/sh\necho hello\n",
+		}}},
+		{title: "Release the machine and the stock", requests: []api.Request{
+			{ID: "job-release", Kind: api.KindRelease, Allocation: "job"}, {ID: "shelf-release", Kind: api.KindRelease, Allocation: "shelf"},
+		}},
 	}
 }
 

@@ -147,7 +147,7 @@ func (l lease) hold(ctx context.Context, command []string) error {
 	l.cli.warnOfNoAgent(ctx, l.conn)
 	display := l.cli.newProgress([]api.Request{l.deploy})
 	intent, err := l.conn.Do(ctx, l.deploy, func(intent api.Intent) {
-		if display.show(intent); slices.ContainsFunc(intent.Machines, isHeld) {
+		if display.show(intent); len(intent.Machines) > 0 {
 			startRenewing()
 		}
 	})
@@ -173,8 +173,6 @@ func (l lease) hold(ctx context.Context, command []string) error {
 	}
 	return ended
 }
-
-func isHeld(m api.IntentMachine) bool { return m.Held }
 
 // renew goes on until ctx ends, or the allocation is gone.
 func (l lease) renew(ctx context.Context, lose func(error)) {
@@ -230,7 +228,7 @@ func (l lease) giveBack(ctx context.Context, intent api.Intent, cut error) {
 	case cut != nil && ctx.Err() != nil:
 		// The deploy may succeed before the cancel is heard, so the release follows it all the same.
 		requests = slices.Insert(requests, 0, api.Request{ID: l.deploy.ID + "-cancel", Kind: api.KindCancel, Intent: l.deploy.ID})
-	case !slices.ContainsFunc(intent.Machines, isHeld):
+	case !slices.ContainsFunc(intent.Machines, func(m api.IntentMachine) bool { return m.Held }):
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveBackTimeout)

@@ -91,7 +91,7 @@ install_keys() {
 }
 
 run_script() {
-  field script >script && chmod 700 script || return "$not_set_up"
+  field script >./script && chmod 700 script || return "$not_set_up"
   [ -s script ] || return 0
   (while sleep 10 && kill -0 $$; do report; done) >/dev/null 2>&1 &
   heartbeat=$!
@@ -109,7 +109,7 @@ hand_over() {
 }
 
 await_claim
-field id >id
+field id >./id
 # The first report makes sure that the claim has not gone to another machine meanwhile.
 if [ ! -e status ] && deliver; then
   hand_over

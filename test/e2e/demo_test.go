@@ -48,6 +48,7 @@ func checkDemoAsJSON(t *testing.T) {
 	}
 	if want := []api.Kind{
 		api.KindCommission, api.KindAllocate, api.KindDeploy, api.KindRelease, api.KindApply, api.KindReplace, api.KindRelease,
+		api.KindApply, api.KindDeploy, api.KindRelease,
 	}; !slices.Equal(slices.Compact(kinds), want) {
 		t.Errorf("these succeeded: %v", kinds)
 	}

@@ -25,7 +25,7 @@ func startExamples(t *testing.T) (terminal shell, readme string) {
 	maas := terminal.start(agentBinary, append(simulate, "--listen", "127.0.0.1:0", "--speed", "600")...)
 	terminal = terminal.with("MAAS_AGENT_CONFIG=examples/agent.yaml")
 	terminal.with("MAAS_AGENT_POLL__EVENTS=200ms").start(agentBinary, "run",
-		"--maas-url", strings.Fields(maas.says("URL:"))[1], "--nats-listen", "127.0.0.1:0", "--http-listen", "off",
+		"--maas-url", strings.Fields(maas.says("URL:"))[1], "--nats-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
 	).says("the fleet is known")
 	return terminal, string(text)
 }
@@ -102,6 +102,22 @@ func TestTheExamplesOfACISystemThatDies(t *testing.T) {
 	watch.says("allocation.released")
 	watch.stop()
 	allReady(terminal, 12)
+}
+
+func TestTheExamplesOfAStock(t *testing.T) {
+	t.Parallel()
+	terminal, readme := startExamples(t)
+	ran := follow(terminal, readme, "## A machine in seconds", "[on-metal.sh]")
+	ran["lease --caller ci --from ci-noble -- printenv MAAS_ADDRESS"].says("Warm:")
+	ran["get allocations ci-noble"].says("Serves:", "ci")
+
+	// Simulated machines cannot be reached, so these stand in.
+	for name, script := range map[string]string{
+		"git": "", "ssh": `case "$*" in *ubuntu@[0-9]*"make test") exit 9; esac`, "ssh-keygen": `echo "` + publicKey + `" >"$7.pub"`,
+	} {
+		must(t, os.Chmod(terminal.write(name, "#!/bin/sh\n"+script), 0o700))
+	}
+	terminal.with("PATH="+terminal.dir+":"+filepath.Dir(agentBinary)+":"+os.Getenv("PATH")).start("sh", "examples/ci/on-metal.sh").ends(9)
 }
 
 func TestRetryOfADeployByMachine(t *testing.T) {

@@ -21,7 +21,8 @@ func TestCommandsInTheManualExist(t *testing.T) {
 	for _, b := range blocksIn(t, "sh") {
 		for _, match := range ownCommand.FindAllStringSubmatch(strings.ReplaceAll(b.text, "\\\n", ""), -1) {
 			found++
-			if output, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(match[1]), "--help")...).CombinedOutput(); err != nil {
+			own, _, _ := strings.Cut(match[1], " -- ") // What follows is another program's, and so would --help be.
+			if output, err := exec.CommandContext(t.Context(), binary, append(strings.Fields(own), "--help")...).CombinedOutput(); err != nil {
 				t.Errorf("%s: maas-agent %s: %s", b.place, match[1], output)
 			}
 		}

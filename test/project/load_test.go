@@ -33,7 +33,7 @@ const (
 )
 
 // foreignKeys mark the files of Kubernetes, Compose, nfpm, Prometheus, Grafana and cloud-init.
-var foreignKeys = []string{"apiVersion", "services", "contents", "groups", "scrape_configs", "panels", "phone_home"}
+var foreignKeys = []string{"apiVersion", "services", "contents", "groups", "scrape_configs", "panels", "phone_home", "jobs", "test-on-metal"}
 
 func formatOf(t *testing.T, name, text string) format {
 	t.Helper()
