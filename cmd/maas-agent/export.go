@@ -37,7 +37,7 @@ Only system ids are read from the state. Hostnames and the series are as MAAS ha
 					return err
 				}
 			}
-			machines, err := c.machinesToExport(cmd.Context(), q, state)
+			machines, err := c.machinesToExport(cmd.Context(), name, q, state)
 			if err != nil {
 				return err
 			}
@@ -51,12 +51,17 @@ Only system ids are read from the state. Hostnames and the series are as MAAS ha
 }
 
 // machinesToExport lists the machines that fit the query and, if there is a state, are in it.
-func (c *cli) machinesToExport(ctx context.Context, q api.Query, state []terraformMachine) ([]api.Machine, error) {
+func (c *cli) machinesToExport(ctx context.Context, name string, q api.Query, state []terraformMachine) ([]api.Machine, error) {
 	conn, err := c.connect()
 	if err != nil {
 		return nil, err
 	}
 	defer conn.close()
+	if page, err := conn.Allocations(ctx, api.Query{Name: name, State: model.AllocationActive}); err != nil {
+		return nil, err
+	} else if len(page.Items) > 0 && page.Items[0].Spec != nil {
+		return nil, fmt.Errorf("allocation %s is declared already, and an exported file would drop its user data and settings; see: maas-agent get allocations %s", name, name)
+	}
 	machines, complete, err := listAll(ctx, conn.Machines, q)
 	switch {
 	case err != nil:

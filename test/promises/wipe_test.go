@@ -48,7 +48,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 			if ttl := l.requests[renewal.ID].TTL; ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl) {
 				why = "its lease was renewed by " + renewal.ID
 			}
-		case first.ID != "" && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
+		case first.ID != "" && record.StoredAt.Before(first.EndedAt) && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
 			why = "it was deployed after that intent had ended"
 		case request.Kind == api.KindRelease || request.Kind == api.KindPower:
 		case (record.Request.Kind == api.KindApply || record.Request.Kind == api.KindReplace) && !l.acts[act{c.intent, c.machine, "deploy"}]:
