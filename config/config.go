@@ -185,7 +185,7 @@ type Credential struct {
 type Caller struct {
 	// Token is the caller's token for HTTP and the embedded NATS server.
 	Token Secret `json:"token"`
-	// Kinds are the kinds that it may send; by default allocate, deploy, release, power, renew and cancel.
+	// Kinds are the kinds that it may send; by default allocate, deploy, release, power, renew, cancel, apply, resume and replace.
 	Kinds []api.Kind `json:"kinds,omitempty"`
 	// MaxMachines is the most machines that it may hold; by default no limit.
 	MaxMachines *int `json:"max_machines,omitempty"`

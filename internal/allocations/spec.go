@@ -138,7 +138,7 @@ func noteRefill(stock *model.Allocation, c *engine.Claim) {
 	longest := 10 * time.Minute
 	if c.Error.Code != api.CodeNoCapacity || len(c.Tasks) > 0 {
 		longest = 6 * time.Hour
-		stock.Attention = append(others, api.Attention{Reason: model.ReasonFailed, Message: fmt.Sprintf("intent %s could not refill it: %.500s", c.Intent.ID(), c.Error.Error())})
+		stock.Attention = model.With(others, api.Attention{Reason: model.ReasonFailed, Message: fmt.Sprintf("intent %s could not refill it: %.500s", c.Intent.ID(), c.Error.Error())})
 	}
 	refills.NotBefore = time.Now().Add(min(time.Minute<<min(refills.Failures, 10), longest)).UTC()
 	refills.Failures++

@@ -54,7 +54,7 @@ func (w *networkPlanner) pin(pin model.Pin) {
 		links := w.linksOf(key)
 		if w.target[key].Name == pin.Interface && w.keepsLinks(key) && len(links) > 0 &&
 			!slices.ContainsFunc(links, func(link model.Link) bool { return link.SubnetID == pin.Link.SubnetID }) {
-			w.target[key].Links = append(links, pin.Link)
+			w.target[key].Links = model.With(links, pin.Link)
 		}
 	}
 }

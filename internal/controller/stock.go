@@ -33,7 +33,7 @@ func (c *Controller) lookAtStock(ctx context.Context, name string) (again time.T
 	if at := slices.IndexFunc(open, func(intent *model.Intent) bool { return intent.Trigger == "" && intent.Request.Machine == nil }); at >= 0 {
 		return again, c.stopRefills(ctx, open[at], open)
 	}
-	if c.fleet.Status().Trouble != nil || !c.fleet.Status().Complete {
+	if usable := c.fleet.Status().Trouble == nil; !usable || !c.fleet.Status().Complete {
 		return again, nil
 	}
 	if err := c.setAsideSilent(ctx, stock); err != nil {

@@ -78,7 +78,7 @@ func New(options Options) (*Client, error) {
 	if !apiKeyShape.MatchString(options.APIKey) {
 		return nil, fmt.Errorf("%w: it must be three parts joined by colons, as \"maas apikey --username ADMIN\" prints it", ErrBadKey)
 	}
-	library, err := gomaas.GetAPIClient(base, options.APIKey, apiVersion)
+	library, err := gomaas.GetAPIClient(base, options.APIKey, apiVersion) //nolint:staticcheck // Only this client lets each request have its context.
 	if err != nil {
 		return nil, errors.New("the MAAS URL and API key cannot be used")
 	}

@@ -98,7 +98,7 @@ func (m *Manager) Undeclare(ctx context.Context, t *engine.Task, interfaces []st
 			return false, err
 		}
 		list, _ := changes.Restore(&record.Machine, changes.Part(&record.Machine, record.Hold.Baseline, interfaces, storage))
-		if len(list) == 0 || changes.Allowed(&record.Machine, list) != nil {
+		if len(list) == 0 || obstacle(record, list, false) != "" {
 			break
 		}
 		if err := m.apply(ctx, t, record, list, true); err != nil {
