@@ -29,6 +29,7 @@ type rig struct {
 	js     jetstream.JetStream
 	client *api.Client
 	agent  *exec.Cmd
+	maas   *simulator.MAAS
 }
 
 func startRig(b *testing.B, machines int, settings ...string) *rig {
@@ -44,7 +45,7 @@ func startRig(b *testing.B, machines int, settings ...string) *rig {
 	b.Cleanup(web.Close)
 	server := bustest.Start(b)
 
-	r := &rig{b: b, nats: server.Connect(), agent: exec.Command(binary, "run")}
+	r := &rig{b: b, maas: maas, nats: server.Connect(), agent: exec.Command(binary, "run")}
 	r.js, err = jetstream.New(r.nats, jetstream.WithPublishAsyncMaxPending(1<<20))
 	must(b, err)
 	r.client, err = api.NewClient(r.nats, api.ClientOptions{})
