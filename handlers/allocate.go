@@ -188,11 +188,8 @@ func (h *allocateHandler) choose(ctx context.Context, c *engine.Claim, o planner
 	}
 	if c.Plan == nil {
 		o.ID = c.Intent.ID()
-	}
-	if c.Plan == nil && (mayWait || !complete) {
-		h.chooser.Enqueue(c, o)
-		if message, short := h.chooser.StillShort(o); short && mayWait {
-			return nil, engine.Wait("%s", message).Until(waitEnds)
+		if h.chooser.Enqueue(c, o); mayWait && h.chooser.StillShort(o) {
+			return nil, h.chooser.Waiting(o).Until(waitEnds)
 		}
 	}
 
@@ -202,14 +199,18 @@ func (h *allocateHandler) choose(ctx context.Context, c *engine.Claim, o planner
 	}
 	switch {
 	case err != nil:
-		return nil, planner.NotChosen(err)
+		return nil, planner.NotChosen(err, c.Intent.Message)
 	case result.Shortfall == nil:
 	case !complete && slices.ContainsFunc(o.Members, func(m model.Member) bool { return !planner.NamesMachine(m.Matches) }):
 		return nil, planner.WaitForFleet(c)
-	case !mayWait:
+	case !mayWait && result.Reason != api.QueueStock:
 		return nil, engine.Fail(result.Shortfall)
+	case c.Plan != nil:
+		return nil, engine.Wait("%s", planner.WaitingFor(result))
+	case !mayWait:
+		return nil, h.chooser.Waiting(o) // Stock is giving way, which the intent's timeout bounds.
 	default:
-		return nil, engine.Wait("%s", planner.WaitingFor(result.Shortfall)).Until(waitEnds)
+		return nil, h.chooser.Waiting(o).Until(waitEnds)
 	}
 
 	token, state := newToken(), allocateState{Source: sourceChosen}

@@ -78,7 +78,7 @@ func (h *allocateHandler) chooseAnother(ctx context.Context, t *engine.Task) eng
 	drafts, result, err := h.chooser.Choose(ctx, o)
 	switch {
 	case err != nil:
-		return planner.NotChosen(err)
+		return planner.NotChosen(err, t.Message)
 	case result.Shortfall == nil:
 		if !planner.Assign(t, drafts[0]) {
 			return engine.Again()
@@ -88,7 +88,9 @@ func (h *allocateHandler) chooseAnother(ctx context.Context, t *engine.Task) eng
 	case !h.fleet.Status().Complete:
 		return planner.WaitForFleet(t)
 	case time.Now().Before(t.Try.Until):
-		return engine.Wait("%s", planner.WaitingFor(result.Shortfall)).Until(t.Try.Until)
+		return engine.Wait("%s", planner.WaitingFor(result)).Until(t.Try.Until)
+	case result.Reason == api.QueueStock:
+		return engine.Wait("%s", planner.WaitingFor(result))
 	}
 	h.chooser.Dequeue(o)
 	if allocationOf(t).Failure != "" {

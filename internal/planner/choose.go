@@ -40,17 +40,18 @@ type Chooser struct {
 	queue    *scheduler.Queue
 	policies func() *policies.List
 	callers  map[string]config.Caller
+	giveWay  func(systemIDs ...string)
 
 	mu sync.Mutex
 	// searched is when MAAS was last asked for the Ready machines that fit a filter.
 	searched map[string]time.Time
 }
 
-// NewChooser returns a chooser that keeps the queue up to date.
-func NewChooser(d *Drafter, owner *ownership.Manager, queue *scheduler.Queue, callers map[string]config.Caller) *Chooser {
+// NewChooser returns a chooser that keeps the queue up to date. giveWay has idle members of stocks released, and must not block.
+func NewChooser(d *Drafter, owner *ownership.Manager, queue *scheduler.Queue, callers map[string]config.Caller, giveWay func(systemIDs ...string)) *Chooser {
 	chooser := &Chooser{
 		store: d.store, fleet: d.fleet, engine: d.engine, policies: d.policies, drafter: d,
-		owner: owner, queue: queue, callers: callers, searched: map[string]time.Time{},
+		owner: owner, queue: queue, callers: callers, giveWay: giveWay, searched: map[string]time.Time{},
 	}
 	chooser.followRecords()
 	return chooser
@@ -74,15 +75,18 @@ type Order struct {
 
 // choose picks a machine for each member from the known fleet, and has MAAS confirm
 // the choice or the shortfall, since tags, pools and new machines log nothing.
-func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Result)) ([]*Draft, scheduler.Result, error) {
+func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Result) error) ([]*Draft, scheduler.Result, error) {
 	want := p.want(o)
 	confirmed, searched := map[string]bool{}, engine.Rechecking(ctx)
 	for {
 		result, err := scheduler.Choose(want, p.candidates(o))
+		if err == nil {
+			err = reserve(result)
+		}
 		if err != nil || result.Shortfall != nil && searched {
 			return nil, result, err
 		}
-		if reserve(result); result.Shortfall != nil {
+		if result.Shortfall != nil {
 			found, err := p.searchMore(ctx, o)
 			if err != nil || len(found) == 0 {
 				return nil, result, err
@@ -103,6 +107,12 @@ func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Re
 		}
 		if len(unread) == 0 {
 			drafts, err := p.DraftChosen(ctx, o, want.Prefer)
+			for i, d := range drafts {
+				d.Task.Member.Loan = result.Chosen[i].Loan
+				if until := d.Task.Member.Loan.Until; !until.IsZero() {
+					d.Task.Note("it is borrowed from a waiting intent, so the lease cannot be renewed past %s while that waits", until.Format(time.RFC3339))
+				}
+			}
 			return drafts, result, err
 		}
 		if err := read(ctx, p.fleet, unread...); err != nil {
@@ -134,15 +144,15 @@ func (p *Chooser) want(o Order) scheduler.Want {
 }
 
 func (p *Chooser) candidates(o Order) []scheduler.Candidate {
-	records := p.store.Machines.All()
+	records, r := p.store.Machines.All(), p.request(o)
 	candidates := make([]scheduler.Candidate, len(records))
 	for i, record := range records {
-		candidates[i] = p.candidate(o, record)
+		candidates[i] = p.candidate(o, r, record)
 	}
 	return candidates
 }
 
-func (p *Chooser) candidate(o Order, record *model.MachineRecord) scheduler.Candidate {
+func (p *Chooser) candidate(o Order, r *scheduler.Request, record *model.MachineRecord) scheduler.Candidate {
 	c := scheduler.Candidate{Facts: &record.Machine, Public: record.Public(), Unavailable: scheduler.Unavailable(record)}
 	if o.Adopt && !record.Held() && !record.Quarantined() {
 		c.Unavailable = p.unadoptable(record)
@@ -160,11 +170,20 @@ func (p *Chooser) candidate(o Order, record *model.MachineRecord) scheduler.Cand
 		return c
 	case o.Barred(engine.MachineSignal(record.SystemID)):
 		c.Unavailable = "busy with another intent"
-	case p.queue.KeptFrom(o.Intent.Arrival, record.SystemID):
-		c.Unavailable = "kept for an earlier request"
+	default:
+		kept, loan := p.queue.KeptFrom(r, record.SystemID)
+		if kept {
+			c.Unavailable = "kept for an earlier request"
+		}
+		if !c.NeedsErase { // The lease would start only after the erase.
+			c.Loan = loan
+		}
 	}
 	c.Later = !record.Quarantined() && !record.IsPlaceholder() && record.Status != model.StatusBroken &&
 		record.Hold.Allocation != o.Allocation && (record.Held() || !strings.HasPrefix(string(record.Status), "failed_"))
+	if c.Later && c.Unavailable != "" && !o.Adopt {
+		p.foresee(r, record, &c)
+	}
 	return c
 }
 
@@ -270,10 +289,10 @@ func (p *Chooser) DraftChosen(ctx context.Context, o Order, ids []string) ([]*Dr
 	return drafts, p.drafter.Render(ctx, o.Intent, o.Barred, drafts...)
 }
 
-// plain reports whether the order would fare the same whoever had sent it, policies aside.
+// plain reports whether the order would fare the same as any other in its line, policies and lease aside.
 func (o Order) plain() bool {
 	r := o.Intent.Request
-	return o.ID == o.Intent.ID() && Allocates(r) && !o.Adopt && !r.Grow && !slices.ContainsFunc(o.Members, func(member model.Member) bool {
+	return o.ID == o.Intent.ID() && Allocates(r) && !o.Adopt && !r.Grow && len(o.Exclude) == 0 && !slices.ContainsFunc(o.Members, func(member model.Member) bool {
 		return slices.ContainsFunc(member.Matches, func(match api.Match) bool {
 			return strings.Contains(match.Where, "intent") || strings.Contains(match.Where, "allocation")
 		})

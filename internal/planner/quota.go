@@ -10,8 +10,8 @@ import (
 // CheckQuota refuses a lease that is too long, or more machines than the allocation's caller may hold.
 // Those that are reserved for its earlier requests count as held.
 func (p *Chooser) CheckQuota(intent *model.Intent, allocation string, more int) *api.Error {
-	if intent.Caller == "" {
-		return nil
+	if refusal := p.checkLoans(intent, allocation); refusal != nil || intent.Caller == "" {
+		return refusal
 	}
 	caller := p.callers[intent.Caller]
 	if ttl := intent.Request.TTL; caller.MaxTTL > 0 && (ttl > caller.MaxTTL || ttl == api.NoTTL) {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -20,6 +21,11 @@ type Candidate struct {
 	Unavailable string
 	// Later says that an unavailable machine may become free.
 	Later bool
+	// FreeAt is when it will, if that is known.
+	FreeAt time.Time
+	// Stock is set if it would give way to the request, and Loan if the request may borrow it.
+	Stock Stock
+	Loan  model.Loan
 	// NeedsErase makes the machine a last resort, since an erase takes hours.
 	NeedsErase bool
 }
@@ -47,18 +53,27 @@ type Result struct {
 	Chosen []Candidate
 	// RuledOut counts machines under the first constraint that they fail, most first.
 	RuledOut []api.RuledOut
-	// Reserved lists the free machines that a request with a shortfall would
+	// Reserved lists the free machines, and those of FromStock, that a request with a shortfall would
 	// use. It is empty unless waiting could satisfy the request.
 	Reserved []string
 	// Shortfall is the no_capacity error, if there are not enough machines.
 	Shortfall *api.Error
+	// Reason says what a request with a shortfall would wait for.
+	Reason api.QueueReason
+	// FromStock are the fewest members of stocks that make it whole.
+	FromStock []string
+	// Awaited are the machines in use that would make it whole soonest, and Estimate is when, if that is known.
+	Awaited  []string
+	Estimate time.Time
 }
 
-// Wanted lists the machines that are chosen or reserved.
+// Wanted lists the machines that are reserved, or chosen and not borrowed.
 func (r Result) Wanted() []string {
 	ids := slices.Clone(r.Reserved)
 	for _, candidate := range r.Chosen {
-		ids = append(ids, candidate.Facts.SystemID)
+		if !candidate.onLoan() {
+			ids = append(ids, candidate.Facts.SystemID)
+		}
 	}
 	return ids
 }
@@ -71,38 +86,48 @@ func Choose(want Want, fleet []Candidate) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	m := newMatcher(table)
-	table.offer(m, func(c Candidate) bool { return c.Unavailable == "" })
-	m.keep(want.Prefer)
-	if want.SpreadZones {
-		m.spread(want.InZone)
-	} else {
-		m.fill()
-	}
+	m := table.match(isFree)
 	if m.open == 0 {
 		return Result{Chosen: m.chosen(want.Prefer), RuledOut: table.ruledOut(m)}, nil
 	}
-
 	result := Result{RuledOut: table.ruledOut(m)}
 	result.Shortfall = shortfall(len(want.Slots), len(m.picks), len(fleet), result.RuledOut)
-	free := slices.Clone(m.picks)
-	table.offer(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later })
-	if m.fill(); m.open == 0 {
-		for _, machine := range free {
-			result.Reserved = append(result.Reserved, table.fleet[machine].Facts.SystemID)
+	if slices.ContainsFunc(fleet, Candidate.onLoan) {
+		if with := table.match(func(c Candidate) bool { return isFree(c) || c.onLoan() }); with.open == 0 {
+			return Result{Chosen: with.chosen(want.Prefer), RuledOut: table.ruledOut(with)}, nil
 		}
-		slices.Sort(result.Reserved)
 	}
+	table.await(m, &result)
 	return result, nil
 }
 
+func isFree(c Candidate) bool { return c.Unavailable == "" }
+
+func (c Candidate) onLoan() bool { return c.Loan.For != "" }
+
+// match fills as many slots as it can from the usable machines.
+func (table *fitTable) match(usable func(Candidate) bool) *matcher {
+	m := newMatcher(table)
+	table.offer(m, usable)
+	m.keep(table.want.Prefer)
+	if table.want.SpreadZones {
+		m.spread(table.want.InZone)
+	} else {
+		m.fill()
+	}
+	return m
+}
+
 // smallestFirst orders machines by MAAS's measure, in which a core weighs as much as a GiB.
-// Those that need an erase come last.
+// Those that need an erase come last, but for those that would be borrowed.
 func smallestFirst(fleet []Candidate) []Candidate {
 	size := func(c Candidate) int64 {
 		size := int64(c.Facts.CPUCount)*1024 + c.Facts.MemoryMiB
 		if c.NeedsErase {
 			size += 1 << 60
+		}
+		if c.onLoan() {
+			size += 1 << 61
 		}
 		return size
 	}

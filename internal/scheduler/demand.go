@@ -19,20 +19,43 @@ type demand struct {
 	signal  string
 	members []model.Member
 	waiters map[*waiter]struct{}
-	// refused is the last look whose answer holds for the requests behind it too.
-	refused Look
+	// refused has, for each line, the last look whose answer holds for the requests behind it too.
+	refused map[model.Line]refusal
+}
+
+type refusal struct {
+	Look
+	arrival uint64
+	lease   time.Duration
+}
+
+// standsFor is false for a waiter that has machines kept for it, or could borrow what the refused one could not.
+func (r refusal) standsFor(w *waiter) bool {
+	return w.turn.Began.IsZero() && len(w.Reserved) == 0 && r.arrival < w.turn.Arrival && r.Seen >= w.Seen &&
+		(w.lease == 0 || r.lease != 0 && r.lease <= w.lease || r.Reason == api.QueueNoFit)
 }
 
 // Look is what a request found when it last looked for machines.
 type Look struct {
-	Arrival uint64
-	At      time.Time
-	// Seen is the queue's Position at that time.
+	At time.Time
+	// Seen is what StartLook returned.
 	Seen     int
 	Policies *policies.List
-	// Reserved are the free machines that the request would use.
+	// Reserved are the machines that the request would use.
 	Reserved []string
 	Message  string
+	// These are a Result's.
+	Reason   api.QueueReason
+	Awaited  []string
+	Estimate time.Time
+}
+
+// With adds a result to a look. An estimate that has passed says nothing.
+func (l Look) With(result Result) Look {
+	if l.Reserved, l.Reason, l.Awaited = result.Wanted(), result.Reason, result.Awaited; result.Estimate.After(time.Now()) {
+		l.Estimate = result.Estimate
+	}
+	return l
 }
 
 func signalFor(members []model.Member) string {

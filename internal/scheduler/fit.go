@@ -42,8 +42,9 @@ type fitTable struct {
 	want   Want
 	fleet  []Candidate
 	groups []group
-	// denied holds what Want.Deny said about each machine.
+	// denied holds what Want.Deny said about each machine that it was asked about.
 	denied  []string
+	asked   []bool
 	reasons []string
 	known   map[string]reason
 	spent   uint64
@@ -51,7 +52,10 @@ type fitTable struct {
 
 // newFitTable checks each machine once by each different match.
 func newFitTable(want Want, fleet []Candidate) (*fitTable, *api.Error) {
-	table := &fitTable{want: want, fleet: fleet, denied: make([]string, len(fleet)), reasons: []string{""}, known: map[string]reason{}}
+	table := &fitTable{
+		want: want, fleet: fleet, denied: make([]string, len(fleet)), asked: make([]bool, len(fleet)),
+		reasons: []string{""}, known: map[string]reason{},
+	}
 	var checked [][]reason
 	matchAt, groupAt := map[string]int{}, map[string]int{}
 	for slot, matches := range want.Slots {
@@ -147,8 +151,8 @@ func (table *fitTable) offer(m *matcher, wanted func(Candidate) bool) {
 				groups = append(groups, int32(g))
 			}
 		}
-		if len(groups) > 0 && table.want.Deny != nil {
-			table.denied[machine] = table.want.Deny(candidate)
+		if len(groups) > 0 && table.want.Deny != nil && !table.asked[machine] {
+			table.denied[machine], table.asked[machine] = table.want.Deny(candidate), true
 		}
 		if table.denied[machine] == "" {
 			m.groupsOf[machine] = slices.Clone(groups)

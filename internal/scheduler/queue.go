@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/policies"
 )
@@ -13,23 +14,24 @@ import (
 const (
 	// maxFreed is how many freed machines are remembered. A request that has missed more looks at the whole fleet.
 	maxFreed = 512
-	// headStart is the longest that a freed machine is kept for earlier requests that have yet to look at it.
-	headStart = 10 * time.Second
 	// Unseen is the position of a request that must look at the whole fleet at its next turn.
 	Unseen = -1
 )
 
-// Queue keeps requests that wait for capacity in order of arrival. Each reserves the free machines
-// that it would use, and later requests leave those alone. It is rebuilt as claims run after a restart.
+// Queue has requests that wait for capacity take turns. Each reserves the machines that it would
+// use, and those behind it leave them alone. It is rebuilt as claims run after a restart.
 type Queue struct {
 	machine func(systemID string) *model.MachineRecord
+	held    func() map[string]int
 	wake    func(signals ...string)
 
 	mu sync.Mutex
 	// waiters are intents, and tasks that need another machine, by id.
 	waiters  map[string]*waiter
 	reserved map[string]*waiter
-	demands  map[string]*demand
+	// whole are the waiters that have reserved all they need.
+	whole   map[*waiter]struct{}
+	demands map[string]*demand
 	// freed lists the latest machines to have become free, after dropped earlier ones.
 	freed   []freeing
 	dropped int
@@ -37,37 +39,100 @@ type Queue struct {
 
 // Request is an intent, or a task, that wants machines.
 type Request struct {
-	ID      string
-	Arrival uint64
-	Caller  string
+	ID   string
+	Turn model.Turn
+	// Sender is the caller whose quota it counts against.
+	Sender  string
 	Members []model.Member
-	// FillsStock says that it takes machines only to have them wait.
-	FillsStock bool
-	// Plain says that it would fare the same whoever had sent it, policies aside.
+	// Lease is how long it would hold the machines. With none it cannot borrow.
+	Lease time.Duration
+	// Plain says that it would fare the same as any other in its line, policies and lease aside.
 	Plain bool
 	// Since is how recent another's look must be to stand for its own.
 	Since time.Time
 }
 
-// NewQueue returns an empty queue, which looks machines up in memory, and tells wake whose turn it may be.
-func NewQueue(machine func(systemID string) *model.MachineRecord, wake func(signals ...string)) *Queue {
-	return &Queue{machine: machine, wake: wake, waiters: map[string]*waiter{}, reserved: map[string]*waiter{}, demands: map[string]*demand{}}
+type freeing struct {
+	systemID string
+	at       time.Time
 }
 
-// Join gives a request a place, unless it has one, and returns the signal that tells it to look again.
-func (q *Queue) Join(r Request) (signal string) {
+type waiter struct {
+	id, sender string
+	turn       model.Turn
+	lease      time.Duration
+	demand     *demand
+	// stale says that what it last found may no longer hold, though no machine has become free.
+	stale bool
+	Look
+}
+
+func (w *waiter) signal() string { return "turn:" + w.id }
+
+// NewQueue returns an empty queue, which looks up machines and how many each caller holds in memory, and tells wake whose turn it may be.
+func NewQueue(machine func(systemID string) *model.MachineRecord, held func() map[string]int, wake func(signals ...string)) *Queue {
+	return &Queue{
+		machine: machine, held: held, wake: wake,
+		waiters: map[string]*waiter{}, reserved: map[string]*waiter{}, whole: map[*waiter]struct{}{}, demands: map[string]*demand{},
+	}
+}
+
+// Join gives a request a place, unless it has one, and returns the signals that tell it to look again.
+func (q *Queue) Join(r Request) (signals []string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w := q.waiters[r.ID]
 	if w == nil {
+		w = &waiter{id: r.ID, sender: r.Sender, turn: r.Turn, lease: r.Lease, Look: Look{Seen: Unseen}}
+		q.waiters[r.ID] = w
+	} else if len(w.demand.members) != len(r.Members) {
+		q.dropDemand(w) // A stock has more or fewer ready for it.
+		w.stale = true
+	}
+	if w.demand == nil {
 		signal := signalFor(r.Members)
 		if q.demands[signal] == nil {
-			q.demands[signal] = &demand{signal: signal, members: r.Members, waiters: map[*waiter]struct{}{}}
+			q.demands[signal] = &demand{signal: signal, members: r.Members, waiters: map[*waiter]struct{}{}, refused: map[model.Line]refusal{}}
 		}
-		w = &waiter{id: r.ID, caller: r.Caller, fillsStock: r.FillsStock, demand: q.demands[signal], Look: Look{Arrival: r.Arrival, Seen: Unseen}}
-		q.waiters[r.ID], w.demand.waiters[w] = w, struct{}{}
+		w.demand = q.demands[signal]
+		w.demand.waiters[w] = struct{}{}
 	}
-	return w.demand.signal
+	return []string{w.demand.signal, w.signal()}
+}
+
+func (q *Queue) dropDemand(w *waiter) {
+	if delete(w.demand.waiters, w); len(w.demand.waiters) == 0 {
+		delete(q.demands, w.demand.signal)
+	}
+	w.demand = nil
+}
+
+// Leave takes a request out of the queue, and frees what it had reserved.
+func (q *Queue) Leave(id string) {
+	q.mu.Lock()
+	w := q.waiters[id]
+	if w == nil {
+		q.mu.Unlock()
+		return
+	}
+	given, awaited := q.unreserve(w), w.Awaited
+	delete(q.waiters, id)
+	q.dropDemand(w)
+	q.mu.Unlock()
+	q.Free(given...)
+	q.Reconsider(awaited...)
+}
+
+// unreserve returns the machines that were still the waiter's.
+func (q *Queue) unreserve(w *waiter) (given []string) {
+	delete(q.whole, w)
+	for _, machine := range w.Reserved {
+		if q.reserved[machine] == w {
+			delete(q.reserved, machine)
+			given = append(given, machine)
+		}
+	}
+	return given
 }
 
 // ReservedBy returns the id of the request that has reserved a machine, or "".
@@ -84,14 +149,12 @@ func (q *Queue) ReservedBy(systemID string) string {
 func (q *Queue) Wanted(systemID string) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if w := q.reserved[systemID]; w != nil && !w.fillsStock {
+	if w := q.reserved[systemID]; w != nil && !w.turn.FillsStock {
 		return true
 	}
-	for _, d := range q.wanting(systemID) {
-		for w := range d.waiters {
-			if !w.fillsStock {
-				return true
-			}
+	for w := range q.rivalsFor(systemID) {
+		if !w.turn.FillsStock {
+			return true
 		}
 	}
 	return false
@@ -102,23 +165,11 @@ func (q *Queue) ReservedFor(caller string, before uint64) (count int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, w := range q.reserved {
-		if w.caller == caller && w.Arrival < before {
+		if w.sender == caller && w.turn.Arrival < before {
 			count++
 		}
 	}
 	return count
-}
-
-type freeing struct {
-	systemID string
-	at       time.Time
-}
-
-type waiter struct {
-	id, caller string
-	fillsStock bool
-	demand     *demand
-	Look
 }
 
 // Unavailable says why a machine cannot be allocated, whoever asks, or "".
@@ -140,13 +191,16 @@ func Unavailable(record *model.MachineRecord) string {
 
 // Free wakes the requests that may be able to use the machines.
 func (q *Queue) Free(ids ...string) {
+	if len(ids) == 0 {
+		return
+	}
 	var signals []string
 	q.mu.Lock()
 	for _, id := range ids {
 		q.freed = append(q.freed, freeing{id, time.Now()})
-		for _, d := range q.wanting(id) {
-			signals = append(signals, d.signal)
-		}
+	}
+	for d := range q.wanting(ids...) {
+		signals = append(signals, d.signal)
 	}
 	if len(q.freed) > 2*maxFreed {
 		q.dropped += len(q.freed) - maxFreed
@@ -156,110 +210,103 @@ func (q *Queue) Free(ids ...string) {
 	q.wake(signals...)
 }
 
-func (q *Queue) wanting(id string) (demands []*demand) {
-	record := q.machine(id)
-	for _, d := range q.demands {
-		if d.mayUse(record) {
-			demands = append(demands, d)
-		}
+// Disturb has whoever has reserved a machine look again, since it may not be coming after all.
+func (q *Queue) Disturb(id string) {
+	var signals []string
+	q.mu.Lock()
+	if w := q.reserved[id]; w != nil && !w.turn.Began.IsZero() {
+		signals = append(signals, w.disturb())
 	}
-	return demands
+	q.mu.Unlock()
+	q.wake(signals...)
 }
 
-// Position is how many machines have been freed so far.
-func (q *Queue) Position() int {
+func (w *waiter) disturb() (signal string) {
+	w.stale = true
+	return w.signal()
+}
+
+// StartLook returns how many machines have been freed so far. What changes from now on brings the request another look.
+func (q *Queue) StartLook(id string) (seen int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if w := q.waiters[id]; w != nil {
+		w.stale = false
+	}
 	return q.dropped + len(q.freed)
 }
 
 // Note keeps what a request in the queue has found. With share, those behind it that ask for the same need not look.
 func (q *Queue) Note(id string, found Look, share bool) {
 	q.mu.Lock()
-	var given []string
-	if w := q.waiters[id]; w != nil {
-		given, w.Look = q.unreserve(w), found
-		for _, machine := range found.Reserved {
-			q.reserved[machine] = w
-		}
-		if share {
-			w.demand.refused = found
-		}
+	w := q.waiters[id]
+	if w == nil {
+		q.mu.Unlock()
+		return
 	}
-	q.mu.Unlock()
-	q.Free(model.Without(given, found.Reserved...)...)
-}
-
-// Leave takes a request out of the queue, and frees what it had reserved.
-func (q *Queue) Leave(id string) {
-	q.mu.Lock()
-	var given []string
-	if w := q.waiters[id]; w != nil {
-		given = q.unreserve(w)
-		delete(q.waiters, id)
-		if delete(w.demand.waiters, w); len(w.demand.waiters) == 0 {
-			delete(q.demands, w.demand.signal)
+	if found.Reason != "" && len(found.Reserved) > 0 {
+		q.beginTurn(w)
+	}
+	before, promised := q.order(), w.Estimate
+	signals := q.yieldToRivals(w, &found, before)
+	given := model.Without(q.unreserve(w), found.Reserved...)
+	w.Look = found
+	for _, machine := range found.Reserved {
+		switch other := q.reserved[machine]; {
+		case other == nil || other == w:
+		case other.turn.Began.IsZero(): // It is in the middle of a look, or about to take another.
+		case before(other, w):
+			signals = append(signals, w.disturb())
+			continue
+		default:
+			signals = append(signals, other.disturb())
 		}
+		q.reserved[machine] = w
+	}
+	if len(found.Reserved) == len(w.demand.members) {
+		q.whole[w] = struct{}{}
+	}
+	if share {
+		w.demand.refused[w.turn.Line] = refusal{found, w.turn.Arrival, w.lease}
+	}
+	if found.Estimate.After(promised) {
+		given = append(given, found.Reserved...) // More can borrow them now.
 	}
 	q.mu.Unlock()
 	q.Free(given...)
+	q.wake(signals...)
 }
 
-func (q *Queue) unreserve(w *waiter) []string {
-	for _, machine := range w.Reserved {
-		if q.reserved[machine] == w {
-			delete(q.reserved, machine)
-		}
-	}
-	return w.Reserved
-}
-
-// KeptFrom reports whether an earlier request has reserved the machine.
-func (q *Queue) KeptFrom(arrival uint64, id string) bool {
+// Standing returns what a request last found, and what to store with its intent.
+func (q *Queue) Standing(id string) (message string, waiting model.Waiting) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	ahead := q.reserved[id]
-	return ahead != nil && ahead.Arrival < arrival
-}
-
-// Overtakes reports whether one of the machines has only just become free, and an earlier request has yet to look at it.
-func (q *Queue) Overtakes(arrival uint64, ids []string) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for i, freed := range slices.Backward(q.freed) {
-		if time.Since(freed.at) >= headStart {
-			break
-		}
-		if !slices.Contains(ids, freed.systemID) {
-			continue
-		}
-		for _, d := range q.wanting(freed.systemID) {
-			for ahead := range d.waiters {
-				if ahead.Arrival < arrival && ahead.Seen <= q.dropped+i {
-					return true
-				}
-			}
-		}
+	w := q.waiters[id]
+	if w == nil {
+		return "", model.Waiting{}
 	}
-	return false
+	return w.Message, model.Waiting{Turn: w.turn, Machines: len(w.demand.members), Reason: cmp.Or(w.Reason, api.QueueTurn), Estimate: w.Estimate}
 }
 
 // Unchanged reports that nothing useful has become free since a waiting request, or one like it, last looked.
 // It spares thousands of them a look at the whole fleet each time one machine comes back.
-func (q *Queue) Unchanged(r Request, current *policies.List, free func(*model.MachineRecord) bool) (message string, ok bool) {
+func (q *Queue) Unchanged(r Request, current *policies.List, useful func(*model.MachineRecord) bool) bool {
 	q.mu.Lock()
 	w := q.waiters[r.ID]
-	if w == nil {
+	if w == nil || w.stale {
 		q.mu.Unlock()
-		return "", false
+		return false
 	}
-	last := w.Look
-	if ahead := w.demand.refused; r.Plain && len(w.Reserved) == 0 && ahead.Arrival < w.Arrival && ahead.At.After(r.Since) && ahead.Seen >= w.Seen {
+	last, d := w.Look, w.demand
+	if ahead := d.refused[w.turn.Line]; r.Plain && ahead.standsFor(w) && ahead.At.After(r.Since) {
 		last.Seen, last.Policies, last.Message = ahead.Seen, ahead.Policies, cmp.Or(w.Message, ahead.Message)
+		if last.Reason == "" && ahead.Reason == api.QueueNoFit {
+			last.Reason = ahead.Reason
+		}
 	}
 	if last.Seen < q.dropped || last.Policies != current {
 		q.mu.Unlock()
-		return "", false
+		return false
 	}
 	freed := q.freed[last.Seen-q.dropped:]
 	last.Seen = q.dropped + len(q.freed)
@@ -267,12 +314,12 @@ func (q *Queue) Unchanged(r Request, current *policies.List, free func(*model.Ma
 
 	if slices.ContainsFunc(freed, func(f freeing) bool {
 		record := q.machine(f.systemID)
-		return record != nil && free(record) && w.demand.mayUse(record)
+		return record != nil && useful(record) && d.mayUse(record)
 	}) {
-		return "", false
+		return false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w.Look = last
-	return last.Message, true
+	return true
 }

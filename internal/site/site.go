@@ -126,12 +126,13 @@ func (s *Site) wireHandlers() {
 	s.Allocations = allocations.New(s.Store, s.Fleet, s.Engine, s.Owner, allocations.Options{
 		Callers: cfg.Callers, Grace: time.Duration(cfg.Leases.Grace), CaughtUp: s.options.CaughtUp,
 	})
-	queue, drafter := scheduler.NewQueue(s.Store.Machines.Get, s.Engine.Signal), planner.NewDrafter(s.Store, s.Fleet, s.Engine, current)
+	queue, drafter := scheduler.NewQueue(s.Store.Machines.Get, s.Store.HeldByCaller, s.Engine.Signal), planner.NewDrafter(s.Store, s.Fleet, s.Engine, current)
 	s.Stock = stock.New(s.Store, s.Fleet, s.Engine, drafter, s.options.Metrics)
+	chooser := planner.NewChooser(drafter, s.Owner, queue, cfg.Callers, func(systemIDs ...string) { s.controller.GiveWay(systemIDs...) })
 	handlers.Register(handlers.Parts{
 		Stock:  s.Stock,
 		Config: cfg, Policies: current, Store: s.Store, Fleet: s.Fleet, MAAS: s.MAAS, Engine: s.Engine, Owner: s.Owner, Allocations: s.Allocations,
-		Targets: planner.NewTargets(s.Store, s.Fleet, s.Engine, queue), Drafter: drafter, Chooser: planner.NewChooser(drafter, s.Owner, queue, cfg.Callers),
+		Targets: planner.NewTargets(s.Store, s.Fleet, s.Engine, queue), Drafter: drafter, Chooser: chooser,
 	})
 	s.controller = controller.New(s.Store, s.Fleet, s.MAAS, s.Engine, s.Owner, s.Allocations, controller.Options{
 		Policies: current, Submit: s.submitOwn, Stock: s.Stock, Wanted: queue.Wanted, Logger: s.options.Logger,

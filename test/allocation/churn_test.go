@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,7 +54,12 @@ func churn(w *world, random *rand.Rand) {
 		if got.State == api.StateCancelled && slices.Contains(cancelled, id) {
 			continue
 		}
-		equal(w, "notes of "+id, notesOf(w.Succeeded(got)), "")
+		if notes := notesOf(w.Succeeded(got)); notes != "" {
+			for note := range strings.Lines(notes) {
+				contains(w, note, "it is borrowed") // Only that lets it go out of order.
+			}
+			continue
+		}
 		started = append(started, w.Allocation(id).CreatedAt)
 	}
 	equal(w, "served in order of arrival", slices.IsSortedFunc(started, time.Time.Compare), true)
