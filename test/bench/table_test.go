@@ -60,7 +60,7 @@ func TestOnFakeClock(t *testing.T) {
 	parts := []struct {
 		name    string
 		measure func(*testing.T) []row
-	}{{"job", jobRows}, {"notice", noticeRows}, {"idle", idleRows}, {"start", startRows}, {"apply", applyRows}, {"stock", stockRows}}
+	}{{"job", jobRows}, {"notice", noticeRows}, {"idle", idleRows}, {"start", startRows}, {"apply", applyRows}, {"share", shareRows}, {"stock", stockRows}}
 	rows := make([][]row, len(parts))
 	t.Cleanup(func() {
 		all := slices.Concat(rows...)
