@@ -149,7 +149,7 @@ func TestALeaseThatEndsInTimeBorrowsAKeptMachine(t *testing.T) {
 		contains(w, notesOf(w.Succeeded(w.Await(as(w, "b", `{id: short, kind: allocate, ttl: 30m}`)))), "borrowed")
 		w.Restart()
 		w.Succeeded(w.Await(as(w, "b", `{kind: renew, allocation: short, ttl: 1h}`)))
-		for _, longer := range []string{"kind: renew, ttl: 2h", "kind: renew, ttl: none", "kind: allocate, grow: true, ttl: 2h", "kind: deploy, ttl: 2h"} {
+		for _, longer := range []string{"kind: renew, ttl: 2h", "kind: renew, ttl: none", "kind: allocate, grow: true, ttl: 2h", "kind: deploy, count: 1, grow: true, ttl: 2h"} {
 			w.Failed(w.Await(as(w, "b", `{allocation: short, %s}`, longer)), api.CodeNoCapacity, "must give them back")
 		}
 		w.Failed(w.Do(`{kind: apply, allocation: short, count: 1}`), api.CodeNoCapacity, "must give them back")
@@ -194,7 +194,7 @@ func TestALongQueueMovesWithFewEvents(t *testing.T) {
 			w.T.Errorf("one freed machine made %d events", events)
 		}
 		equal(w, "next", queueOf(w, ids[300]), api.Queue{Position: 1, Reason: api.QueueCapacity, Estimate: w.Allocation("z").ExpiresAt})
-		equal(w, "last position", queueOf(w, ids[299]).Position, 600)
+		equal(w, "last position", queueOf(w, ids[599]).Position, 600)
 
 		scrape := httptest.NewRecorder()
 		w.Metrics.Handler().ServeHTTP(scrape, httptest.NewRequestWithContext(w.T.Context(), "GET", "/metrics", nil))

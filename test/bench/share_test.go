@@ -60,6 +60,7 @@ type dayResult struct {
 func playDay(t *testing.T, bookings []booking, firstCome bool) (result dayResult) {
 	onFakeClock(t, labSize, func(w *sitetest.World) {
 		w.Config.Callers = map[string]config.Caller{"ci": {}, "dev": {}, "research": {}}
+		w.Config.Poll.Events = api.Duration(10 * time.Second) // A day of polls would be most of the work.
 		learnFleet(w)
 		start := time.Now()
 		var mu sync.Mutex
