@@ -19,8 +19,13 @@ const membersFresh = 30 * time.Second
 
 func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.Result {
 	r := c.Intent.Request
-	if refusal := h.checkService(); refusal != nil && r.Stock != nil {
-		return engine.Fail(refusal)
+	if r.Stock != nil {
+		if refusal := h.checkService(); refusal != nil {
+			return engine.Fail(refusal)
+		}
+		if _, err := h.http.TrustedCert(); err != nil {
+			return engine.Refuse(api.CodeUnsupported, "correct the agent's config", "%v", err)
+		}
 	}
 	if c.Intent.Trigger == model.TriggerRefill {
 		return h.claimRefill(ctx, c)

@@ -24,6 +24,9 @@ const (
 	maxSilent = 2
 )
 
+// serviceStatuses are those that the waiting service also gives by itself.
+var serviceStatuses = map[int]string{125: ", or the hostname or keys could not be set", 255: ", or was cut off by a restart"}
+
 func warm(t *engine.Task) bool { return t.Warm }
 
 // checkService refuses a stock whose machines could not reach the agent, or only in the clear.
@@ -215,7 +218,7 @@ func (h *deployHandler) handOver(ctx context.Context, t *engine.Task) engine.Res
 	switch service := record.Hold.Service; {
 	case service.State == model.ServiceReported && service.Status != 0:
 		return engine.Refuse(api.CodeMAASFailed, "on_failure: keep would leave the machine to look into",
-			"the script failed on %s with exit status %d", record.Hostname, service.Status)
+			"the script failed on %s with exit status %d%s", record.Hostname, service.Status, serviceStatuses[service.Status])
 	case service.State == model.ServiceReported:
 		t.Phase = phaseDeployed
 		return engine.Done()

@@ -44,14 +44,6 @@ type Additions struct {
 	Service *Service
 }
 
-// AddPhoneHome is Join for one piece of user data and a call to url.
-func AddPhoneHome(userData []byte, url string) ([]byte, error) {
-	if _, err := agentURL(url, "wait_for"); err != nil {
-		return nil, err
-	}
-	return Join([][]byte{userData}, Additions{PhoneHome: url})
-}
-
 // Join returns a MIME multipart of the pieces of userData and the additions, or
 // a lone piece as it is. cloud-init reads the same bytes from it as from each
 // piece alone, and equal arguments give equal results.

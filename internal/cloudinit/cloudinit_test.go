@@ -61,7 +61,7 @@ func parts(t rapid.TB, data []byte) (bodies []string) {
 }
 
 func add(t rapid.TB, userData, url string) []byte {
-	out, err := cloudinit.AddPhoneHome([]byte(userData), url)
+	out, err := addPhoneHome([]byte(userData), url)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -131,7 +131,7 @@ func TestOwnPhoneHome(t *testing.T) {
 		"jinja script":   {"## template: jinja\n#!/bin/sh\ncat <<E\n" + own + "E\n", false},
 		"script part":    {multipartOf("Content-Type: text/x-shellscript", "#!/bin/sh\nphone_home: x"), false},
 	} {
-		_, err := cloudinit.AddPhoneHome([]byte(test.userData), hookURL)
+		_, err := addPhoneHome([]byte(test.userData), hookURL)
 		reason, refused := errors.AsType[*api.Error](err)
 		if refused != test.refused || refused && (reason.Code != api.CodeInvalid || strings.Contains(err.Error(), "s3cret")) {
 			t.Errorf("%s: error = %v", name, err)
@@ -146,7 +146,7 @@ func TestBadArgumentsAreRefusedUnquoted(t *testing.T) {
 		{"", hookURL + "\nruncmd: []"},
 		{gzipped(strings.Repeat(" ", 17<<20)), hookURL},
 	} {
-		if _, err := cloudinit.AddPhoneHome([]byte(test[0]), test[1]); err == nil || strings.Contains(err.Error(), "tok3n") {
+		if _, err := addPhoneHome([]byte(test[0]), test[1]); err == nil || strings.Contains(err.Error(), "tok3n") {
 			t.Errorf("%q: error = %v", test[1], err)
 		}
 	}
@@ -196,7 +196,7 @@ func TestOwnFinalModules(t *testing.T) {
 		"no list":           {config + "cloud_final_modules: s3cret", refused},
 		"too early":         {config + "cloud_config_modules: [phone-home, runcmd]", refused},
 	} {
-		out, err := cloudinit.AddPhoneHome([]byte(test.userData), hookURL)
+		out, err := addPhoneHome([]byte(test.userData), hookURL)
 		got := refused
 		if err == nil {
 			_, got, _ = strings.Cut(strings.TrimSpace(parts(t, out)[1]), "\ncloud_final_modules: ")
@@ -232,4 +232,8 @@ func TestBase64OfWhatCloudInitRunsIsRefused(t *testing.T) {
 			t.Errorf("%q: error = %v", userData, err)
 		}
 	}
+}
+
+func addPhoneHome(userData []byte, url string) ([]byte, error) {
+	return cloudinit.Join([][]byte{userData}, cloudinit.Additions{PhoneHome: url})
 }

@@ -26,8 +26,12 @@ func (c *Controller) lookAtLease(ctx context.Context, name string) (again time.T
 	if usable := c.fleet.Status().Trouble == nil; !usable {
 		return again, nil // MAAS's return brings another look.
 	}
-	// An intent's result waits for the stamp.
-	stampErr := c.allocations.Stamp(maas.WithPriority(ctx, maas.Urgent), name)
+	// An intent's result waits for the stamp. Urgent requests hold back all others, so only power's stamp is one.
+	priority := maas.Normal
+	if slices.ContainsFunc(c.engine.About(name), func(intent *model.Intent) bool { return intent.Request.Kind == api.KindPower }) {
+		priority = maas.Urgent
+	}
+	stampErr := c.allocations.Stamp(maas.WithPriority(ctx, priority), name)
 	expired, err := c.allocations.Expired(ctx, name)
 	switch allocation := c.store.Allocations.Get(name); {
 	case err != nil || !allocation.Leased():

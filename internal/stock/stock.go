@@ -19,8 +19,8 @@ import (
 const (
 	// heardWithin is how lately a member must have called to be handed over. Its long polls are shorter.
 	heardWithin = 40 * time.Second
-	// callsBack is how long a new leader gives the services to find it.
-	callsBack = 20 * time.Second
+	// callsBack is how long a new leader gives the services to find it. A poll that a standby holds for a dead leader has to run out first.
+	callsBack = 35 * time.Second
 )
 
 // Meter counts the machines that are asked of a stock.
