@@ -22,7 +22,7 @@ type Line struct {
 type Turn struct {
 	Line
 	Arrival uint64 `json:"arrival"`
-	// Began is when machines were first kept for the request. From then on shares no longer count against it, or a large one could starve.
+	// Began is when its turn came, though it could not be served. From then on shares no longer count against it, or a large one could starve.
 	Began time.Time `json:"began,omitzero"`
 }
 

@@ -13,7 +13,7 @@ import (
 
 // request is an order as the queue sees it.
 func (p *Chooser) request(o Order) *scheduler.Request {
-	r := &scheduler.Request{ID: o.ID, Sender: o.Intent.Caller, Members: o.Members, Plain: o.plain(), Since: o.Since}
+	r := &scheduler.Request{ID: o.ID, Sender: o.Intent.Caller, Sent: o.Intent.StoredAt, Members: o.Members, Plain: o.plain(), Since: o.Since}
 	line := model.Line{FillsStock: o.Intent.FillsStock(), Priority: o.Intent.Request.Priority, Caller: o.Intent.Caller}
 	if allocation := p.store.Allocations.Get(o.Allocation); allocation.Active() {
 		line.FillsStock, line.Caller = line.FillsStock || allocation.IsStock(), allocation.Caller

@@ -23,6 +23,7 @@ const (
 type Queue struct {
 	machine func(systemID string) *model.MachineRecord
 	held    func() map[string]int
+	weight  func(caller string) int
 	wake    func(signals ...string)
 
 	mu sync.Mutex
@@ -43,6 +44,7 @@ type Request struct {
 	Turn model.Turn
 	// Sender is the caller whose quota it counts against.
 	Sender  string
+	Sent    time.Time
 	Members []model.Member
 	// Lease is how long it would hold the machines. With none it cannot borrow.
 	Lease time.Duration
@@ -60,6 +62,7 @@ type freeing struct {
 type waiter struct {
 	id, sender string
 	turn       model.Turn
+	sent       time.Time
 	lease      time.Duration
 	demand     *demand
 	// stale says that what it last found may no longer hold, though no machine has become free.
@@ -69,10 +72,13 @@ type waiter struct {
 
 func (w *waiter) signal() string { return "turn:" + w.id }
 
-// NewQueue returns an empty queue, which looks up machines and how many each caller holds in memory, and tells wake whose turn it may be.
-func NewQueue(machine func(systemID string) *model.MachineRecord, held func() map[string]int, wake func(signals ...string)) *Queue {
+// keeps reports whether machines are kept for it while it sleeps. Others have theirs only until their next look, which is due.
+func (w *waiter) keeps() bool { return w.Reason != "" && len(w.Reserved) > 0 }
+
+// NewQueue returns an empty queue, which looks up machines and shares in memory, and tells wake whose turn it may be.
+func NewQueue(machine func(systemID string) *model.MachineRecord, held func() map[string]int, weight func(caller string) int, wake func(signals ...string)) *Queue {
 	return &Queue{
-		machine: machine, held: held, wake: wake,
+		machine: machine, held: held, weight: weight, wake: wake,
 		waiters: map[string]*waiter{}, reserved: map[string]*waiter{}, whole: map[*waiter]struct{}{}, demands: map[string]*demand{},
 	}
 }
@@ -83,7 +89,7 @@ func (q *Queue) Join(r Request) (signals []string) {
 	defer q.mu.Unlock()
 	w := q.waiters[r.ID]
 	if w == nil {
-		w = &waiter{id: r.ID, sender: r.Sender, turn: r.Turn, lease: r.Lease, Look: Look{Seen: Unseen}}
+		w = &waiter{id: r.ID, sender: r.Sender, turn: r.Turn, sent: r.Sent, lease: r.Lease, Look: Look{Seen: Unseen}}
 		q.waiters[r.ID] = w
 	} else if len(w.demand.members) != len(r.Members) {
 		q.dropDemand(w) // A stock has more or fewer ready for it.
@@ -214,7 +220,7 @@ func (q *Queue) Free(ids ...string) {
 func (q *Queue) Disturb(id string) {
 	var signals []string
 	q.mu.Lock()
-	if w := q.reserved[id]; w != nil && !w.turn.Began.IsZero() {
+	if w := q.reserved[id]; w != nil && w.keeps() {
 		signals = append(signals, w.disturb())
 	}
 	q.mu.Unlock()
@@ -245,7 +251,7 @@ func (q *Queue) Note(id string, found Look, share bool) {
 		return
 	}
 	if found.Reason != "" && len(found.Reserved) > 0 {
-		q.beginTurn(w)
+		q.beginTurn(w, found.Reason)
 	}
 	before, promised := q.order(), w.Estimate
 	signals := q.yieldToRivals(w, &found, before)
@@ -253,8 +259,7 @@ func (q *Queue) Note(id string, found Look, share bool) {
 	w.Look = found
 	for _, machine := range found.Reserved {
 		switch other := q.reserved[machine]; {
-		case other == nil || other == w:
-		case other.turn.Began.IsZero(): // It is in the middle of a look, or about to take another.
+		case other == nil || other == w || !other.keeps():
 		case before(other, w):
 			signals = append(signals, w.disturb())
 			continue

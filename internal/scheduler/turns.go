@@ -11,8 +11,12 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// headStart is the longest that a freed machine is kept for requests ahead that have yet to look at it.
-const headStart = 10 * time.Second
+const (
+	// headStart is the longest that a freed machine is kept for requests ahead that have yet to look at it.
+	headStart = 10 * time.Second
+	// patience is how long a request of the caller who holds the most can lose what is kept for it to other callers.
+	patience = time.Hour
+)
 
 // order returns a function that reports whether one waiter goes before another.
 func (q *Queue) order() (before func(a, b *waiter) bool) {
@@ -36,17 +40,43 @@ func (q *Queue) order() (before func(a, b *waiter) bool) {
 	}
 }
 
-// beginTurn is for a waiter for which machines are kept. It goes no later than those behind it in its line.
-func (q *Queue) beginTurn(w *waiter) {
+// beginTurn is for a waiter for which machines are kept. From then on no other share takes them from it.
+// That is put off while its caller holds the most, or one idle moment would win it the whole fleet.
+func (q *Queue) beginTurn(w *waiter, reason api.QueueReason) {
 	if !w.turn.Began.IsZero() {
 		return
 	}
-	w.turn.Began = time.Now().UTC()
+	began := time.Now().UTC()
+	due := reason == api.QueueStock || time.Since(w.sent) >= patience || !q.holdsMost(w.turn.Line)
+	// Those in a line that have machines kept for them begin together or in order, so that none takes from another in a circle.
+	var earlier []*waiter
 	for _, other := range q.waiters {
-		if began := other.turn.Began; !began.IsZero() && began.Before(w.turn.Began) && other.turn.Line == w.turn.Line && other.turn.Arrival > w.turn.Arrival {
-			w.turn.Began = began
+		switch begun := !other.turn.Began.IsZero(); {
+		case other.turn.Line != w.turn.Line:
+		case begun && other.turn.Arrival > w.turn.Arrival:
+			if due = true; other.turn.Began.Before(began) {
+				began = other.turn.Began
+			}
+		case !begun && other.turn.Arrival < w.turn.Arrival && other.keeps():
+			earlier = append(earlier, other)
 		}
 	}
+	if due {
+		for _, each := range append(earlier, w) {
+			each.turn.Began = began
+		}
+	}
+}
+
+// holdsMost reports whether a line's caller holds some machines, and more of its share than any other.
+func (q *Queue) holdsMost(line model.Line) bool {
+	held := q.held()
+	for caller, count := range held {
+		if caller != line.Caller && count*max(line.Weight, 1) >= held[line.Caller]*max(q.weight(caller), 1) {
+			return false
+		}
+	}
+	return held[line.Caller] > 0
 }
 
 // wanting yields the demands that may use one of the machines.
@@ -136,8 +166,11 @@ func (q *Queue) Overtakes(id string, result Result) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w, before, machines := q.waiters[id], q.order(), result.Wanted()
-	if w == nil || result.Reason == api.QueueCapacity && !w.turn.Began.IsZero() {
-		return false // It only keeps them, and those ahead can take them from it.
+	if w == nil {
+		return false
+	}
+	if result.Reason == api.QueueCapacity { // It only keeps them, and has been through this for those that it has.
+		machines = slices.DeleteFunc(machines, func(id string) bool { return q.reserved[id] == w })
 	}
 	// latest has, for each demand, the place of the last of the machines that it may use.
 	latest := map[*demand]int{}

@@ -2,6 +2,7 @@ package allocation
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/http/httptest"
 	"slices"
 	"strings"
@@ -100,14 +101,16 @@ func TestOnlyTheOperatorGivesAPriority(t *testing.T) {
 	})
 }
 
-func TestALargeRequestKeepsItsTurnThoughItsCallerHoldsMost(t *testing.T) {
-	shared(t, 5, func(w *world) {
-		w.Succeeded(w.Await(as(w, "a", `{kind: allocate, count: 2}`)))
+func TestALargeRequestOfTheCallerWhoHoldsMostStandsBackForAnHourAtMost(t *testing.T) {
+	shared(t, 6, func(w *world) {
+		w.Succeeded(w.Await(as(w, "a", `{kind: allocate, count: 3}`)))
 		for _, id := range []string{"b1", "b2"} {
 			w.Succeeded(w.Await(as(w, "b", `{id: %s, kind: allocate}`, id)))
 		}
 		large := as(w, "a", `{kind: allocate, count: 3, wait: 5h}`)
 		queued(w, large)
+		w.Succeeded(w.Await(as(w, "b", `{kind: allocate, ttl: 1h}`)))
+		w.Pass(65 * time.Minute)
 		small := as(w, "b", `{kind: allocate, wait: 5h}`)
 		w.Must(`{kind: release, allocation: b1}`)
 		positions(w, large, small)
@@ -172,6 +175,39 @@ func TestBorrowingFollowsTheLeasesThatAreWaitedFor(t *testing.T) {
 		w.Must(`{kind: cancel, intent: %s}`, large)
 		w.Succeeded(w.Await(as(w, "b", `{kind: renew, allocation: %s, ttl: 9h}`, small)))
 	})
+}
+
+// Whatever the callers, priorities and matches, nobody is forgotten: with every lease short, all are served and all machines come back.
+func TestEveryWaiterIsServed(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			shared(t, 0, func(w *world) {
+				random := rand.New(rand.NewPCG(uint64(seed), 1))
+				for i := range 8 {
+					add(w, server{Zone: []string{"zone-a", "zone-b"}[i%2]})
+				}
+				stockUp(w, "s", 2)
+				var ids []string
+				for range 40 {
+					caller, priority := []string{"", "a", "b", "heavy"}[random.IntN(4)], 0
+					if caller == "" {
+						priority = random.IntN(3) - 1
+					}
+					ids = append(ids, as(w, caller, `{kind: allocate, wait: 12h, count: %d, ttl: %dm, priority: %d, match: {%s}}`,
+						1+random.IntN(4), 2+random.IntN(20), priority, []string{"", "zone: zone-a", "zone: zone-b"}[random.IntN(3)]))
+					if w.Pass(time.Duration(random.IntN(3)) * time.Minute); random.IntN(15) == 0 {
+						w.Restart()
+					}
+				}
+				for _, id := range ids {
+					if got := w.Succeeded(w.Await(id)); got.Waited > api.Duration(11*time.Hour) {
+						w.T.Errorf("%s was served only by the look at the end of its wait", id)
+					}
+				}
+				w.Eventually("the stock is full, and the rest Ready", func() bool { return ready(w, "s") == 2 && len(w.InStatus("ready")) == 6 })
+			})
+		})
+	}
 }
 
 func TestALongQueueMovesWithFewEvents(t *testing.T) {
