@@ -116,7 +116,7 @@ func (e *Engine) Run(ctx context.Context) {
 			ids = append(ids, task.ID())
 		}
 	}
-	e.rouse(ids)
+	e.Wake(ids...)
 	var running sync.WaitGroup
 	running.Go(func() { e.claimQueue.RunInOrder(ctx, claimPatience, e.claim) })
 	running.Go(func() { e.intents.Run(ctx, intentWorkers, e.advance) })

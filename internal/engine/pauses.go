@@ -46,5 +46,5 @@ func (e *Engine) Resume() {
 		e.pauses.byID[id] = paused{faults: e.pauses.byID[id].faults}
 	}
 	e.pauses.mu.Unlock()
-	e.rouse(ids)
+	e.Wake(ids...)
 }

@@ -64,10 +64,11 @@ func (e *Engine) Signal(names ...string) {
 		delete(e.signals.watchers, name)
 	}
 	e.signals.mu.Unlock()
-	e.rouse(woken)
+	e.Wake(woken...)
 }
 
-func (e *Engine) rouse(woken []string) {
+// Wake gives intents and tasks another turn, by id.
+func (e *Engine) Wake(woken ...string) {
 	// The first to have arrived must also be the first in the queue, where a worker may be idle.
 	turns := make([]turn, 0, len(woken))
 	for _, id := range woken {

@@ -66,16 +66,16 @@ func (p *Chooser) followRecords() {
 	})
 }
 
-func (p *Chooser) join(o Order) (signals []string) {
-	signals = p.queue.Join(*p.request(o))
+func (p *Chooser) join(o Order) (signal string) {
+	signal = p.queue.Join(*p.request(o))
 	if latest := p.store.Intents.Get(o.Intent.ID()); latest == nil || latest.Phase != o.Intent.Phase {
 		p.queue.Leave(o.ID) // It was cancelled meanwhile.
 	}
-	return signals
+	return signal
 }
 
 // Enqueue puts an order in the queue, and has it woken when there may be machines for it.
-func (p *Chooser) Enqueue(w engine.Watcher, o Order) { w.Watch(append(p.join(o), CapacitySignal)...) }
+func (p *Chooser) Enqueue(w engine.Watcher, o Order) { w.Watch(p.join(o), CapacitySignal) }
 
 // Dequeue is for a task that has its machine, or has given up.
 func (p *Chooser) Dequeue(o Order) { p.queue.Leave(o.ID) }

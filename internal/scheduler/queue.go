@@ -24,7 +24,7 @@ type Queue struct {
 	machine func(systemID string) *model.MachineRecord
 	held    func() map[string]int
 	weight  func(caller string) int
-	wake    func(signals ...string)
+	waker   Waker
 
 	mu sync.Mutex
 	// waiters are intents, and tasks that need another machine, by id.
@@ -36,6 +36,12 @@ type Queue struct {
 	// freed lists the latest machines to have become free, after dropped earlier ones.
 	freed   []freeing
 	dropped int
+}
+
+// Waker gives requests another turn: all that watch a signal, or by id.
+type Waker interface {
+	Signal(names ...string)
+	Wake(ids ...string)
 }
 
 // Request is an intent, or a task, that wants machines.
@@ -70,21 +76,19 @@ type waiter struct {
 	Look
 }
 
-func (w *waiter) signal() string { return "turn:" + w.id }
-
 // keeps reports whether machines are kept for it while it sleeps. Others have theirs only until their next look, which is due.
 func (w *waiter) keeps() bool { return w.Reason != "" && len(w.Reserved) > 0 }
 
-// NewQueue returns an empty queue, which looks up machines and shares in memory, and tells wake whose turn it may be.
-func NewQueue(machine func(systemID string) *model.MachineRecord, held func() map[string]int, weight func(caller string) int, wake func(signals ...string)) *Queue {
+// NewQueue returns an empty queue, which looks up machines and shares in memory, and tells waker whose turn it may be.
+func NewQueue(machine func(systemID string) *model.MachineRecord, held func() map[string]int, weight func(caller string) int, waker Waker) *Queue {
 	return &Queue{
-		machine: machine, held: held, weight: weight, wake: wake,
+		machine: machine, held: held, weight: weight, waker: waker,
 		waiters: map[string]*waiter{}, reserved: map[string]*waiter{}, whole: map[*waiter]struct{}{}, demands: map[string]*demand{},
 	}
 }
 
-// Join gives a request a place, unless it has one, and returns the signals that tell it to look again.
-func (q *Queue) Join(r Request) (signals []string) {
+// Join gives a request a place, unless it has one, and returns the signal that tells it to look again.
+func (q *Queue) Join(r Request) (signal string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w := q.waiters[r.ID]
@@ -96,14 +100,14 @@ func (q *Queue) Join(r Request) (signals []string) {
 		w.stale = true
 	}
 	if w.demand == nil {
-		signal := signalFor(r.Members)
+		signal = signalFor(r.Members)
 		if q.demands[signal] == nil {
 			q.demands[signal] = &demand{signal: signal, members: r.Members, waiters: map[*waiter]struct{}{}, refused: map[model.Line]refusal{}}
 		}
 		w.demand = q.demands[signal]
 		w.demand.waiters[w] = struct{}{}
 	}
-	return []string{w.demand.signal, w.signal()}
+	return w.demand.signal
 }
 
 func (q *Queue) dropDemand(w *waiter) {
@@ -213,23 +217,23 @@ func (q *Queue) Free(ids ...string) {
 		q.freed = slices.Clone(q.freed[len(q.freed)-maxFreed:])
 	}
 	q.mu.Unlock()
-	q.wake(signals...)
+	q.waker.Signal(signals...)
 }
 
 // Disturb has whoever has reserved a machine look again, since it may not be coming after all.
 func (q *Queue) Disturb(id string) {
-	var signals []string
+	var disturbed []string
 	q.mu.Lock()
 	if w := q.reserved[id]; w != nil && w.keeps() {
-		signals = append(signals, w.disturb())
+		disturbed = append(disturbed, w.disturb())
 	}
 	q.mu.Unlock()
-	q.wake(signals...)
+	q.waker.Wake(disturbed...)
 }
 
-func (w *waiter) disturb() (signal string) {
+func (w *waiter) disturb() (id string) {
 	w.stale = true
-	return w.signal()
+	return w.id
 }
 
 // StartLook returns how many machines have been freed so far. What changes from now on brings the request another look.
@@ -254,17 +258,17 @@ func (q *Queue) Note(id string, found Look, share bool) {
 		q.beginTurn(w, found.Reason)
 	}
 	before, promised := q.order(), w.Estimate
-	signals := q.yieldToRivals(w, &found, before)
+	disturbed := q.yieldToRivals(w, &found, before)
 	given := model.Without(q.unreserve(w), found.Reserved...)
 	w.Look = found
 	for _, machine := range found.Reserved {
 		switch other := q.reserved[machine]; {
 		case other == nil || other == w || !other.keeps():
 		case before(other, w):
-			signals = append(signals, w.disturb())
+			disturbed = append(disturbed, w.disturb())
 			continue
 		default:
-			signals = append(signals, other.disturb())
+			disturbed = append(disturbed, other.disturb())
 		}
 		q.reserved[machine] = w
 	}
@@ -279,7 +283,7 @@ func (q *Queue) Note(id string, found Look, share bool) {
 	}
 	q.mu.Unlock()
 	q.Free(given...)
-	q.wake(signals...)
+	q.waker.Wake(disturbed...)
 }
 
 // Standing returns what a request last found, and what to store with its intent.

@@ -104,8 +104,8 @@ func (q *Queue) rivalsFor(ids ...string) iter.Seq[*waiter] {
 }
 
 // yieldToRivals drops a look's estimate if another goes first for the machines that it awaits.
-// If none does, it is those behind whose estimates no longer hold, and it returns their signals.
-func (q *Queue) yieldToRivals(w *waiter, found *Look, before func(a, b *waiter) bool) (signals []string) {
+// If none does, it is those behind whose estimates no longer hold, and it returns their ids.
+func (q *Queue) yieldToRivals(w *waiter, found *Look, before func(a, b *waiter) bool) (disturbed []string) {
 	var behind []*waiter
 	for rival := range q.rivalsFor(found.Awaited...) {
 		if before(rival, w) {
@@ -117,9 +117,9 @@ func (q *Queue) yieldToRivals(w *waiter, found *Look, before func(a, b *waiter) 
 		}
 	}
 	for _, rival := range behind {
-		signals = append(signals, rival.disturb())
+		disturbed = append(disturbed, rival.disturb())
 	}
-	return signals
+	return disturbed
 }
 
 // Reconsider is for machines that will be free at another time, or for another request. Only
@@ -128,7 +128,7 @@ func (q *Queue) Reconsider(ids ...string) {
 	if len(ids) == 0 {
 		return
 	}
-	var signals []string
+	var disturbed []string
 	var first *waiter
 	q.mu.Lock()
 	before := q.order()
@@ -137,14 +137,14 @@ func (q *Queue) Reconsider(ids ...string) {
 			first = w
 		}
 		if slices.ContainsFunc(w.Awaited, func(id string) bool { return slices.Contains(ids, id) }) {
-			signals = append(signals, w.disturb())
+			disturbed = append(disturbed, w.disturb())
 		}
 	}
 	if first != nil {
-		signals = append(signals, first.disturb())
+		disturbed = append(disturbed, first.disturb())
 	}
 	q.mu.Unlock()
-	q.wake(signals...)
+	q.waker.Wake(disturbed...)
 }
 
 // KeptFrom reports whether a request ahead of r has reserved the machine. The loan is not zero if r would be done with it in time.

@@ -126,7 +126,7 @@ func (s *Site) wireHandlers() {
 	s.Allocations = allocations.New(s.Store, s.Fleet, s.Engine, s.Owner, allocations.Options{
 		Callers: cfg.Callers, Grace: time.Duration(cfg.Leases.Grace), CaughtUp: s.options.CaughtUp,
 	})
-	queue := scheduler.NewQueue(s.Store.Machines.Get, s.Store.HeldByCaller, func(caller string) int { return cfg.Callers[caller].Weight }, s.Engine.Signal)
+	queue := scheduler.NewQueue(s.Store.Machines.Get, s.Store.HeldByCaller, func(caller string) int { return cfg.Callers[caller].Weight }, s.Engine)
 	drafter := planner.NewDrafter(s.Store, s.Fleet, s.Engine, current)
 	s.Stock = stock.New(s.Store, s.Fleet, s.Engine, drafter, s.options.Metrics)
 	chooser := planner.NewChooser(drafter, s.Owner, queue, cfg.Callers, func(systemIDs ...string) { s.controller.GiveWay(systemIDs...) })
