@@ -24,6 +24,8 @@ type machineJSON struct {
 	DPU      bool   `json:"is_dpu"`
 	LastSync scalar `json:"last_sync"`
 	NextSync scalar `json:"next_sync"`
+
+	BlockDeviceSet []deviceJSON `json:"blockdevice_set"`
 }
 
 // machineFields drops the library's UnmarshalJSON.

@@ -11,6 +11,18 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
+// deviceJSON and partitionJSON are the library's, but for a size that MAAS may write with a decimal point.
+type deviceJSON struct {
+	entity.BlockDevice
+	Size       float64         `json:"size"`
+	Partitions []partitionJSON `json:"partitions"`
+}
+
+type partitionJSON struct {
+	entity.BlockDevicePartition
+	Size float64 `json:"size"`
+}
+
 // deviceName reads a partition's name from its path, the only place where MAAS gives it.
 func deviceName(name, path string) string {
 	return intern(cmp.Or(name, path[strings.LastIndex(path, "/")+1:]))
@@ -20,18 +32,18 @@ func filesystemOf(fs entity.PartitionFileSystem) model.Filesystem {
 	return model.Filesystem{Type: intern(fs.FSType), Label: intern(fs.Label), Mount: intern(fs.MountPoint), MountOptions: intern(fs.MountOptions)}
 }
 
-func partitionOf(j entity.BlockDevicePartition) model.Partition {
+func partitionOf(j partitionJSON) model.Partition {
 	return model.Partition{
-		ID: j.ID, Name: deviceName("", j.Path), Size: j.Size, Bootable: j.Bootable, Tags: names(j.Tags), Filesystem: filesystemOf(j.FileSystem),
+		ID: j.ID, Name: deviceName("", j.Path), Size: int64(j.Size), Bootable: j.Bootable, Tags: names(j.Tags), Filesystem: filesystemOf(j.FileSystem),
 	}
 }
 
-func deviceOf(j entity.BlockDevice) model.BlockDevice {
+func deviceOf(j deviceJSON) model.BlockDevice {
 	device := model.BlockDevice{
 		ID:         j.ID,
 		Name:       deviceName(j.Name, j.Path),
 		Virtual:    j.Type == "virtual",
-		Size:       j.Size,
+		Size:       int64(j.Size),
 		Serial:     j.Serial,
 		Model:      intern(j.Model),
 		Tags:       names(j.Tags),
