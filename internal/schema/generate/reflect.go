@@ -51,7 +51,7 @@ func (g generator) input(values ...any) jsonschema.Definitions {
 
 // output describes types that the agent writes, whose fields may grow.
 func (g generator) output(values ...any) jsonschema.Definitions {
-	definitions := g.definitions(jsonschema.Reflector{AllowAdditionalProperties: true, Namer: pageName, Mapper: anySpec}, values)
+	definitions := g.definitions(jsonschema.Reflector{AllowAdditionalProperties: true, Namer: pageName, Mapper: outputType}, values)
 	for _, definition := range definitions {
 		for property := range definition.Properties.ValuesFromOldest() {
 			if property.Type == "array" {
@@ -62,12 +62,16 @@ func (g generator) output(values ...any) jsonschema.Definitions {
 	return definitions
 }
 
-// anySpec leaves an allocation's spec open, since Request's schema refuses the fields of later releases.
-func anySpec(t reflect.Type) *jsonschema.Schema {
-	if t != reflect.TypeFor[api.Request]() {
-		return nil
+// outputType has a duration be the text that is written. It leaves an allocation's
+// spec open, since Request's schema refuses the fields of later releases.
+func outputType(t reflect.Type) *jsonschema.Schema {
+	switch t {
+	case reflect.TypeFor[api.Duration]():
+		return &jsonschema.Schema{Type: "string"}
+	case reflect.TypeFor[api.Request]():
+		return &jsonschema.Schema{Type: "object"}
 	}
-	return &jsonschema.Schema{Type: "object"}
+	return nil
 }
 
 // pageName calls Page[Machine] MachinePage.
