@@ -107,6 +107,7 @@ func TestReplacingAMemberOfAPlainDeploy(t *testing.T) {
 		w.Must(`{id: w, kind: deploy, ` + cluster + `}`)
 		old := w.members()[0]
 		w.admin(old.SystemID, "mark_broken")
+		w.Eventually("MAAS has switched it off", func() bool { return !w.Machine(old.SystemID).PoweredOn })
 		w.refused("", `{kind: replace, machine: {hostname: w-1}}`, api.CodeWrongState, "user data")
 		w.Must(`{kind: replace, machine: {hostname: w-1}, user_data: "#!/bin/sh\njoin"}`)
 		w.replacedBy(old, 0)
