@@ -170,6 +170,9 @@ func (h *deployHandler) draftMember(record *model.MachineRecord, set *api.Set) (
 	case !h.owner.LooksOurs(record): // Its first step will find out, and say so.
 		d = planner.Amend(record, nil)
 	case status == model.StatusDeployed:
+		if refusal := checkHandover(record); refusal != nil {
+			return nil, refusal
+		}
 		d = planner.Amend(record, nil)
 		d.Task.Phase = phaseFound
 		d.Task.Note("it was deployed already")

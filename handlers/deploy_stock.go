@@ -3,6 +3,7 @@ package handlers
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/url"
 	"reflect"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
+	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/internal/stock"
 )
 
@@ -22,12 +24,30 @@ const (
 	serviceSilence = time.Minute
 	// maxSilent is how many of a stock's machines one task tries, before it deploys from cold.
 	maxSilent = 2
+	// afterKeptScript is the hint for a machine that stays held after its handover has gone wrong.
+	afterKeptScript = "see /var/log/maas-agent-claim.log on it; a script runs only once on a machine, so release it, then take another from the stock"
 )
 
 // serviceStatuses are those that the waiting service also gives by itself.
 var serviceStatuses = map[int]string{125: ", or the hostname or keys could not be set", 255: ", or was cut off by a restart"}
 
 func warm(t *engine.Task) bool { return t.Warm }
+
+func scriptFailure(record *model.MachineRecord) string {
+	status := record.Hold.Service.Status
+	return fmt.Sprintf("the script failed on %s with exit status %d%s", record.Hostname, status, serviceStatuses[status])
+}
+
+// checkHandover refuses a member that MAAS calls Deployed, though its script has failed or was never seen to end.
+func checkHandover(record *model.MachineRecord) *api.Error {
+	switch service := model.Deref(record.Hold.Service); {
+	case service.State == model.ServiceReported && service.Status != 0:
+		return model.Hinted(api.CodeWrongState, afterKeptScript, "%s, when it was taken from stock", scriptFailure(record))
+	case service.State == model.ServiceClaimed:
+		return model.Hinted(api.CodeWrongState, afterKeptScript, "the handover of %s from stock did not finish, so its script may not have", record.Hostname)
+	}
+	return nil
+}
 
 // checkService refuses a stock whose machines could not reach the agent, or only in the clear.
 func (h *deployHandler) checkService() *api.Error {
@@ -56,6 +76,10 @@ func (h *deployHandler) claimFromStock(ctx context.Context, c *engine.Claim) eng
 	}
 	if !from.Serves(c.Intent.Caller) {
 		return engine.Refuse(api.CodeForbidden, "the operator can add it to the stock's callers", "stock %s is not for caller %s", r.From, c.Intent.Caller)
+	}
+	if kept := h.store.Allocations.Get(c.Allocation); kept.Active() && !r.Grow && kept.Intent != r.ID && request.IsRetry(r.ID, kept.Intent) {
+		return engine.Refuse(api.CodeWrongState, "release that allocation, then retry",
+			"allocation %s still holds the machines of intent %s, and a deploy from stock takes new ones", c.Allocation, kept.Intent)
 	}
 	members, refusal := h.chooser.MembersFor(c, r.Match)
 	if refusal = cmp.Or(refusal, h.chooser.CheckQuota(c.Intent, c.Allocation, len(members)), h.checkService()); refusal != nil {
@@ -217,8 +241,11 @@ func (h *deployHandler) handOver(ctx context.Context, t *engine.Task) engine.Res
 	}
 	switch service := record.Hold.Service; {
 	case service.State == model.ServiceReported && service.Status != 0:
-		return engine.Refuse(api.CodeMAASFailed, "on_failure: keep would leave the machine to look into",
-			"the script failed on %s with exit status %d%s", record.Hostname, service.Status, serviceStatuses[service.Status])
+		hint := "on_failure: keep would leave the machine to look into"
+		if t.Intent.Request.OnFailure == api.OnFailureKeep {
+			hint = afterKeptScript
+		}
+		return engine.Refuse(api.CodeMAASFailed, hint, "%s", scriptFailure(record))
 	case service.State == model.ServiceReported:
 		t.Phase = phaseDeployed
 		return engine.Done()
