@@ -76,6 +76,8 @@ type Request struct {
 	Spread string `json:"spread,omitempty"`
 	// Wait is how long to queue for capacity.
 	Wait Duration `json:"wait,omitempty"`
+	// Borrow is set to false to leave alone the machines that are kept for a waiting intent, however short the ttl.
+	Borrow *bool `json:"borrow,omitempty"`
 	// Mark is set to false to hold the machines but leave them Ready in MAAS. A deploy cannot do that.
 	Mark *bool `json:"mark,omitempty"`
 	// Adopt takes over a named machine that the agent's MAAS user already holds.

@@ -25,7 +25,7 @@ const (
 	stepConfigure = "configure"
 )
 
-var allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "priority", "mark", "adopt", "ttl", "on_release", "set", "protect"}
+var allocateFields = []string{"match", "count", "members", "allocation", "grow", "spread", "wait", "priority", "borrow", "mark", "adopt", "ttl", "on_release", "set", "protect"}
 
 func init() {
 	declare(Kind{

@@ -21,7 +21,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name: api.KindApply,
-			Fields: slices.Concat(model.Without(allocateFields, "grow", "mark"), deployFields,
+			Fields: slices.Concat(model.Without(allocateFields, "grow", "borrow", "mark"), deployFields,
 				[]string{"approve", "revision", "rollout", "repair", "stock", "erase", "secure_erase", "quick_erase"}),
 			Check: checkApply,
 			// Left out, each of these would change the members.

@@ -199,7 +199,7 @@ func (h *deployHandler) draftMember(record *model.MachineRecord, set *api.Set) (
 func checkDeploy(r *api.Request) *api.Error {
 	switch {
 	case r.Machine != nil:
-		if field := request.FirstGiven(r, "match", "count", "members", "grow", "spread", "mark", "adopt", "from"); field != "" {
+		if field := request.FirstGiven(r, "match", "count", "members", "grow", "spread", "borrow", "mark", "adopt", "from"); field != "" {
 			return request.Invalid(field, "leave out machine, and name it in match", "cannot be given with machine")
 		}
 	case r.From != "" && r.Adopt:
@@ -215,7 +215,7 @@ func checkDeploy(r *api.Request) *api.Error {
 		return request.Invalid("match", "match: {} is any machine", "deploy needs allocation, machine or match")
 	default:
 		// wait is not among these: it also applies to a replacement.
-		if field := request.FirstGiven(r, "grow", "spread", "mark", "adopt", "ttl", "on_release"); field != "" {
+		if field := request.FirstGiven(r, "grow", "spread", "borrow", "mark", "adopt", "ttl", "on_release"); field != "" {
 			return request.Invalid(field, "add match to allocate machines first", "does not apply to an allocation that exists")
 		}
 	}

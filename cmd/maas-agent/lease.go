@@ -50,7 +50,7 @@ COMMAND finds the first machine in MAAS_ADDRESS, and all of them in MAAS_ADDRESS
 and MAAS_SYSTEM_IDS, with spaces between. MAAS_ALLOCATION names their allocation.
 
 The lease is renewed meanwhile. If this process is killed, the lease runs out and the agent releases
-the machines. If the lease is lost, COMMAND is stopped.`,
+the machines. If the lease or any machine is lost, COMMAND is stopped and the status is 1.`,
 		Example: `  maas-agent lease --from ci-noble --ssh-key ~/.ssh/id_ed25519.pub -- sh -c 'ssh ubuntu@$MAAS_ADDRESS uname -a'
   maas-agent lease --count 3 --tag gpu --series noble -- ./test.sh`,
 		Args: cobra.MinimumNArgs(1),
@@ -122,7 +122,8 @@ func (c *cli) leaseRequest(ctx context.Context, r api.Request, keyFiles []string
 		}
 		r.UserData = string(data)
 	}
-	r.ID = randomID("lease")
+	// The ttl says nothing of how long the command will run.
+	r.ID, r.Borrow = randomID("lease"), new(false)
 	if _, refusal := handlers.Requests.Check(r); refusal != nil {
 		return r, refusal
 	}
@@ -167,9 +168,18 @@ func (l lease) hold(ctx context.Context, command []string) error {
 		return errReported
 	}
 	startRenewing()
+	renewer.Go(func() { l.watch(renewing, intent.Machines, lose) })
 	ended := l.run(held, command, intent)
-	if ctx.Err() == nil && held.Err() != nil {
+	if ctx.Err() != nil {
+		return ended
+	} else if held.Err() != nil {
 		return fmt.Errorf("the lease is lost, so the command was stopped: %w", context.Cause(held))
+	}
+	// The command may have ended because of a loss whose event is still on its way.
+	if allocation, _, err := l.allocation(ctx); err != nil {
+		l.cli.log.line("It is not confirmed that %s kept its machines to the end: %v", l.deploy.ID, err)
+	} else if loss := l.loss(allocation, intent.Machines); loss != nil {
+		return fmt.Errorf("the lease was lost before the command ended: %w", loss)
 	}
 	return ended
 }

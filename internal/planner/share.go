@@ -17,7 +17,7 @@ func (p *Chooser) request(o Order) *scheduler.Request {
 	line := model.Line{FillsStock: o.Intent.FillsStock(), Priority: o.Intent.Request.Priority, Caller: o.Intent.Caller}
 	if allocation := p.store.Allocations.Get(o.Allocation); allocation.Active() {
 		line.FillsStock, line.Caller = line.FillsStock || allocation.IsStock(), allocation.Caller
-	} else if !line.FillsStock && !o.Adopt {
+	} else if borrow := o.Intent.Request.Borrow; !line.FillsStock && !o.Adopt && (borrow == nil || *borrow) {
 		r.Lease = p.leaseOf(o.Intent)
 	}
 	line.Weight = p.callers[line.Caller].Weight

@@ -146,7 +146,8 @@ func TestALeaseThatEndsInTimeBorrowsAKeptMachine(t *testing.T) {
 		large := as(w, "a", `{kind: allocate, count: 2, wait: 5h}`)
 		long, endless := as(w, "b", `{kind: allocate, wait: 5h, ttl: 3h}`), as(w, "b", `{kind: allocate, wait: 5h}`)
 		erased := as(w, "b", `{kind: allocate, wait: 5h, ttl: 5m, on_release: {erase: true}}`)
-		positions(w, large, long, endless, erased)
+		renewing := as(w, "b", `{kind: deploy, count: 1, wait: 5h, ttl: 5m, borrow: false}`)
+		positions(w, large, long, endless, erased, renewing)
 		equal(w, "estimates", []time.Time{queueOf(w, large).Estimate, queueOf(w, long).Estimate}, []time.Time{ends, {}})
 
 		contains(w, notesOf(w.Succeeded(w.Await(as(w, "b", `{id: short, kind: allocate, ttl: 30m}`)))), "borrowed")

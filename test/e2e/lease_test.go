@@ -5,10 +5,12 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/simulator"
@@ -110,8 +112,68 @@ func TestLeaseIsRenewedUntilItIsKilled(t *testing.T) {
 
 func TestALostLeaseStopsTheCommand(t *testing.T) {
 	t.Parallel()
+	for name, take := range map[string]func(s *site, allocation, id string){
+		"the allocation is released": func(s *site, allocation, _ string) { s.do(release(allocation)) },
+		"a member is released": func(s *site, _, id string) {
+			s.do(api.Request{ID: "taken-back", Kind: api.KindRelease, Machine: &api.MachineRef{SystemID: id}})
+		},
+		"a member is released in MAAS": func(s *site, _, id string) {
+			if status, body := s.maas.Do(simulator.AdminKey, http.MethodPost, "machines/"+id+"/?op=release", nil); status != http.StatusOK {
+				s.t.Fatalf("%d %s", status, body)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, _ := startSite(t, 2)
+			// No renewal is due within the test.
+			lease := s.startLease("--count", "2", "--ttl", "4h")
+			take(s, strings.Fields(lease.says("has lease-"))[1], s.maas.Machines()[0].SystemID)
+			lease.ends(1).says("the lease is lost")
+			s.awaitAllFree()
+		})
+	}
+}
+
+func TestALossOutweighsTheCommandsSuccess(t *testing.T) {
+	t.Parallel()
 	s, _ := startSite(t, 1)
-	lease := s.startLease("--ttl", "8s")
-	s.do(api.Request{ID: "taken-back", Kind: api.KindRelease, Allocation: strings.Fields(lease.says("has lease-"))[1]})
-	lease.ends(1).says("the lease is lost")
+	const command = `trap '' TERM; echo "{kind: release, allocation: $MAAS_ALLOCATION}" | "$0" submit -; exit 0`
+	s.run(1, "lease", "--", "sh", "-c", command, agentBinary).says("the lease", "lost")
+}
+
+func TestLeaseQueuesRatherThanBorrows(t *testing.T) {
+	t.Parallel()
+	s, _ := startSite(t, 2)
+	busy, large := allocate("busy", 1), allocate("large", 2)
+	busy.TTL, large.Wait = api.Duration(time.Hour), api.Duration(time.Hour)
+	s.do(busy)
+	s.submit(large)
+	awaitQueue := func(length int) {
+		eventually(t, "the queue to grow", func() bool {
+			return slices.ContainsFunc(answered(s, s.client.Intents).Items, func(i api.Intent) bool { return i.Queue != nil && i.Queue.Position == length })
+		})
+	}
+	awaitQueue(1)
+	lease := s.startLease("--ttl", "10s")
+	awaitQueue(2)
+	s.do(release("busy"))
+	s.await("large", api.StateSucceeded)
+	lease.neverSaid("has lease-")
+	s.do(release("large"))
+	lease.says("has lease-")
+}
+
+func TestAnEraseStopsTheCommandWhileTheMachineIsStillHeld(t *testing.T) {
+	t.Parallel()
+	s, _ := startSite(t, 1)
+	lease := s.startLease("--ttl", "4h")
+	erase := release(strings.Fields(lease.says("has lease-"))[1])
+	erase.Erase = true
+	must(t, s.maas.Fault(s.maas.Machines()[0].SystemID, "hang"))
+	s.submit(erase)
+	lease.ends(1).says("the lease is lost", "was released from allocation")
+	if s.inStatus("disk_erasing") != 1 {
+		t.Error("the erase had ended")
+	}
 }
