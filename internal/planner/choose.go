@@ -30,6 +30,9 @@ const maxSearches = 512
 // byPolicy starts the name of a constraint that a deny makes.
 const byPolicy = "policy "
 
+// keptForAnother is why a request cannot have a machine that one ahead of it has reserved.
+const keptForAnother = "kept for an earlier request"
+
 // Chooser picks machines for the intents that allocate.
 type Chooser struct {
 	store    *store.Store
@@ -107,12 +110,7 @@ func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Re
 		}
 		if len(unread) == 0 {
 			drafts, err := p.DraftChosen(ctx, o, want.Prefer)
-			for i, d := range drafts {
-				d.Task.Member.Loan = result.Chosen[i].Loan
-				if until := d.Task.Member.Loan.Until; !until.IsZero() {
-					d.Task.Note("it is borrowed from a waiting intent, so the lease cannot be renewed past %s while that waits", until.Format(time.RFC3339))
-				}
-			}
+			noteLoans(drafts, result.Chosen)
 			return drafts, result, err
 		}
 		if err := read(ctx, p.fleet, unread...); err != nil {
@@ -173,7 +171,7 @@ func (p *Chooser) candidate(o Order, r *scheduler.Request, record *model.Machine
 	default:
 		kept, loan := p.queue.KeptFrom(r, record.SystemID)
 		if kept {
-			c.Unavailable = "kept for an earlier request"
+			c.Unavailable = keptForAnother
 		}
 		if !c.NeedsErase { // The lease would start only after the erase.
 			c.Loan = loan

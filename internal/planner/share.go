@@ -86,6 +86,16 @@ func (p *Chooser) askToGiveWay(ids []string) {
 	}
 }
 
+// noteLoans marks the drafts whose machines are borrowed.
+func noteLoans(drafts []*Draft, chosen []scheduler.Candidate) {
+	for i, d := range drafts {
+		d.Task.Member.Loan = chosen[i].Loan
+		if until := d.Task.Member.Loan.Until; !until.IsZero() {
+			d.Task.Note("it is borrowed from a waiting intent, so the lease cannot be renewed past %s while that waits", until.Format(time.RFC3339))
+		}
+	}
+}
+
 // checkLoans refuses what would keep a borrowed machine from an intent that is still waiting for it.
 func (p *Chooser) checkLoans(intent *model.Intent, allocation string) *api.Error {
 	r := intent.Request

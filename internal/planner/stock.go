@@ -17,36 +17,45 @@ import (
 // Warm drafts the handover of ready machines to as many of an order's first members as it can. It says why not to the others.
 func (p *Chooser) Warm(ctx context.Context, o Order, ready []*model.MachineRecord) (drafts []*Draft, why string, err error) {
 	var candidates []scheduler.Candidate
+	o.ID = cmp.Or(o.ID, o.Intent.ID())
+	r := p.request(o)
 	for _, record := range ready {
 		c := scheduler.Candidate{Facts: &record.Machine, Public: record.Public()}
-		switch {
+		switch kept, loan := p.queue.KeptFrom(r, record.SystemID); {
 		case !p.owner.LooksOurs(record), slices.Contains(o.Exclude, record.SystemID):
 			continue
 		case p.owner.HasOthersData(record, p.PartyOf(o)):
 			c.Unavailable = "not erased of another caller's data"
-		case p.queue.ReservedBy(record.SystemID) != "" && p.queue.ReservedBy(record.SystemID) != o.Intent.ID():
+		case p.queue.GivingWay(record.SystemID, o.ID):
 			c.Unavailable = "giving way to another request"
+		case kept:
+			c.Unavailable, c.Loan = keptForAnother, loan
 		}
 		candidates = append(candidates, c)
 	}
-	want, ids := p.want(o), []string(nil)
+	want, chosen := p.want(o), []scheduler.Candidate(nil)
 	why = fmt.Sprintf("it has %d ready", len(candidates))
-	for count := min(len(o.Members), len(candidates)); count > 0 && ids == nil; count-- {
+	for count := min(len(o.Members), len(candidates)); count > 0 && chosen == nil; count-- {
 		want.Slots = want.Slots[:count]
 		result, err := scheduler.Choose(want, candidates)
 		if err != nil {
 			return nil, "", err
 		}
-		if ids = result.Wanted(); result.Shortfall != nil {
-			why, ids = result.Shortfall.Message, nil
+		if chosen = result.Chosen; result.Shortfall != nil {
+			why = result.Shortfall.Message
 		}
 	}
-	if ids == nil {
+	if chosen == nil {
 		return nil, why, nil
+	}
+	var ids []string
+	for _, c := range chosen {
+		ids = append(ids, c.Facts.SystemID)
 	}
 	if drafts, err = p.DraftChosen(ctx, o, ids); err != nil {
 		return nil, "", err
 	}
+	noteLoans(drafts, chosen)
 	for _, d := range drafts {
 		// A layout that cannot be seen is a policy's, since the request has none, and was made on the way into stock.
 		d.Changes = slices.DeleteFunc(d.Changes, func(change model.Change) bool { return change.Once })

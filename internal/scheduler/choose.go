@@ -53,7 +53,7 @@ type Result struct {
 	Chosen []Candidate
 	// RuledOut counts machines under the first constraint that they fail, most first.
 	RuledOut []api.RuledOut
-	// Reserved lists the free machines, and those of FromStock, that a request with a shortfall would
+	// Reserved lists the free machines, and the members of stocks, that a request with a shortfall would
 	// use. It is empty unless waiting could satisfy the request.
 	Reserved []string
 	// Shortfall is the no_capacity error, if there are not enough machines.

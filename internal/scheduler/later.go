@@ -30,16 +30,33 @@ func (table *fitTable) await(m *matcher, result *Result) {
 		}
 		m = table.match(isFree)
 	}
-	taken := table.complete(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later }, func(a, b Candidate) int { return a.freeBy().Compare(b.freeBy()) })
+	taken := table.complete(m, func(c Candidate) bool { return c.Unavailable != "" && c.Later }, func(a, b Candidate) int {
+		return cmp.Or(a.freeBy().Compare(b.freeBy()), cmp.Compare(a.Stock, b.Stock))
+	})
 	if result.Reason = api.QueueNoFit; taken != nil {
-		result.Reason, result.Reserved, result.Awaited = api.QueueCapacity, free, table.ids(taken)
+		// The members of stocks are kept as free machines are, but give way only once the rest is there.
+		var inStock, inUse []int
+		for _, machine := range taken {
+			if table.fleet[machine].Stock != NotStock {
+				inStock = append(inStock, machine)
+			} else {
+				inUse = append(inUse, machine)
+			}
+		}
+		result.Reason, result.Reserved, result.Awaited = api.QueueCapacity, slices.Concat(free, table.ids(inStock)), table.ids(inUse)
 		result.Estimate = table.fleet[taken[len(taken)-1]].FreeAt
 	}
 }
 
 var never = time.Unix(1<<40, 0)
 
-func (c Candidate) freeBy() time.Time { return cmp.Or(c.FreeAt, never) }
+// freeBy is zero for a stock's member, which can be had at any time.
+func (c Candidate) freeBy() time.Time {
+	if c.Stock != NotStock {
+		return time.Time{}
+	}
+	return cmp.Or(c.FreeAt, never)
+}
 
 // complete fills the open slots from more machines, in an order. It returns those that it took, or nil if they are too few.
 func (table *fitTable) complete(m *matcher, wanted func(Candidate) bool, order func(a, b Candidate) int) (taken []int) {

@@ -155,6 +155,14 @@ func (q *Queue) ReservedBy(systemID string) string {
 	return ""
 }
 
+// GivingWay reports whether a stock has been asked to give a machine up, for another request than the one with this id.
+func (q *Queue) GivingWay(systemID, id string) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w := q.reserved[systemID]
+	return w != nil && w.id != id && w.Reason == api.QueueStock
+}
+
 // Wanted reports whether a waiting request that does not fill a stock has reserved a machine, or may use it.
 func (q *Queue) Wanted(systemID string) bool {
 	q.mu.Lock()

@@ -106,3 +106,48 @@ func TestTwoStocksAndRealWorkNeitherLoopNorStarve(t *testing.T) {
 		writesNothing(w, func() { w.Pass(6 * time.Hour) })
 	})
 }
+
+func TestStockThatAWaiterCountsOnIsKeptForIt(t *testing.T) {
+	for name, disturb := range map[string]func(*world){"running": func(*world) {}, "restarting": (*world).Restart} {
+		t.Run(name, func(t *testing.T) {
+			shared(t, 4, func(w *world) {
+				stockUp(w, "s", 2)
+				w.Succeeded(w.Await(as(w, "b", `{kind: allocate, count: 2, ttl: 30m}`)))
+				large := w.Submit(`{kind: allocate, count: 3, wait: 1h, priority: 100, ttl: 10m}`)
+				queued(w, large)
+				disturb(w)
+				for _, fields := range []string{`from: s, count: 2`, `from: s`, `count: 1`} {
+					w.Failed(w.Await(as(w, "a", `{kind: deploy, ttl: 5h, %s}`, fields)), api.CodeNoCapacity)
+				}
+				later := as(w, "a", `{kind: deploy, from: s, count: 2, ttl: 5h, wait: 3h}`)
+				positions(w, large, later)
+				equal(w, "ready while it waits", ready(w, "s"), 2)
+				w.Succeeded(w.Await(large))
+				w.Succeeded(w.Await(later))
+			})
+		})
+	}
+}
+
+func TestStockThatIsKeptGoesToWhoeverMayHaveAKeptMachine(t *testing.T) {
+	for name, fields := range map[string]string{"ahead": `priority: 1, ttl: 5h`, "borrowing": `ttl: 5m`, "after a cancel": `ttl: 5h, wait: 1h`} {
+		t.Run(name, func(t *testing.T) {
+			shared(t, 2, func(w *world) {
+				stockUp(w, "s", 1)
+				w.Must(`{kind: allocate, ttl: 30m}`)
+				large := as(w, "b", `{kind: allocate, count: 2, wait: 1h}`)
+				queued(w, large)
+				claim := w.Submit(`{kind: deploy, from: s, %s}`, fields)
+				if name == "after a cancel" {
+					queued(w, claim)
+					w.Must(`{kind: cancel, intent: %s}`, large)
+				}
+				equal(w, "warm", w.Succeeded(w.Await(claim)).Machines[0].Warm, true)
+				if name == "borrowing" {
+					w.Failed(w.Do(`{kind: renew, allocation: %s, ttl: 5h}`, claim), api.CodeNoCapacity)
+					w.Succeeded(w.Await(large))
+				}
+			})
+		})
+	}
+}
