@@ -204,9 +204,10 @@ func (h *allocateHandler) choose(ctx context.Context, c *engine.Claim, o planner
 	case !complete && slices.ContainsFunc(o.Members, func(m model.Member) bool { return !planner.NamesMachine(m.Matches) }):
 		return nil, planner.WaitForFleet(c)
 	case !mayWait && result.Reason != api.QueueStock:
+		result.Shortfall.Message = o.Preface + result.Shortfall.Message
 		return nil, engine.Fail(result.Shortfall)
 	case c.Plan != nil:
-		return nil, engine.Wait("%s", planner.WaitingFor(result))
+		return nil, engine.Wait("%s%s", o.Preface, planner.WaitingFor(result))
 	case !mayWait:
 		return nil, h.chooser.Waiting(o) // Stock is giving way, which the intent's timeout bounds.
 	default:

@@ -29,6 +29,9 @@ func (h *deployHandler) settleDeploy(ctx context.Context, c *engine.Claim) engin
 			return ownership.Outcome(err)
 		}
 	}
+	if err := h.showStock(ctx, r.From); err != nil {
+		return ownership.Outcome(err)
+	}
 	// Reopened, the plainest deploy finds its one machine Deployed, and is done.
 	plain := succeeded && len(c.Tasks) == 1 && c.Tasks[0].Token != "" && r.OnFailure == "" && r.WaitFor != api.WaitForCloudInit
 	if plain || !slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return started(&task) }) {

@@ -98,7 +98,7 @@ func (h *deployHandler) claimFromStock(ctx context.Context, c *engine.Claim) eng
 	}
 	hits, deployment := len(drafts), planner.DeploymentFrom(c.Intent, from)
 	if hits < len(members) {
-		cold, result := h.chooseCold(ctx, c, members[hits:], from, drafts)
+		cold, result := h.chooseCold(ctx, c, members[hits:], from, drafts, why)
 		if !result.Passed() {
 			return result
 		}
@@ -135,13 +135,16 @@ func (h *deployHandler) chooseWarm(ctx context.Context, o planner.Order, from *m
 	return h.chooser.Warm(ctx, o, ready)
 }
 
-func (h *deployHandler) chooseCold(ctx context.Context, c *engine.Claim, members []model.Member, from *model.Allocation, warm []*planner.Draft) ([]*planner.Draft, engine.Result) {
+func (h *deployHandler) chooseCold(ctx context.Context, c *engine.Claim, members []model.Member, from *model.Allocation, warm []*planner.Draft, why string) ([]*planner.Draft, engine.Result) {
 	if series := c.Intent.Request.DistroSeries; series != "" {
 		if _, err := h.maas.FindImage(ctx, series); err != nil {
 			return nil, ownership.Outcome(err)
 		}
 	}
-	var order planner.Order
+	order := planner.Order{
+		ExcludedAs: "taken from stock for this request",
+		Preface:    fmt.Sprintf("stock %s gives %d of %d, since %s. From cold, ", from.Name, len(warm), len(warm)+len(members), why),
+	}
 	var locks []string
 	for _, d := range warm {
 		order.Exclude, locks = append(order.Exclude, d.Task.SystemID), append(locks, d.Task.Locks...)
@@ -236,6 +239,9 @@ func (h *deployHandler) handOver(ctx context.Context, t *engine.Task) engine.Res
 	}
 	if !h.owner.LooksOurs(record) {
 		if _, err := h.owner.Confirm(ctx, t); err != nil {
+			if !ownership.Outcome(err).Retries() {
+				noteStarted(t, record)
+			}
 			return orAnother(t, err)
 		}
 	}
@@ -259,7 +265,27 @@ func (h *deployHandler) handOver(ctx context.Context, t *engine.Task) engine.Res
 	if time.Since(last) < serviceSilence {
 		return engine.Wait("waiting for the machine to report").Until(last.Add(serviceSilence))
 	}
+	noteStarted(t, record)
 	return engine.Done()
+}
+
+// noteStarted warns, of a machine that is being given up, that the next will not be the first to run the script.
+func noteStarted(t *engine.Task, record *model.MachineRecord) {
+	if record.Hold.Service.Started {
+		t.Note("the script, if any, had already started on %s (%s) and may still be running there; the machine that takes its place runs it again", record.Hostname, record.SystemID)
+	}
+}
+
+// showStock brings a stock's record up to date ahead of the controller, so that it agrees with the result of a deploy from it.
+func (h *deployHandler) showStock(ctx context.Context, name string) error {
+	if !h.store.Allocations.Get(name).IsStock() {
+		return nil
+	}
+	if err := h.allocations.Review(ctx, name, ""); err != nil {
+		return err
+	}
+	_, err := h.stock.Publish(ctx, name)
+	return err
 }
 
 // withdraw sees to it that a machine whose handover is given up gets no claim later, and has the mark that its hold says.

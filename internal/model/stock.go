@@ -13,6 +13,8 @@ type Service struct {
 	// Claim is the id of the task that has the machine, and Status the exit status that its script has had.
 	Claim  string `json:"claim,omitempty"`
 	Status int    `json:"status,omitempty"`
+	// Started says that the service has been told to go ahead with its claim.
+	Started bool `json:"started,omitempty"`
 }
 
 // ServiceState is how far a stock's member has come.

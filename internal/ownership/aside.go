@@ -33,11 +33,14 @@ func asideName(record *model.MachineRecord) string {
 
 func (m *Manager) moveAside(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
 	name := asideName(record)
+	stamp := min(cmp.Or(m.store.Machines.Get(record.SystemID), record).Stamp(), model.Deref(m.store.Allocations.Get(record.Hold.Allocation)).Stamp)
 	_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		if !allocation.Active() {
 			*allocation = model.Allocation{Allocation: api.Allocation{
 				Name: name, State: model.AllocationActive, Intent: t.Intent.ID(), CreatedAt: time.Now().UTC(),
 			}}
+			// The stamp that the machine brings is news only if it was to the allocation that it leaves.
+			allocation.Stamp = stamp
 		}
 		return ""
 	})

@@ -69,7 +69,7 @@ func (m *Manager) handedOver(record *model.MachineRecord) bool {
 // SetAsideSilent quarantines a machine from stock that no longer answers, and leaves it running for a person to look at.
 func (m *Manager) SetAsideSilent(ctx context.Context, t *engine.Task, why string) error {
 	if record := m.store.Machines.Get(t.SystemID); !record.Held() || record.Hold.Allocation != t.Allocation {
-		return nil
+		return m.markAside(ctx, t)
 	}
 	record, err := m.Confirm(ctx, t)
 	if err == nil {
@@ -85,5 +85,27 @@ func (m *Manager) SetAsideSilent(ctx context.Context, t *engine.Task, why string
 		return err
 	}
 	t.Note("%s (%s) is quarantined in allocation %s: %s", record.Hostname, record.SystemID, asideName(record), why)
-	return m.moveAside(ctx, t, record)
+	if err := m.moveAside(ctx, t, record); err != nil {
+		return err
+	}
+	return m.markAside(ctx, t)
+}
+
+// markAside takes the claimant's name off a machine that it never got.
+func (m *Manager) markAside(ctx context.Context, t *engine.Task) error {
+	record := m.store.Machines.Get(t.SystemID)
+	if !t.Warm || !record.Held() || record.Hold.Allocation != asideName(record) || record.Hold.MarkedFor != t.Allocation {
+		return nil
+	}
+	record, ours, err := m.Ours(ctx, t.SystemID)
+	if err != nil || !ours {
+		return err
+	}
+	hold := record.Hold
+	hold.MarkedFor = hold.Allocation
+	if err := m.mark(ctx, t, hold.Mark(m.options.Site)); err != nil {
+		return err
+	}
+	_, err = m.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.MarkedFor = hold.MarkedFor })
+	return err
 }

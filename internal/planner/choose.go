@@ -68,8 +68,11 @@ type Order struct {
 	Adopt      bool
 	// ID is that under which the order stands in the queue. A plan has none.
 	ID string
-	// Exclude are machines that have been tried.
-	Exclude []string
+	// Exclude are machines that have been tried, unless ExcludedAs gives another reason.
+	Exclude    []string
+	ExcludedAs string
+	// Preface goes before the words of a shortfall, in a refusal or a plan.
+	Preface string
 	// Since is how recent MAAS's word must be before the answer is no.
 	Since time.Time
 	// Barred reports whether another task has a lock.
@@ -158,7 +161,7 @@ func (p *Chooser) candidate(o Order, r *scheduler.Request, record *model.Machine
 	c.NeedsErase = !o.Adopt && len(record.DataOf) > 0 && p.owner.HasOthersData(record, p.PartyOf(o))
 	switch {
 	case slices.Contains(o.Exclude, record.SystemID):
-		if c.Unavailable = "already tried"; slices.ContainsFunc(o.Members, func(member model.Member) bool { return member.Replaces == record.SystemID }) {
+		if c.Unavailable = cmp.Or(o.ExcludedAs, "already tried"); slices.ContainsFunc(o.Members, func(member model.Member) bool { return member.Replaces == record.SystemID }) {
 			c.Unavailable = "being replaced"
 		}
 		return c

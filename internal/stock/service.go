@@ -93,8 +93,10 @@ func (m *Manager) Report(ctx context.Context, token string, report model.ClaimRe
 	case report.Claim != record.Hold.Service.Claim:
 		// It has had a claim that these records have missed, so it must never be given another.
 		return cmp.Or(m.update(ctx, record, func(s *model.Service) { *s = model.Service{State: model.ServiceClaimed} }), error(unknownToken()))
-	case report.Status == nil:
+	case report.Status == nil && record.Hold.Service.Started:
 		return nil
+	case report.Status == nil:
+		return m.update(ctx, record, func(s *model.Service) { s.Started = s.Claim != "" })
 	}
 	return m.update(ctx, record, func(s *model.Service) { s.State, s.Status, s.Tokens = model.ServiceReported, *report.Status, nil })
 }
