@@ -27,6 +27,7 @@ func (s *Site) read(message Message, pending *room) (*model.Intent, *api.Error) 
 		intent.Digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, message.Kind, 0, message.Caller, 0, message.Data)))
 	}
 	s.begin(intent, message.StoredAt)
+	s.lastArrival.Store(intent.Arrival)
 
 	if message.Malformed {
 		refusal = model.Hinted(api.CodeInvalid, "it is maas.SITE.intent.KIND, or that and .CALLER", "the subject has too many parts")

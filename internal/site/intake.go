@@ -132,6 +132,8 @@ func (s *Site) add(ctx context.Context, intent *model.Intent) (first *model.Inte
 // submitOwn stores and starts an intent of the agent's own.
 func (s *Site) submitOwn(ctx context.Context, intent *model.Intent) error {
 	s.begin(intent, time.Now())
+	// It has no sequence, and NATS's clock may be ahead, so the time alone could put it before intents that came first.
+	intent.Arrival = max(intent.Arrival, s.lastArrival.Load()+1)
 	first, err := s.add(ctx, intent)
 	if err == nil && first == nil {
 		s.Engine.Start(intent)

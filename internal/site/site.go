@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -63,6 +64,8 @@ type Site struct {
 	options    Options
 	controller *controller.Controller
 	room       room
+	// lastArrival is that of the latest intent from the stream.
+	lastArrival atomic.Uint64
 	// planTurn lets one plan at a time ask things of MAAS.
 	planTurn chan struct{}
 }

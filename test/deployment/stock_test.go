@@ -71,9 +71,11 @@ func TestClaimsAtOnceGetDifferentMachines(t *testing.T) {
 		w.apply(`stock: {}, count: 10`)
 		w.Pass(time.Minute)
 		var ids []string
+		resume := w.PauseIntake() // Or the first one's refill could be sent before the last is.
 		for i := range 12 {
 			ids = append(ids, w.Submit(takeOne, fmt.Sprint("job", i), "true"))
 		}
+		resume()
 		got := map[string]bool{}
 		for i, id := range ids {
 			got[w.only(w.Await(id), i < 10).SystemID] = true
