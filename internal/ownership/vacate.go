@@ -152,9 +152,26 @@ func (m *Manager) Vacate(ctx context.Context, t *engine.Task, addresses []string
 		}
 	}
 	if record.Held() && record.Status == model.StatusBroken {
-		// MAAS has released it, so there is nothing left to hold. Its alerts must not pass to the replacement.
-		_, err = m.Update(ctx, id, func(r *model.MachineRecord) { r.Hold = model.Hold{Alerts: r.Hold.Alerts} })
+		return m.dropBroken(ctx, t, record)
 	}
+	return nil
+}
+
+// dropBroken gives up the hold on a machine that has been marked broken, which releases it.
+func (m *Manager) dropBroken(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	id := record.SystemID
+	// MAAS 3.7 leaves the owner and the annotations on one that it cannot switch off.
+	if record.Marked && m.fleet.OwnUser(record.Owner) {
+		annotations := map[string]string{model.MarkKey: "", model.StampKey: ""}
+		err := m.sendNow(ctx, t, id, func() (*model.Machine, error) { return m.maas.Annotate(ctx, id, annotations) })
+		if Outcome(err).Retries() {
+			return err
+		} else if err != nil && !maas.IsConflict(err) { // A conflict says that MAAS has finished the release after all.
+			t.Note("%s keeps the annotation %s: %v", record.Hostname, model.MarkKey, err)
+		}
+	}
+	// Its alerts must not pass to the replacement.
+	_, err := m.Update(ctx, id, func(r *model.MachineRecord) { r.Hold = model.Hold{Alerts: r.Hold.Alerts} })
 	return err
 }
 

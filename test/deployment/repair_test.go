@@ -54,6 +54,8 @@ func TestReplaceGivesASpareTheMembersPlace(t *testing.T) {
 				w.plans("keep keep keep", cluster)
 				if now, exists := w.MAAS.Machine(old.SystemID); exists {
 					w.expect(now.Unerased && now.Erases == 0 && (!now.PoweredOn || name == "dead BMC"), "the old one off, and untouched", now)
+					// One that someone else has marked broken is left as they left it.
+					w.expect(name == "broken" || now.Owner == "" || now.Annotations[model.MarkKey] == "", "no mark of the agent's", now.Owner, now.Annotations)
 					w.expect(name == "released" || strings.Contains(w.attention(old.SystemID, "quarantined"), "bad fan"), "the reason", w.Known(old.SystemID))
 				}
 			})
