@@ -132,6 +132,10 @@ type IntentMachine struct {
 	Notes []string `json:"notes,omitempty"`
 	// Events are MAAS's last log lines for a machine that failed, oldest first.
 	Events []string `json:"events,omitempty"`
+	// Results are those of the tests that MAAS has run on it for this intent.
+	Results []ScriptResult `json:"results,omitempty"`
+	// Erasure is what a retire has to show for its disks.
+	Erasure *Erasure `json:"erasure,omitempty"`
 	// Error says why this machine failed.
 	Error *Error `json:"error,omitempty"`
 }
@@ -216,6 +220,8 @@ type Machine struct {
 	Allocation string `json:"allocation,omitempty"`
 	// Placeholder marks a record that the agent made to boot a server, and will remove.
 	Placeholder bool `json:"placeholder,omitempty"`
+	// Quarantine is absent unless the agent has quarantined the machine.
+	Quarantine *Quarantine `json:"quarantine,omitempty"`
 	// Attention lists why a person should look at the machine.
 	Attention []Attention `json:"attention,omitempty"`
 	// Revision rises with each change. Of two copies of a record, keep the higher.

@@ -19,13 +19,16 @@ const (
 	KindResume     Kind = "resume"
 	KindReplace    Kind = "replace"
 	KindForget     Kind = "forget"
+	KindTest       Kind = "test"
+	KindMaintain   Kind = "maintain"
+	KindRetire     Kind = "retire"
 )
 
 // Kinds lists the kinds of intent.
 func Kinds() []Kind {
 	return []Kind{
 		KindCommission, KindAllocate, KindConfigure, KindDeploy, KindRelease, KindPower, KindRenew, KindCancel,
-		KindApply, KindResume, KindReplace, KindForget,
+		KindApply, KindResume, KindReplace, KindForget, KindTest, KindMaintain, KindRetire,
 	}
 }
 
@@ -123,7 +126,7 @@ type Request struct {
 	// Force lets the operator act on a machine that the agent does not hold.
 	Force bool `json:"force,omitempty"`
 
-	// State is what a power intent asks for: on, off or cycle.
+	// State is what a power intent asks for: on, off or cycle. For maintain it is out, rescue or in.
 	State Power `json:"state,omitempty"`
 
 	// Intent is the id of the intent to cancel or resume.
@@ -149,7 +152,13 @@ type Request struct {
 	SSHKeys []string `json:"ssh_keys,omitempty"`
 	// Priority lets a waiting intent go before those with a lower one: from -100 to 100, and 0 by default. Only the operator may give it.
 	Priority int `json:"priority,omitempty"`
-	// Reason says why a machine is replaced, and is kept with its quarantine.
+	// Scripts are the names or tags of the tests to run. Without them MAAS runs its default.
+	Scripts []string `json:"scripts,omitempty"`
+	// ScriptParameters are passed to the scripts, under MAAS's names for them. They appear in no event or answer.
+	ScriptParameters map[string]Scalar `json:"script_parameters,omitempty"`
+	// Delete has a retired machine deleted from MAAS, once its erase has been shown.
+	Delete bool `json:"delete,omitempty"`
+	// Reason says why a machine is replaced, taken out or retired, and is kept with its quarantine.
 	Reason string `json:"reason,omitempty"`
 }
 

@@ -49,10 +49,7 @@ func (h *commissionHandler) checkHardware(ctx context.Context, t *engine.Task, r
 	case failure != nil || !record.Quarantined():
 		return failure
 	case record.Mismatch == model.MismatchKeys, record.Mismatch == model.MismatchExpect && r.Expect != nil:
-		if err := h.owner.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return nil, h.maas.Untag(ctx, t.SystemID, model.QuarantineTag) }); err != nil {
-			return err
-		}
-		return h.fleet.Read(ctx, t.SystemID)
+		return h.owner.LiftQuarantine(ctx, t, record)
 	case !slices.Contains(model.Deref(r.Set).RemoveTags, model.QuarantineTag):
 		t.Note("it stays quarantined until the tag %s is removed", model.QuarantineTag)
 	}
@@ -80,7 +77,7 @@ func (h *commissionHandler) quarantineMismatch(ctx context.Context, t *engine.Ta
 		if record.Quarantine == reason {
 			return ""
 		}
-		record.Quarantine, record.Tags = reason, slices.Sorted(slices.Values(model.With(record.Tags, model.QuarantineTag)))
+		record.SetQuarantine(t.Intent, reason)
 		return "quarantined"
 	})
 	return err

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -81,6 +82,9 @@ type Intent struct {
 
 // ID is the intent's id.
 func (i *Intent) ID() string { return i.Request.ID }
+
+// By is who has sent the intent: a caller, the operator, or what made the agent do so.
+func (i *Intent) By() string { return cmp.Or(string(i.Trigger), i.Caller, "operator") }
 
 // Open reports whether the intent has yet to end.
 func (i *Intent) Open() bool { return i.Phase != PhaseEnded }

@@ -19,6 +19,8 @@ const (
 	StampKey = "maas_agent_stamp"
 	// QuarantineTag keeps a machine from matching anything.
 	QuarantineTag = "maas-agent-quarantined"
+	// RetiredTag does so for good.
+	RetiredTag = "maas-agent-retired"
 	// PlaceholderPrefix starts the hostname of a record that the agent has made.
 	PlaceholderPrefix = "maas-agent-tmp-"
 )
@@ -42,8 +44,10 @@ type MachineRecord struct {
 	QuickErased bool `json:"quick_erased,omitempty"`
 	// PowerCheckFrom is when a status was first seen that MAAS follows with a power check, until that has shown.
 	PowerCheckFrom time.Time `json:"power_check_from,omitzero"`
-	// Quarantine is why the agent set QuarantineTag.
-	Quarantine string `json:"quarantine,omitempty"`
+	// Quarantine is why the agent set QuarantineTag, for whom and when.
+	Quarantine    string    `json:"quarantine,omitempty"`
+	QuarantinedBy string    `json:"quarantined_by,omitempty"`
+	QuarantinedAt time.Time `json:"quarantined_at,omitzero"`
 	// Mismatch is set if that was for not being as a commission intent said.
 	Mismatch Mismatch `json:"mismatch,omitempty"`
 	// LastFailure is the deployment for which the agent last set the tag.
@@ -180,6 +184,15 @@ func (r *MachineRecord) Orphaned() bool {
 // Quarantined reports whether the machine has the quarantine tag.
 func (m *Machine) Quarantined() bool { return slices.Contains(m.Tags, QuarantineTag) }
 
+// Retired reports whether the machine has the tag that a retire leaves.
+func (m *Machine) Retired() bool { return slices.Contains(m.Tags, RetiredTag) }
+
+// SetQuarantine records why an intent has quarantined the machine.
+func (r *MachineRecord) SetQuarantine(intent *Intent, why string) {
+	r.Quarantine, r.QuarantinedBy, r.QuarantinedAt = why, intent.By(), time.Now().UTC()
+	r.Tags = slices.Sorted(slices.Values(With(r.Tags, QuarantineTag)))
+}
+
 // IsPlaceholder reports whether the agent made this record and no server has reported hardware to it.
 func (m *Machine) IsPlaceholder() bool {
 	return strings.HasPrefix(m.Hostname, PlaceholderPrefix) && m.CPUCount == 0
@@ -208,6 +221,9 @@ func (r *MachineRecord) Refresh() {
 		Pool: r.Pool, Zone: r.Zone, Tags: orEmpty(r.Tags), Serial: r.Serial, Vendor: r.Vendor, Product: r.Product,
 		Architecture: r.Architecture, CPUCount: r.CPUCount, Memory: r.MemoryMiB,
 		Held: r.Held(), Allocation: r.Hold.Allocation, Placeholder: r.IsPlaceholder(), Attention: r.attention(), Revision: r.Revision,
+	}
+	if r.Quarantined() && r.Quarantine != "" {
+		r.public.Quarantine = &api.Quarantine{Reason: r.Quarantine, By: cmp.Or(r.QuarantinedBy, "agent"), At: r.QuarantinedAt}
 	}
 	if r.Power != nil {
 		r.public.PowerAddress, r.public.BMCMAC = r.Power.Address, r.Power.BMCMAC

@@ -54,6 +54,8 @@ type Task struct {
 	Notes    []string           `json:"notes,omitempty"`
 	Events   []string           `json:"events,omitempty"`
 	Error    *api.Error         `json:"error,omitempty"`
+	Results  []api.ScriptResult `json:"results,omitempty"`
+	Erasure  *api.Erasure       `json:"erasure,omitempty"`
 	// FailedStep is the step that Error came from.
 	FailedStep string `json:"failed_step,omitempty"`
 	// Revision is the intent's revision when this task last changed in public.
@@ -155,7 +157,7 @@ func (t *Task) Note(format string, args ...any) {
 func (t *Task) Public() api.IntentMachine {
 	public := api.IntentMachine{
 		Index: t.Index, MachineSummary: t.Summary, Step: t.Step, Action: t.Action, Warm: t.Warm, Gate: t.Gate, Message: t.Message, Steps: t.Steps,
-		Policies: t.Policies, Notes: t.Notes, Events: t.Events, Error: t.Error,
+		Policies: t.Policies, Notes: t.Notes, Events: t.Events, Results: t.Results, Erasure: t.Erasure, Error: t.Error,
 	}
 	public.IPAddresses, public.Tags = orEmpty(public.IPAddresses), orEmpty(public.Tags)
 	switch {

@@ -3,7 +3,6 @@ package ownership
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -212,22 +211,4 @@ func (m *Manager) freeAddresses(ctx context.Context, t *engine.Task, id string, 
 		}
 	}
 	return m.putBack(ctx, t, id, func(r *model.MachineRecord) bool { return r.Status == model.StatusBroken || m.OwnedByUs(r) }, only)
-}
-
-// Quarantine keeps a machine from being chosen, and records why.
-func (m *Manager) Quarantine(ctx context.Context, t *engine.Task, record *model.MachineRecord, why string) error {
-	id := record.SystemID
-	if !record.Quarantined() {
-		if err := m.Send(ctx, t, id, func() (*model.Machine, error) { return nil, m.maas.Tag(ctx, id, model.QuarantineTag) }); err != nil {
-			return err
-		}
-	}
-	_, err := m.store.UpdateMachine(ctx, id, func(record *model.MachineRecord) string {
-		if record.Quarantine == why {
-			return ""
-		}
-		record.Quarantine, record.Tags = why, slices.Sorted(slices.Values(model.With(record.Tags, model.QuarantineTag)))
-		return "quarantined"
-	})
-	return err
 }

@@ -59,7 +59,7 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 // askedFor reports whether stopping the machine is the purpose of the task, and not its clean-up.
 func askedFor(t *engine.Task, record *model.MachineRecord) bool {
 	switch kind := t.Intent.Request.Kind; {
-	case kind == api.KindRelease, kind == api.KindPower:
+	case kind == api.KindRelease, kind == api.KindPower, kind == api.KindTest, kind == api.KindMaintain, kind == api.KindRetire:
 		return true
 	case t.Undoing():
 		return false

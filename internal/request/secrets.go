@@ -46,7 +46,7 @@ func Split(r api.Request) (public api.Request, secrets Secrets) {
 			public.Members[i].UserData = ""
 		}
 	}
-	if r.Options != nil {
+	if secrets.ScriptParameters, public.ScriptParameters = public.ScriptParameters, nil; r.Options != nil {
 		secrets.ScriptParameters, public.Options.ScriptParameters = public.Options.ScriptParameters, nil
 	}
 	if r.BMC != nil {
@@ -70,9 +70,11 @@ func Join(public api.Request, secrets Secrets) api.Request {
 	for i := range r.Members {
 		r.Members[i].UserData = cmp.Or(secrets.MemberUserData[i], r.Members[i].UserData)
 	}
-	if r.Options != nil {
-		for name, value := range secrets.ScriptParameters {
+	for name, value := range secrets.ScriptParameters {
+		if r.Options != nil {
 			put(&r.Options.ScriptParameters, name, value)
+		} else {
+			put(&r.ScriptParameters, name, value)
 		}
 	}
 	if r.BMC != nil {
@@ -178,7 +180,7 @@ func put[K comparable, V any](values *map[K]V, key K, value V) {
 func clone(r api.Request) api.Request {
 	r.Machine, r.BMC, r.Options, r.OnRelease = copyOf(r.Machine), copyOf(r.BMC), copyOf(r.Options), copyOf(r.OnRelease)
 	r.Match, r.Expect, r.Members = copyOf(r.Match), copyOf(r.Expect), slices.Clone(r.Members)
-	r.SSHKeys = slices.Clone(r.SSHKeys)
+	r.SSHKeys, r.ScriptParameters = slices.Clone(r.SSHKeys), maps.Clone(r.ScriptParameters)
 	for i := range r.Members {
 		r.Members[i].Match = copyOf(r.Members[i].Match)
 	}
