@@ -30,8 +30,14 @@ func storageRoutes() routeTable {
 		update := "update " + noun + " because the " + owner
 		routes["GET"] = read
 		routes["DELETE"] = ready("delete block device because the "+owner, (*call).deleteDevice)
-		routes["POST add_tag"] = ready(update, func(c *call, d *device) error { d.tags = c.withTag(d.tags); return nil })
-		routes["POST remove_tag"] = ready(update, func(c *call, d *device) error { d.tags = without(d.tags, c.get("tag")); return nil })
+		for op, f := range map[string]func(*call, *device) error{
+			"add_tag":    (*call).tagDevice,
+			"remove_tag": func(c *call, d *device) error { d.tags = without(d.tags, c.get("tag")); return nil },
+		} {
+			if routes["POST "+op] = ready(update, f); noun == "partition" {
+				routes["POST "+op] = route{admin, onDevice(f)}
+			}
+		}
 		return routes
 	}
 	table := groupRoutes()
@@ -39,6 +45,7 @@ func storageRoutes() routeTable {
 		"GET": {anyUser, (*call).listDevices},
 	}
 	table["nodes/*/blockdevices/*/"] = withShared("block device", "machine", map[string]route{
+		"PUT":                ready("update block device because the machine", func(*call, *device) error { return nil }), // MAAS ignores tags, and no other field is simulated
 		"POST set_boot_disk": {admin, withDevice((*call).setBootDisk)},
 	})
 	table["nodes/*/blockdevices/*/partitions/"] = map[string]route{
@@ -47,6 +54,14 @@ func storageRoutes() routeTable {
 	}
 	table["nodes/*/blockdevices/*/partition/*"] = withShared("partition", "node", map[string]route{}) // no final slash
 	return table
+}
+
+func (c *call) tagDevice(d *device) error {
+	if c.get("tag") == "" {
+		return invalid("tags", "Item %d in the array did not validate: This field cannot be blank.", len(d.tags)+1)
+	}
+	d.tags = c.withTag(d.tags)
+	return nil
 }
 
 func (c *call) listDevices() (any, error) {
@@ -171,6 +186,8 @@ func (c *call) formatDevice(d *device) error {
 	switch fstype := c.get("fstype"); {
 	case !slices.Contains(formats, fstype):
 		problems.badChoice("fstype", fstype)
+	case len(c.get("label")) > 255:
+		problems.add("label", "Ensure this value has at most 255 characters (it has %d).", len(c.get("label")))
 	case len(d.partitions) > 0:
 		problems.add(wholeForm, "Cannot format block device with a partition table.")
 	case d.groupOf() != nil:
@@ -188,7 +205,7 @@ func (c *call) unformat(d *device) error {
 	case d.fs == nil:
 		return refuse(http.StatusBadRequest, "Block device is not formatted.")
 	case d.fs.mountPoint != "":
-		return refuse(http.StatusBadRequest, "Filesystem is mounted and cannot be unformatted. Unmount it first.")
+		return refuse(http.StatusBadRequest, "Filesystem is mounted and cannot be unformatted. Unmount the filesystem before unformatting the block device.")
 	case d.fs.group != nil:
 		return refuse(http.StatusBadRequest, "Filesystem is part of a %s, and cannot be unformatted.", d.fs.group.kind.title)
 	}

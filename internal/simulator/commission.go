@@ -186,6 +186,7 @@ func (m *MAAS) scan(mc *machine) {
 	}
 	if !mc.scanned || !mc.option("skip_storage") {
 		m.scanStorage(mc)
+		mc.resetDiskTags()
 	}
 	if mc.architecture == "" {
 		mc.architecture = architectures[0]

@@ -35,6 +35,8 @@ func (m idMap) path(path string) string {
 var fieldKinds = map[string]string{
 	"parent": "interfaces", "parents": "interfaces", "vlan": "vlans", "subnet": "subnets", "id": "links", "link_id": "links",
 	"block_devices": "blockdevices", "root_device": "blockdevices", "after": "events", "before": "events",
+	"cache_device": "blockdevices", "backing_device": "blockdevices", "cache_partition": "partition", "backing_partition": "partition",
+	"cache_set": "bcache-cache-set",
 }
 
 func (m idMap) values(recorded url.Values, isQuery bool) url.Values {
@@ -129,6 +131,9 @@ func (c *comparison) learn(key string, got, want map[string]any) {
 	if uri, ok := want["resource_uri"].(string); ok {
 		segments := strings.Split(strings.Trim(uri, "/"), "/")
 		kind = segments[len(segments)-2]
+	}
+	if want["cache_mode"] != nil { // a new bcache has no resource_uri
+		kind = "bcache"
 	}
 	if want["id"] != nil {
 		c.ids.learn(kind, fmt.Sprint(want["id"]), fmt.Sprint(got["id"]))

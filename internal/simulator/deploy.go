@@ -15,6 +15,8 @@ type deployment struct {
 	userData                        []byte
 	options                         url.Values
 	ephemeral, hardwareSync, vmHost bool
+	crashDump                       bool
+	kernelOptions                   string
 	resultID                        int
 	service                         *service
 }
@@ -48,11 +50,13 @@ func (c *call) parseDeployment() (deployment, error) {
 	switch {
 	case img.osystem == "windows" && d.hardwareSync:
 		return d, invalid("enable_hw_sync", "Hardware sync is only supported for Linux based image deploys.")
-	case img.osystem == "windows" && c.has("license_key") && strings.Count(c.get("license_key"), "-") != 4:
+	case c.get("license_key") != "" && (img.osystem != "windows" || strings.Count(c.get("license_key"), "-") != 4):
 		return d, invalid("license_key", "Invalid license key.")
 	case img.unsynced:
 		return d, refuse(http.StatusBadRequest, "Deployment operating system %s %s is unavailable.", img.osystem, img.series)
 	}
+	d.kernelOptions = c.kernelOptions(c.mc)
+	d.crashDump = c.v37 && c.flag("enable_kernel_crash_dump") && c.mc.cpus >= 4 && c.mc.memory >= 6<<10 && c.mc.memory <= 2<<20
 	d.osystem, d.series, d.kernel = img.osystem, img.series, img.kernels[0]
 	if kernel := c.get("hwe_kernel"); strings.HasPrefix(kernel, "ga-") || strings.HasPrefix(kernel, "hwe-") {
 		if d.kernel = kernel; !slices.Contains(img.kernels, kernel) {
@@ -65,8 +69,10 @@ func (c *call) parseDeployment() (deployment, error) {
 func (c *call) checkDeployable(d deployment) error {
 	mc := c.mc
 	switch {
-	case !d.ephemeral && !mc.isMounted("/"):
+	case !d.ephemeral && d.osystem != "esxi" && !mc.isMounted("/"):
 		return invalid("storage", "Mount the root '/' filesystem to be able to deploy this node.")
+	case !d.ephemeral && mc.bootsFromBcache():
+		return invalid("storage", "This node cannot be deployed because it cannot boot from a bcache volume. Mount /boot on a non-bcache device to be able to deploy this node.")
 	case !mc.hasNetwork():
 		return invalid("network", "Node must be configured to use a network")
 	case c.rackDown && c.v37:

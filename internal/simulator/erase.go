@@ -43,8 +43,12 @@ func (s *eraseSettings) named(name string) *bool {
 	}[name]
 }
 
-// setConfig knows only the erase settings.
+// setConfig knows only the erase settings and kernel_opts.
 func (c *call) setConfig() (any, error) {
+	if c.get("name") == "kernel_opts" {
+		c.siteKernelOptions = c.get("value")
+		return plainText("OK"), nil
+	}
 	setting := c.erasing.named(c.get("name"))
 	if setting == nil {
 		return nil, refuse(http.StatusBadRequest, "The simulator cannot set %s.", c.get("name"))

@@ -3,6 +3,7 @@ package simulator
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 )
@@ -14,6 +15,7 @@ var (
 	volumeGroups = groupKind{"volume-group", "volume group", "lvm-pv", "vg"}
 	bcaches      = groupKind{"bcache", "Bcache", "bcache-backing", "bcache"}
 	cacheSets    = groupKind{"bcache-cache-set", "cache set", "bcache-cache", "cache"}
+	datastores   = groupKind{"vmfs-datastore", "VMFS", "vmfs6", "datastore"}
 
 	raidMinimum = map[string]int{"raid-0": 2, "raid-1": 2, "raid-5": 3, "raid-6": 4, "raid-10": 3}
 )
@@ -31,6 +33,9 @@ func groupRoutes() routeTable {
 	}
 	table["nodes/*/raids/"]["POST"] = route{admin, (*call).createRAID}
 	table["nodes/*/volume-groups/"]["POST"] = route{admin, (*call).createVolumeGroup}
+	table["nodes/*/bcache-cache-sets/"]["POST"] = route{admin, (*call).createCacheSet}
+	table["nodes/*/bcaches/"]["POST"] = route{admin, (*call).createBcache}
+	table["nodes/*/bcache/*/"]["PUT"] = route{admin, onGroup(bcaches, "update Bcache", (*call).updateBcache)}
 	one := table["nodes/*/volume-group/*/"]
 	one["POST create_logical_volume"] = route{admin, onGroup(volumeGroups, "create logical volume", (*call).createVolume)}
 	one["POST delete_logical_volume"] = route{admin, onGroup(volumeGroups, "delete logical volume", (*call).deleteVolume)}
@@ -40,7 +45,9 @@ func groupRoutes() routeTable {
 func onGroup(kind groupKind, action string, h func(*call, *group) (any, error)) handler {
 	return func(c *call) (any, error) {
 		g := find(c.mc.groupsOf(kind), func(g *group) bool { return refersTo(c.args[1], g.id, g.name) })
-		if g == nil {
+		if g == nil && kind == cacheSets {
+			return nil, &refusal{status: http.StatusNotFound}
+		} else if g == nil {
 			return nil, notFound(kind.title)
 		}
 		if err := c.needReady(action + " because the machine"); action != "" && err != nil {
@@ -83,7 +90,7 @@ func (m *MAAS) addGroup(mc *machine, g *group) *group {
 		}
 	}
 	mc.groups = append(mc.groups, g)
-	if g.kind == raids || g.kind == bcaches {
+	if g.kind == raids || g.kind == bcaches || g.kind == datastores {
 		m.addVirtual(mc, g, g.name, g.size())
 	}
 	return g
@@ -103,7 +110,7 @@ func (s *storage) removeGroup(g *group) error {
 	case len(made) > 0 && made[0].groupOf() != nil:
 		return invalid(wholeForm, "Cannot delete block device because its part of a %s.", made[0].groupOf().kind.title)
 	case slices.ContainsFunc(s.groups, func(other *group) bool { return other.cacheSet == g }):
-		return invalid(wholeForm, "Cannot delete cache set; it's currently in use.")
+		return refuse(http.StatusBadRequest, "Cannot delete cache set; it's currently in use.")
 	}
 	for _, d := range slices.Concat(g.members, g.spares) {
 		d.fs = nil

@@ -98,6 +98,11 @@ func (c *call) parseParams(n *nic, problems fieldErrors) {
 	} else if c.has("mtu") {
 		delete(n.params, "mtu")
 	}
+	if accept := strings.ToLower(c.get("accept_ra")); accept == "true" || accept == "false" {
+		n.params["accept-ra"] = accept == "true"
+	} else if c.has("accept_ra") {
+		delete(n.params, "accept-ra")
+	}
 	for key, param := range nicParams {
 		_, isSet := n.params[key]
 		_, isNumber := param.initial.(int)
@@ -129,7 +134,7 @@ func (c *call) parseNIC(n *nic, problems fieldErrors) nic {
 		}
 	}
 	if c.has("tags") {
-		next.tags = words(c.get("tags"))
+		next.tags = without(strings.Split(c.get("tags"), ","), "")
 	} else if len(n.tags) > 1 { // any other update loses all tags but the last
 		next.tags = []string{last(n.tags)}
 	}

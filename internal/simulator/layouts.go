@@ -45,9 +45,9 @@ func (c *call) setStorageLayout() (any, error) {
 		return nil, problems
 	case name == "custom": // it needs a commissioning script's output, which no simulated server gives
 		return failed("No custom storage layout configuration found")
-	case name == "vmfs6" || name == "vmfs7":
-		return failed("VMFS is not simulated")
-	case name == "bcache" && l.cache == nil:
+	case c.mc.bootDevice().size < vmfsLayouts[name].smallestDisk:
+		return nil, invalid("boot_size", "Boot disk must be at least %dGb.", vmfsLayouts[name].smallestDisk>>30)
+	case name == "bcache" && (l.cache == nil || !slices.ContainsFunc(without(c.mc.devices, c.mc.bootDevice()), isSSD)):
 		return failed("Node doesn't have an available cache device to setup bcache.")
 	}
 	c.mc.clearStorage()
@@ -88,7 +88,7 @@ func (c *call) parseLayout(name string, problems fieldErrors) layout {
 		l.bootSize = cmp.Or(l.bootSize, 1<<30)
 		others := without(without(disks, boot), l.root)
 		slices.SortStableFunc(others, func(a, b *device) int { return cmp.Compare(a.size, b.size) })
-		l.cache = cmp.Or(disk("cache_device", others), find(others, func(d *device) bool { return slices.Contains(d.tags, "ssd") }))
+		l.cache = cmp.Or(disk("cache_device", others), find(others, isSSD))
 		l.cacheMode, l.wholeCache = cmp.Or(c.get("cache_mode"), "writethrough"), c.flag("cache_no_part")
 		problems.oneOf("cache_mode", l.cacheMode, "writeback", "writethrough", "writearound")
 		if l.cache != nil {
@@ -110,9 +110,15 @@ func (c *call) parseLayout(name string, problems fieldErrors) layout {
 	return l
 }
 
+func isSSD(d *device) bool { return slices.Contains(d.tags, "ssd") }
+
 // buildLayout starts from empty disks.
 func (m *MAAS) buildLayout(mc *machine, l layout) {
 	if l.name == "blank" {
+		return
+	}
+	if _, forESXi := vmfsLayouts[l.name]; forESXi {
+		m.buildVMFS(mc, l)
 		return
 	}
 	boot := mc.bootDevice()

@@ -45,6 +45,7 @@ func siteRoutes() routeTable {
 		"tags/": {"GET": {anyUser, (*call).listTags}, "POST": {admin, (*call).createTag}},
 		"tags/*/": {
 			"GET":               {anyUser, onTag(func(_ *call, t *tagJSON) (any, error) { return *t, nil })},
+			"PUT":               {admin, onTag((*call).updateTag)},
 			"DELETE":            {admin, onTag((*call).deleteTag)},
 			"GET machines":      {anyUser, onTag((*call).taggedMachines)},
 			"POST update_nodes": {anyUser, onTag((*call).updateTagged)},

@@ -65,6 +65,7 @@ type MAAS struct {
 
 	rackDown, bmcsDown, composes bool
 	erasing                      eraseSettings
+	siteKernelOptions            string
 	images                       []*image
 	vmHosts                      []*vmHost
 	bmcDelay, queryDelay         time.Duration

@@ -175,7 +175,7 @@ func (m *MAAS) show(mc *machine) machineJSON {
 		}
 	}
 	if m.v37 {
-		out.addedIn37 = &addedIn37{ErrorDescription: mc.errorDescription, IsDPU: mc.isDPU()}
+		out.addedIn37 = &addedIn37{ErrorDescription: mc.errorDescription, CrashDump: d.crashDump, IsDPU: mc.isDPU()}
 	}
 	return out
 }

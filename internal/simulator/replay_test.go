@@ -41,7 +41,14 @@ type line struct {
 
 // leftOut gives the reason for each exchange that is sent but not compared.
 var leftOut = map[string]string{
-	"09-storage: layout vmfs7":                                                "VMFS layouts are for ESXi, which the agent does not deploy",
+	"24-more-settings: set-up: read the ids":                                  "VLAN 200 has a name in the earlier recordings, and none here",
+	"24-more-settings-deploy: list the boot resources":                        "the simulator has arm64 images too",
+	"24-more-settings-deploy: as a plain user":                                "the simulator has arm64 images too",
+	"24-more-settings-deploy: type=uploaded":                                  "the agent never filters the images",
+	"24-more-settings-deploy: type=bogus":                                     "the agent never filters the images",
+	"24-more-settings-deploy: one of them":                                    "the files of an image are not simulated",
+	"24-more-settings-deploy: is_importing":                                   "imports are not simulated",
+	"24-more-settings: what the installer is given":                           "the installer's configuration is not simulated",
 	"23-erase: erased, and still Releasing":                                   "MAAS hides the filesystems of a machine that is Releasing, and the simulator does not",
 	"23-erase: results: nothing records the erasing":                          "only the results of release scripts are simulated",
 	"24-more-settings-images: list them":                                      "the simulator has arm64 images too",
@@ -52,6 +59,9 @@ var leftOut = map[string]string{
 // replayedNext are the recordings beside those, of calls that the agent is starting to use, that the simulator knows.
 var replayedNext = []string{"22-repair-rescue", "23-erase", "23-erase-forced", "24-more-settings-images"}
 
+// replayedSettings are those of labels, tags, bcache and deploy options.
+var replayedSettings = []string{"24-more-settings", "24-more-settings-bcache", "24-more-settings-deploy"}
+
 func TestReplay(t *testing.T) {
 	files, _ := filepath.Glob(*recordings + "/*/*.jsonl")
 	if len(files) == 0 {
@@ -60,7 +70,7 @@ func TestReplay(t *testing.T) {
 		}
 		t.Skipf("no recordings of a real MAAS in %s", *recordings)
 	}
-	for _, name := range replayedNext {
+	for _, name := range slices.Concat(replayedNext, replayedSettings) {
 		files = append(files, *recordings+"-next/3.4.10/"+name+".jsonl")
 	}
 	var matched, total int
@@ -277,6 +287,11 @@ func (r *replay) finish(l line) {
 		want := wipe{strings.Contains(options, "--secure-erase"), strings.Contains(options, "--quick-erase")}
 		if snapshot, _ := r.m.Machine(id); snapshot.EraseMethod != want.String() {
 			r.t.Errorf("the erase was %q, want %q", snapshot.EraseMethod, want)
+		}
+	}
+	if _, options, given := strings.Cut(l.Note, "extra kernel options `"); given {
+		if snapshot, _ := r.m.Machine(id); snapshot.KernelOptions+"`" != options {
+			r.t.Errorf("the kernel options were %q, want %q", snapshot.KernelOptions, options)
 		}
 	}
 	if snapshot, _ := r.m.Machine(id); l.Hardware == "deployment finished" && l.UserData != nil && string(snapshot.UserData) != *l.UserData {

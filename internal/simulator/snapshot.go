@@ -30,6 +30,8 @@ type Snapshot struct {
 	Placeholder              bool // no server has its MACs or has taken it over
 
 	Series                           string
+	KernelOptions                    string // the extra ones that the deployment got
+	CrashDump                        bool
 	UserData                         []byte
 	CommissionOptions, DeployOptions url.Values // the forms of the latest such calls
 	EraseMethod                      string     // of the latest erase: zero, secure, quick or "secure quick"
@@ -99,6 +101,7 @@ func (m *MAAS) snapshot(mc *machine) Snapshot {
 		CommissionOptions: maps.Clone(mc.commissionOptions), DeployOptions: maps.Clone(mc.deployment.options),
 		Network: mc.describeNetwork(), Storage: mc.describeStorage(), Counts: mc.counts,
 	}
+	out.KernelOptions, out.CrashDump = mc.deployment.kernelOptions, mc.deployment.crashDump
 	out.PowerCycles, out.FailedLogins = s.powerCycles, s.failedLogins
 	if service := mc.deployment.service; service != nil {
 		out.Claimed = service.done
@@ -172,6 +175,9 @@ func (mc *machine) describeStorage() string {
 			line += ": " + d.fs.usedFor()
 			if d.fs.options != "" {
 				line += " (" + d.fs.options + ")"
+			}
+			if g := d.fs.group; g != nil && g.kind == bcaches {
+				line += ", " + g.cacheMode + " through " + g.cacheSet.members[0].fullName()
 			}
 		}
 		return line + "\n"

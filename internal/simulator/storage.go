@@ -37,6 +37,7 @@ type device struct {
 	from          *group  // what a virtual device is made by
 	partitions    []*device
 	bootable      bool
+	number        int  // of a partition whose number is not its position
 	legacy        bool // room and a partition number are kept for a BIOS boot loader
 	fs            *filesystem
 }
@@ -71,7 +72,7 @@ func (d *device) fullName() string {
 		if d.legacy {
 			number++
 		}
-		return fmt.Sprintf("%s-part%d", d.disk.fullName(), number)
+		return fmt.Sprintf("%s-part%d", d.disk.fullName(), cmp.Or(d.number, number))
 	case d.from != nil && d.from.kind == volumeGroups:
 		return d.from.name + "-" + d.name
 	}
@@ -121,9 +122,11 @@ func (fs *filesystem) usedFor() string {
 	case fs.fstype == "lvm-pv":
 		return "LVM volume for " + fs.group.name
 	case fs.fstype == "bcache-cache":
-		return "Cache for " + fs.group.name
+		return "Cache device for " + fs.group.name
 	case fs.fstype == "bcache-backing":
 		return "Backing device for " + fs.group.name
+	case fs.fstype == "vmfs6" && fs.group != nil:
+		return "VMFS extent for " + fs.group.name
 	case fs.mountPoint == "":
 		return "Unmounted " + fs.fstype + " formatted filesystem"
 	}
@@ -164,6 +167,15 @@ func (s *storage) dropAcquiredFilesystems() {
 			d.fs = fs
 		}
 		s.special, s.kept, s.keptSpecial = s.keptSpecial, nil, nil
+	}
+}
+
+// resetDiskTags leaves each disk the tags that commissioning gives it.
+func (mc *machine) resetDiskTags() {
+	for _, disk := range mc.server.Disks {
+		if d := find(mc.devices, func(d *device) bool { return d.serial == disk.Serial }); d != nil {
+			d.tags = slices.Clone(disk.Tags)
+		}
 	}
 }
 

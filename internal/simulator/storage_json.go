@@ -125,9 +125,13 @@ func (mc *machine) showDisk(d *device) diskJSON {
 		out.Type, out.IDPath, out.NUMANode, out.firmwareJSON = "physical", new("/dev/disk/by-id/wwn-"+d.serial), new(0), &firmwareJSON{}
 	} else if d.from.kind == volumeGroups {
 		out.BlockSize = 4096
+	} else if d.from.kind == datastores {
+		out.BlockSize = 1024
 	}
-	if out.Filesystem, out.UsedFor = mc.showUse(d); d.fs != nil {
+	if out.Filesystem, out.UsedFor = mc.showUse(d); out.Filesystem != nil {
 		out.Used = d.size
+	} else if d.fs != nil {
+		out.Available = align(d.size - d.overhead())
 	}
 	if n := len(d.partitions); n > 0 {
 		out.TableType, out.Used = new("GPT"), totalSize(d.partitions)+d.overhead()
@@ -171,7 +175,7 @@ func (mc *machine) showStorage() storageJSON {
 // groupJSON has the fields of all four kinds of group, each of which fills in its own.
 type groupJSON struct {
 	ID             int        `json:"id"`
-	SystemID       string     `json:"system_id"`
+	SystemID       string     `json:"system_id,omitzero"`
 	Name           string     `json:"name"`
 	UUID           uuid       `json:"uuid,omitzero"`
 	Size           int64      `json:"size,omitzero"`
@@ -189,7 +193,7 @@ type groupJSON struct {
 	CacheSet       *groupJSON `json:"cache_set,omitzero"`
 	BackingDevice  any        `json:"backing_device,omitzero"`
 	CacheDevice    any        `json:"cache_device,omitzero"`
-	ResourceURI    string     `json:"resource_uri"`
+	ResourceURI    string     `json:"resource_uri,omitzero"`
 }
 
 func (mc *machine) showGroup(g *group) groupJSON {

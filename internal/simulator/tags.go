@@ -52,6 +52,26 @@ func (c *call) createTag() (any, error) {
 	return c.addTag(tagJSON{Name: name, Definition: definition, Comment: c.get("comment"), KernelOptions: c.get("kernel_opts")}), nil
 }
 
+func (c *call) updateTag(t *tagJSON) (any, error) {
+	for field, value := range map[string]*string{"comment": &t.Comment, "kernel_opts": &t.KernelOptions} {
+		if c.has(field) {
+			*value = c.get(field)
+		}
+	}
+	return *t, nil
+}
+
+// kernelOptions are the site's, then those of the machine's tags by name.
+func (m *MAAS) kernelOptions(mc *machine) string {
+	options := []string{m.siteKernelOptions}
+	for _, name := range slices.Sorted(slices.Values(mc.tags)) {
+		if t := m.findTag(name); t != nil {
+			options = append(options, t.KernelOptions)
+		}
+	}
+	return strings.Join(without(options, ""), " ")
+}
+
 func (c *call) deleteTag(t *tagJSON) (any, error) {
 	c.tags = without(c.tags, t)
 	for _, mc := range c.machines {
