@@ -18,6 +18,8 @@ type Set struct {
 	RemoveTags []string `json:"remove_tags,omitempty"`
 	// Annotations need a machine that has an owner. An empty value removes one.
 	Annotations map[string]string `json:"annotations,omitempty"`
+	// KernelOpts are added to the kernel's command line at deployment, through a tag that the agent makes. An empty one removes them.
+	KernelOpts *string `json:"kernel_opts,omitempty"`
 	// Interfaces may come in any order. Those that are not named stay, unless they are in the way.
 	Interfaces []Interface `json:"interfaces,omitempty"`
 	// Storage is the disk layout, which MAAS changes only while the machine is Ready.
@@ -40,6 +42,10 @@ type Interface struct {
 	VID *int `json:"vid,omitempty"`
 	// MTU is in bytes, from 552. MAAS raises the parents' to match.
 	MTU int `json:"mtu,omitempty"`
+	// AcceptRA says whether the interface accepts IPv6 router advertisements.
+	AcceptRA *bool `json:"accept_ra,omitempty"`
+	// Tags are added to the interface, also on a deployed machine.
+	Tags []string `json:"tags,omitempty"`
 
 	// BondMode is the Linux bonding mode, such as active-backup or 802.3ad.
 	BondMode string `json:"bond_mode,omitempty"`
@@ -95,7 +101,7 @@ type Link struct {
 
 // Storage is a machine's wanted disk layout.
 type Storage struct {
-	// Layout is blank, flat, lvm, bcache or custom.
+	// Layout is blank, flat, lvm, bcache, vmfs6, vmfs7 or custom.
 	Layout string `json:"layout,omitempty"`
 	// LayoutOptions are MAAS's options for the layout, such as root_size.
 	LayoutOptions map[string]Scalar `json:"layout_options,omitempty"`
@@ -103,7 +109,9 @@ type Storage struct {
 	Disks []Disk `json:"disks,omitempty"`
 	// RAIDs are software RAIDs over disks, partitions or earlier RAIDs.
 	RAIDs []RAID `json:"raids,omitempty"`
-	// VolumeGroups are LVM volume groups over disks, partitions or RAIDs.
+	// Bcaches put a fast disk, partition or RAID in front of a slow one.
+	Bcaches []Bcache `json:"bcaches,omitempty"`
+	// VolumeGroups are LVM volume groups over disks, partitions, RAIDs or bcaches.
 	VolumeGroups []VolumeGroup `json:"volume_groups,omitempty"`
 }
 
@@ -111,6 +119,8 @@ type Storage struct {
 type Filesystem struct {
 	// FS is ext4, xfs, btrfs, fat32, vfat, ext2, zfsroot or swap.
 	FS string `json:"fs,omitempty"`
+	// Label is the filesystem's label, such as data.
+	Label string `json:"label,omitempty"`
 	// Mount is the absolute path to mount the filesystem at. Swap needs none.
 	Mount string `json:"mount,omitempty"`
 	// MountOptions are as in fstab, such as noatime.
@@ -125,6 +135,8 @@ type Disk struct {
 	Match *DiskMatch `json:"match,omitempty"`
 	// Boot makes this the disk that the machine boots from.
 	Boot bool `json:"boot,omitempty"`
+	// Tags are added to the disk.
+	Tags []string `json:"tags,omitempty"`
 	// Partitions are in their order on the disk.
 	Partitions []Partition `json:"partitions,omitempty"`
 	Filesystem
@@ -136,6 +148,8 @@ type DiskMatch struct {
 	Name string `json:"name,omitempty"`
 	// Serial is the disk's serial number.
 	Serial string `json:"serial,omitempty"`
+	// IDPath is the disk's id_path in MAAS, such as /dev/disk/by-id/wwn-0x5000c500a1b2c3d4.
+	IDPath string `json:"id_path,omitempty"`
 	// Model is what the disk reports itself to be.
 	Model string `json:"model,omitempty"`
 	// Tags must all be on the disk, such as ssd.
@@ -152,7 +166,7 @@ type DiskMatch struct {
 type Partition struct {
 	// Name is what other entries call this partition.
 	Name string `json:"name,omitempty"`
-	// Size is such as 512MiB or 100GB. The last partition may leave it out.
+	// Size is such as 512MiB, 100GB or 50% of the disk. The last partition may leave it out.
 	Size Scalar `json:"size,omitempty"`
 	Filesystem
 }
@@ -170,11 +184,24 @@ type RAID struct {
 	Filesystem
 }
 
+// Bcache is one wanted bcache device.
+type Bcache struct {
+	// Name is the device's in MAAS, such as bcache0, and what other entries call it.
+	Name string `json:"name,omitempty"`
+	// BackingDevice names the disk, partition or RAID that holds the data.
+	BackingDevice string `json:"backing_device,omitempty"`
+	// CacheDevice names the disk, partition or RAID that caches it. Several bcaches may share one.
+	CacheDevice string `json:"cache_device,omitempty"`
+	// CacheMode is writethrough (the default), writeback or writearound.
+	CacheMode string `json:"cache_mode,omitempty"`
+	Filesystem
+}
+
 // VolumeGroup is one wanted LVM volume group.
 type VolumeGroup struct {
 	// Name is the group's in MAAS, such as vg0.
 	Name string `json:"name,omitempty"`
-	// Devices names the disks, partitions or RAIDs that make up the group.
+	// Devices names the disks, partitions, RAIDs or bcaches that make up the group.
 	Devices []string `json:"devices,omitempty"`
 	// Volumes are the group's logical volumes.
 	Volumes []Volume `json:"volumes,omitempty"`
@@ -184,7 +211,7 @@ type VolumeGroup struct {
 type Volume struct {
 	// Name must be unique in the machine.
 	Name string `json:"name,omitempty"`
-	// Size is such as 100GB. The last volume may leave it out.
+	// Size is such as 100GB, or 50% of the group. The last volume may leave it out.
 	Size Scalar `json:"size,omitempty"`
 	Filesystem
 }

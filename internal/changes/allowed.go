@@ -17,6 +17,8 @@ func Allowed(m *model.Machine, list []model.Change) *api.Error {
 			return model.Hinted(api.CodeWrongState, "unlock it in MAAS; the agent never lifts a lock", "%s is locked", m.Hostname)
 		case change.NeedsOwner() && m.Owner == "":
 			hint, needs = "put annotations in the set of an allocate or deploy intent, without mark: false", "has an owner"
+		case change.Op == model.OpKernelOpts && (m.Status.Installed() || m.Running()):
+			return model.Hinted(api.CodeWrongState, wayTo(m, "kernel_opts"), "%s is %s, and gets kernel_opts only when it is installed", m.Hostname, m.Status)
 		case change.NeedsReady() && !in(model.StatusReady):
 			hint, needs = wayTo(m, "storage"), "is ready"
 		case change.Storage() && !in(model.StatusReady, model.StatusAllocated):

@@ -28,6 +28,7 @@ var (
 	hostnameForm   = form(`[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?`, "up to 63 letters, digits and inner hyphens; the domain goes in domain")
 	poolForm       = form(`[\pL\pN_]([\pL\pN_ -]{0,254}[\pL\pN_-])?`, "letters, digits, spaces, - and _")
 	tagForm        = form(`[\w-]{1,256}`, "letters, digits, - and _")
+	deviceTagForm  = form(`[\w.:-]{1,255}`, "letters, digits, dots, colons, - and _")
 	annotationForm = form(`[\w.-]{1,255}`, "letters, digits, dots, - and _")
 	interfaceForm  = form(`[\w.:-]{1,15}`, "up to 15 letters, digits, dots, colons, - and _")
 	deviceForm     = form(`\w[\w.+-]{0,63}`, "up to 64 letters, digits, dots, +, - and _")
@@ -102,10 +103,19 @@ func (c *checker) short(field string, length int) {
 	c.failIf(length > maxEntries, field, "%d entries are more than the limit of %d", length, maxEntries)
 }
 
+// deviceTags checks those of an interface or a disk.
+func (c *checker) deviceTags(field string, tags []string) {
+	c.short(field, len(tags))
+	for i, tag := range tags {
+		c.needed(item(field, i), tag, deviceTagForm)
+	}
+}
+
 func (c *checker) set(set api.Set) {
 	c.name("hostname", set.Hostname, hostnameForm)
 	c.name("pool", set.Pool, poolForm)
 	c.failIf(set.Description != nil && strings.ContainsRune(*set.Description, 0), "description", "MAAS cannot store a NUL character")
+	c.kernelOpts(model.Deref(set.KernelOpts))
 	c.short("tags", len(set.Tags))
 	c.short("remove_tags", len(set.RemoveTags))
 	c.short("annotations", len(set.Annotations))

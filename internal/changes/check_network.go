@@ -27,6 +27,7 @@ func (c *checker) interfaces(entries []api.Interface) {
 		}
 		c.nicMatch(field+".match", entry.Match)
 		c.options(field, entry)
+		c.deviceTags(field+".tags", entry.Tags)
 		c.links(field+".links", entry.Links)
 		if c.final {
 			entry.Type = cmp.Or(entry.Type, physical)

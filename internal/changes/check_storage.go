@@ -1,11 +1,13 @@
 package changes
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/maas-agent/maas-agent/api"
 )
@@ -30,6 +32,7 @@ func (c *checker) storage(want api.Storage) {
 	c.layout(want)
 	c.short("storage.disks", len(want.Disks))
 	c.short("storage.raids", len(want.RAIDs))
+	c.short("storage.bcaches", len(want.Bcaches))
 	c.short("storage.volume_groups", len(want.VolumeGroups))
 	s := storageChecker{c, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	hasBoot := false
@@ -42,24 +45,25 @@ func (c *checker) storage(want api.Storage) {
 	for i, raid := range want.RAIDs {
 		s.raid(item("storage.raids", i), raid)
 	}
+	s.bcaches(want.Bcaches)
 	for i, group := range want.VolumeGroups {
 		s.group(item("storage.volume_groups", i), group)
 	}
 }
 
 func (c *checker) layout(want api.Storage) {
-	c.oneOf("storage.layout", want.Layout, blank, flat, lvm, bcache, custom)
+	c.oneOf("storage.layout", want.Layout, blank, flat, lvm, bcache, vmfs6, vmfs7, custom)
 	if c.template(want.Layout) || want.Layout == "" && !c.final {
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(want.LayoutOptions)) {
 		field, value := fmt.Sprintf("storage.layout_options.%.40s", name), string(want.LayoutOptions[name])
 		known := layoutOptions[want.Layout]
-		c.failIf(len(known) == 0, field, "options need layout flat, lvm or bcache")
+		c.failIf(len(known) == 0, field, "options need layout flat, lvm, bcache, vmfs6 or vmfs7")
 		c.oneOf(field, name, known...)
 		switch {
 		case name == "cache_mode":
-			c.oneOf(field, value, "writeback", "writethrough", "writearound")
+			c.oneOf(field, value, cacheModes...)
 		case name == "cache_no_part":
 			c.oneOf(field, value, "true", "false")
 		case strings.HasSuffix(name, "_size") && !c.template(value):
@@ -69,8 +73,9 @@ func (c *checker) layout(want api.Storage) {
 			c.needed(field, value, deviceForm)
 		}
 	}
-	builds := len(want.RAIDs)+len(want.VolumeGroups) > 0 || slices.ContainsFunc(want.Disks, filled)
-	c.failIf(builds && !foreseeable(want), "storage.layout", "nothing can be built on top of layout custom, or of bcache with options; disks may only be picked")
+	builds := len(want.RAIDs)+len(want.Bcaches)+len(want.VolumeGroups) > 0 || slices.ContainsFunc(want.Disks, filled)
+	c.failIf(builds && !foreseeable(want), "storage.layout", "nothing can be built on top of layout custom, vmfs6 or vmfs7, or of bcache with options; disks may only be picked")
+	c.failIf(want.Layout == bcache && len(want.Bcaches) > 0, "storage.bcaches", "layout bcache makes its own; to describe bcaches, use another layout")
 }
 
 // size returns 0 for a size that is left out or cannot be read yet.
@@ -86,7 +91,12 @@ func (c *checker) size(field string, text api.Scalar) int64 {
 
 // piece checks a partition or a volume.
 func (s storageChecker) piece(field string, size api.Scalar, last bool) {
-	s.size(field+".size", size)
+	if isShare(size) && s.given(string(size)) {
+		_, err := parseShare(string(size), gib)
+		s.failIf(err != nil, field+".size", "%v", err)
+	} else {
+		s.size(field+".size", size)
+	}
 	s.failIf(size == "" && !last, field+".size", "only the last may leave out its size and take the rest")
 }
 
@@ -95,6 +105,7 @@ func (s storageChecker) device(field, name string, fs api.Filesystem) {
 	s.once(s.names, field+".name", name, "two devices are called %s")
 	s.oneOf(field+".fs", fs.FS, "ext4", "xfs", "btrfs", "fat32", "vfat", "swap", "ext2", "zfsroot")
 	s.failIf(fs.Mount != "" && fs.FS == "", field+".fs", "mount needs fs")
+	s.label(field, fs)
 	s.failIf(fs.MountOptions != "" && fs.Mount == "" && fs.FS != swap && !s.template(fs.FS), field+".mount", "mount_options needs mount")
 	if s.given(fs.Mount) && !s.template(fs.FS) {
 		s.failIf(fs.FS == swap && fs.Mount != swapMount, field+".mount", "swap has no mount point")
@@ -108,8 +119,20 @@ func (s storageChecker) device(field, name string, fs api.Filesystem) {
 	}
 }
 
+// longestLabel is in bytes. MAAS takes a longer label, and the deployment then fails or cuts it short.
+var longestLabel = map[string]int{"ext2": 16, "ext4": 16, "xfs": 12, "fat32": 11, "vfat": 11, swap: 15}
+
+func (s storageChecker) label(field string, fs api.Filesystem) {
+	s.failIf(fs.Label != "" && fs.FS == "", field+".fs", "label needs fs")
+	if most := cmp.Or(longestLabel[fs.FS], 255); s.given(fs.Label) {
+		s.failIf(len(strings.TrimSpace(fs.Label)) > most, field+".label", "a label on %s has at most %d bytes", fs.FS, most)
+		s.failIf(strings.ContainsFunc(fs.Label, unicode.IsControl), field+".label", "a label cannot hold control characters")
+	}
+}
+
 func (s storageChecker) disk(field string, disk api.Disk) {
 	s.device(field, disk.Name, disk.Filesystem)
+	s.deviceTags(field+".tags", disk.Tags)
 	s.failIf(disk.Name == "" && disk.Match == nil, field+".name", "a disk needs a name or a match")
 	s.failIf(disk.FS != "" && len(disk.Partitions) > 0, field+".fs", "a disk has either partitions or a file system")
 	if match := disk.Match; match != nil {

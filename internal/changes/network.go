@@ -164,6 +164,9 @@ func shape(iface *model.Interface) string {
 	return text
 }
 
+// acceptRA is an attribute only where it is set. An empty value unsets it.
+const acceptRA = "accept_ra"
+
 // attributes gives what an update can change, as MAAS's form takes it.
 func attributes(iface *model.Interface) map[string]string {
 	values := map[string]string{}
@@ -174,6 +177,9 @@ func attributes(iface *model.Interface) map[string]string {
 	values["name"], values["vlan"], values["mtu"] = iface.Name, "", ""
 	if connected(iface) {
 		values["vlan"] = strconv.Itoa(iface.VLAN.ID)
+	}
+	if iface.AcceptRA != "" {
+		values[acceptRA] = iface.AcceptRA
 	}
 	if iface.MTU != 0 {
 		values["mtu"] = strconv.Itoa(iface.MTU)

@@ -83,6 +83,7 @@ func (r *networkDiff) update(key string) {
 		return
 	}
 	old, values := attributes(have), attributes(want)
+	values[acceptRA] = want.AcceptRA
 	maps.DeleteFunc(values, func(attribute, value string) bool {
 		return value == old[attribute] || value == "" && isOption(attribute)
 	})

@@ -133,6 +133,8 @@ func copyAttribute(to, from *model.Interface, attribute string) {
 		to.VLAN = from.VLAN
 	case attribute == "mtu":
 		to.MTU = from.MTU
+	case attribute == acceptRA:
+		to.AcceptRA = from.AcceptRA
 	case attribute == linksKey:
 		to.Links = slices.Clone(from.Links)
 	case isOption(attribute):

@@ -75,6 +75,8 @@ func (n network) update(iface *model.Interface, change model.Change) {
 		case attribute == "mtu":
 			mtu, _ := strconv.Atoi(value)
 			n.setMTU(iface, mtu)
+		case attribute == acceptRA:
+			iface.AcceptRA = value
 		case isOption(attribute):
 			iface.Options[attribute] = value
 		}

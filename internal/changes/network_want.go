@@ -23,15 +23,20 @@ type networkPlanner struct {
 	entryOf map[string]int
 }
 
-func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catalog, pins []model.Pin) ([]model.Change, *api.Error) {
-	if len(entries)+len(pins) == 0 {
-		return nil, nil
-	}
+func newNetworkPlanner(m *model.Machine, entries []api.Interface, catalog *model.Catalog) *networkPlanner {
 	w := &networkPlanner{m: m, catalog: catalog, entries: entries, have: networkOf(m), names: map[string]string{}, entryOf: map[string]int{}}
 	w.target = newTarget(w.have)
 	for key, iface := range w.have {
 		w.names[iface.Name] = key
 	}
+	return w
+}
+
+func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catalog, pins []model.Pin) ([]model.Change, *api.Error) {
+	if len(entries)+len(pins) == 0 {
+		return nil, nil
+	}
+	w := newNetworkPlanner(m, entries, catalog)
 	for _, step := range []func() *api.Error{w.pickNICs, w.addVirtual, w.addLinks, w.dropConflicts, w.checkMTUs, w.chooseVLANs, w.checkAddresses} {
 		if len(entries) == 0 {
 			break
@@ -43,7 +48,13 @@ func planNetwork(m *model.Machine, entries []api.Interface, catalog *model.Catal
 	for _, pin := range pins {
 		w.pin(pin)
 	}
-	return diffNetwork(m, w.target).list, nil
+	r := diffNetwork(m, w.target)
+	for _, key := range w.listed() {
+		if iface := r.now[key]; iface != nil {
+			r.list = append(r.list, tagInterface(iface, entries[w.entryOf[key]].Tags)...)
+		}
+	}
+	return r.list, nil
 }
 
 func (w *networkPlanner) bind(index int, key string) {
@@ -53,6 +64,9 @@ func (w *networkPlanner) bind(index int, key string) {
 		w.names[name] = key
 	}
 	maps.Copy(iface.Options, options(entry))
+	if entry.AcceptRA != nil {
+		iface.AcceptRA = strconv.FormatBool(*entry.AcceptRA)
+	}
 	if entry.MTU != 0 {
 		iface.MTU = entry.MTU
 	}

@@ -30,6 +30,7 @@ func plan(m *model.Machine, want api.Set, catalog *model.Catalog, pins []model.P
 	if catalog == nil {
 		catalog = &model.Catalog{}
 	}
+	interfaceTags, tagsAlone := planTagsAlone(m, want.Interfaces)
 	want.Interfaces = withExistingTypes(m, want.Interfaces)
 	check := checker{final: true}
 	if check.set(want); check.err != nil {
@@ -39,7 +40,12 @@ func plan(m *model.Machine, want api.Set, catalog *model.Catalog, pins []model.P
 	if err != nil {
 		return nil, err
 	}
-	interfaces, err := planNetwork(m, want.Interfaces, catalog, pins)
+	if tagsAlone {
+		if want.Interfaces = nil; m.Status.Installed() {
+			pins = nil
+		}
+	}
+	rewiring, err := planNetwork(m, want.Interfaces, catalog, pins)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +54,7 @@ func plan(m *model.Machine, want api.Set, catalog *model.Catalog, pins []model.P
 		return nil, err
 	}
 	// MAAS answers the last two with the machine, which saves reading it again.
-	return slices.Concat(storage, planTags(m, want, catalog), interfaces, fields, annotate(m, want.Annotations)), nil
+	return slices.Concat(storage, planTags(m, want, catalog), planKernelOpts(m, want.KernelOpts), rewiring, interfaceTags, fields, annotate(m, want.Annotations)), nil
 }
 
 // fieldOrder is the order in which a machine's own fields are shown.

@@ -24,7 +24,7 @@ func Remember(prev *model.Baseline, m *model.Machine, list []model.Change) *mode
 			b.Annotations, b.Owner = withValues(b.Annotations, m.Annotations, change.Values), m.Owner
 		case model.OpBootDisk:
 			b.BootDisk = withValue(b.BootDisk, bootDisk(m), change.Device.Name)
-		case model.OpTag, model.OpUntag:
+		case model.OpTag, model.OpUntag, model.OpKernelOpts:
 			if b.Tags == nil {
 				b.Tags = map[string]bool{}
 			}
@@ -34,6 +34,7 @@ func Remember(prev *model.Baseline, m *model.Machine, list []model.Change) *mode
 		}
 	}
 	b.Interfaces = rememberNetwork(b.Interfaces, m, where(list, model.Change.Network))
+	b.InterfaceTags = rememberInterfaceTags(b.InterfaceTags, m, list)
 	b.Storage = rememberStorage(b.Storage, m, where(list, model.Change.Storage))
 	return b
 }

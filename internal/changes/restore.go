@@ -35,7 +35,7 @@ func Restore(m *model.Machine, b *model.Baseline) (list []model.Change, kept []s
 	}
 	interfaces, leftInterfaces := restoreNetwork(m, b.Interfaces)
 	storage, leftStorage := restoreStorage(m, b)
-	return slices.Concat(list, interfaces, storage), slices.Concat(left, leftInterfaces, leftStorage)
+	return slices.Concat(list, untagInterfaces(m, b), interfaces, storage, untagDisks(m, b.Storage.Tags)), slices.Concat(left, leftInterfaces, leftStorage)
 }
 
 // holdsAnnotations is false once a release has begun, since that clears them.
@@ -56,6 +56,10 @@ func Keep(prev *model.Baseline, refused model.Change) *model.Baseline {
 		for field := range refused.Values {
 			delete(b.Fields, field)
 		}
+	case refused.Op == model.OpUntagInterface:
+		b.InterfaceTags = nil
+	case refused.Op == model.OpUntagDisk:
+		b.Storage.Tags = nil
 	case refused.AnyState():
 		delete(b.Tags, refused.Name)
 	case refused.NeedsOwner():
@@ -67,7 +71,7 @@ func Keep(prev *model.Baseline, refused model.Change) *model.Baseline {
 			b.Interfaces = nil
 		}
 	default:
-		b.Storage, b.BootDisk = model.StorageBaseline{}, model.Setting{}
+		b.Storage, b.BootDisk = model.StorageBaseline{Tags: b.Storage.Tags}, model.Setting{}
 	}
 	return b
 }

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/maas-agent/maas-agent/api"
 )
 
 const (
@@ -40,10 +42,12 @@ func ParseSize(text string) (int64, error) {
 	return bytes.Int64(), nil
 }
 
+func isShare(size api.Scalar) bool { return strings.HasSuffix(strings.TrimSpace(string(size)), "%") }
+
 // parseShare reads a size, or a percentage of whole.
 func parseShare(text string, whole int64) (int64, error) {
-	number, isShare := strings.CutSuffix(strings.TrimSpace(text), "%")
-	if !isShare {
+	number, cut := strings.CutSuffix(strings.TrimSpace(text), "%")
+	if !cut {
 		return ParseSize(text)
 	}
 	percent, err := strconv.ParseFloat(number, 64)

@@ -23,14 +23,16 @@ type stack []model.Device
 
 func stackOf(m *model.Machine) stack {
 	devices, canonical := map[string]model.Device{}, map[string]string{}
-	var names, layoutMembers []string
+	var names, caches, extents []string
 	add := func(device model.Device, fs model.Filesystem) {
 		// Membership of a RAID or volume group shows in what is built on the device.
 		if !slices.Contains([]string{"raid", "raid-spare", "lvm-pv"}, fs.Type) {
 			device.Filesystem = fs
 		}
-		if device.Kind != model.KindOther && layoutOnly(device) {
-			layoutMembers = append(layoutMembers, device.Name)
+		if fs.Type == model.BcacheCache {
+			caches = append(caches, device.Name)
+		} else if device.Kind != model.KindOther && layoutOnly(device) {
+			extents = append(extents, device.Name)
 		}
 		devices[device.Name], names = device, append(names, device.Name)
 	}
@@ -66,7 +68,9 @@ func stackOf(m *model.Machine) stack {
 	}
 	for name, device := range devices {
 		if device.Kind == model.KindOther {
-			device.On = sorted(layoutMembers)
+			if device.On = sorted(extents); m.Storage.Backing[name] != "" {
+				device.On = sorted(append(members([]string{m.Storage.Backing[name]}), caches...))
+			}
 			devices[name] = device
 		}
 	}
@@ -76,7 +80,7 @@ func stackOf(m *model.Machine) stack {
 
 // layoutOnly says that a device is, or is part of, something that only one of MAAS's layouts can make or remove.
 func layoutOnly(device model.Device) bool {
-	return device.Kind == model.KindOther || strings.HasPrefix(device.Filesystem.Type, "bcache") || strings.HasPrefix(device.Filesystem.Type, "vmfs")
+	return device.Kind == model.KindOther && len(device.On) == 0 || strings.HasPrefix(device.Filesystem.Type, "vmfs")
 }
 
 func beneath(device model.Device) []string { return slices.Concat(device.On, device.Spares) }
@@ -212,9 +216,19 @@ func (s stack) simulate(change model.Change) stack {
 		return slices.Clone(change.Result)
 	case model.OpCreateDevice:
 		device.Filesystem = model.Filesystem{}
-		return append(slices.Clip(s), device)
+		s = append(slices.Clip(s), device)
+		if i := s.index(device.Bcache.Backing); i >= 0 {
+			s[i].Filesystem = model.Filesystem{Type: model.BcacheBacking}
+		}
+		return s
 	case model.OpDeleteDevice:
-		return s.without(func(other model.Device) bool { return other.Name == device.Name })
+		s = s.without(func(other model.Device) bool { return other.Name == device.Name })
+		for i, member := range s {
+			if member.Filesystem.Type == model.BcacheBacking && slices.Contains(device.On, member.Name) {
+				s[i].Filesystem = model.Filesystem{}
+			}
+		}
+		return s
 	}
 	i := s.index(device.Name)
 	if i < 0 {

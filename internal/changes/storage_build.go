@@ -54,6 +54,13 @@ type builder struct {
 	err *api.Error
 }
 
+// sizeOn reads the size of a piece of a device. A percentage is of the room on that when it is empty.
+func (b *builder) sizeOn(name string, size api.Scalar) int64 {
+	empty := b.without(func(device model.Device) bool { return device.IsPiece() && device.On[0] == name })
+	bytes, _ := parseShare(string(size), empty.free(b.m, name))
+	return bytes
+}
+
 // cut adds a partition or volume. Size 0 takes the rest.
 func (b *builder) cut(field string, device model.Device, size int64) string {
 	room := b.free(b.m, device.On[0])

@@ -20,23 +20,27 @@ func (s *layoutDraft) describe() (stack, *api.Error) {
 		names[diskLabel(disk)] = name
 		b.format(name, filesystem(disk.Filesystem))
 		for i, partition := range disk.Partitions {
-			made := b.partition(item(field+".partitions", i)+".size", name, bytesOf(partition.Size), filesystem(partition.Filesystem))
+			made := b.partition(item(field+".partitions", i)+".size", name, b.sizeOn(name, partition.Size), filesystem(partition.Filesystem))
 			names[model.PartitionName(diskLabel(disk), i+1)], names[partition.Name] = made, made
 		}
 	}
 	delete(names, "")
 	var used []string
-	resolve := func(field string, members []string) []string {
-		found := each(members, func(member string) string { return names[member] })
-		for i, name := range found {
-			switch {
-			case b.err != nil:
-			case name == "":
-				b.err = mismatch(item(field, i), "%s is neither a disk of %s nor the name of a disk, partition or earlier RAID in storage; %s", members[i], s.m.Hostname, diskInventory(s.m))
-			case slices.Contains(used, name) || b.get(name).Filesystem.Type != "" || len(b.pieces(name)) > 0:
-				b.err = invalid(item(field, i), "%s is already partitioned, formatted or part of something else", members[i])
-			}
-			used = append(used, name)
+	claim := func(field, member string) string {
+		name := names[member]
+		switch {
+		case b.err != nil:
+		case name == "":
+			b.err = mismatch(field, "%s is neither a disk of %s nor the name of a disk, partition or earlier RAID in storage; %s", member, s.m.Hostname, diskInventory(s.m))
+		case slices.Contains(used, name) || b.get(name).Filesystem.Type != "" || len(b.pieces(name)) > 0:
+			b.err = invalid(field, "%s is already partitioned, formatted or part of something else", member)
+		}
+		used = append(used, name)
+		return name
+	}
+	resolve := func(field string, members []string) (found []string) {
+		for i, member := range members {
+			found = append(found, claim(item(field, i), member))
 		}
 		return found
 	}
@@ -48,11 +52,15 @@ func (s *layoutDraft) describe() (stack, *api.Error) {
 		b.raid(raid.Name, raidLevel(raid.Level), resolve(field+".devices", raid.Devices), resolve(field+".spares", raid.Spares), filesystem(raid.Filesystem))
 		names[raid.Name] = raid.Name
 	}
+	b.bcaches(s.want.Bcaches, claim)
+	for _, entry := range s.want.Bcaches {
+		names[entry.Name] = entry.Name
+	}
 	for i, group := range s.want.VolumeGroups {
 		field := item("storage.volume_groups", i)
 		b.group(group.Name, resolve(field+".devices", group.Devices))
 		for j, volume := range group.Volumes {
-			b.volume(item(field+".volumes", j)+".size", group.Name, volume.Name, bytesOf(volume.Size), filesystem(volume.Filesystem))
+			b.volume(item(field+".volumes", j)+".size", group.Name, volume.Name, b.sizeOn(model.GroupName(group.Name), volume.Size), filesystem(volume.Filesystem))
 		}
 	}
 	return b.stack, b.err

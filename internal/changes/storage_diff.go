@@ -12,7 +12,7 @@ type storageDiff struct {
 	// now and boot are what the changes so far have made of the machine.
 	now  stack
 	boot string
-	// exact also compares labels and boot flags, for a target that was read from MAAS.
+	// exact also compares boot flags and the lack of a label, for a target that was read from MAAS.
 	exact bool
 	list  []model.Change
 }
@@ -29,7 +29,7 @@ func (r *storageDiff) do(change model.Change) {
 // finish marks the list as a rebuild unless it only formats and mounts.
 func (r *storageDiff) finish() []model.Change {
 	rebuild := slices.ContainsFunc(r.list, func(change model.Change) bool {
-		return !slices.Contains([]model.Op{model.OpFormat, model.OpUnformat, model.OpMount, model.OpUnmount}, change.Op)
+		return inBcache(change.Device.Filesystem) || !slices.Contains([]model.Op{model.OpFormat, model.OpUnformat, model.OpMount, model.OpUnmount}, change.Op)
 	})
 	for i := range r.list {
 		r.list[i].Rebuild = rebuild
@@ -75,7 +75,10 @@ func (r *storageDiff) reach(target stack, boot string, scope []string) bool {
 	if clears {
 		standing = standing.bare()
 	}
-	if mustClear && !mayClear || slices.ContainsFunc(target, func(device model.Device) bool { return layoutOnly(device) && !layoutOnly(standing.get(device.Name)) }) {
+	if mustClear && !mayClear || slices.ContainsFunc(target, func(device model.Device) bool {
+		undescribed := device.Kind == model.KindOther && device.Bcache == model.Bcache{}
+		return layoutOnly(device) && !layoutOnly(standing.get(device.Name)) || undescribed && standing.index(device.Name) < 0
+	}) {
 		return false
 	}
 	if clears {
@@ -88,6 +91,11 @@ func (r *storageDiff) reach(target stack, boot string, scope []string) bool {
 	r.bootFrom(boot)
 	for _, device := range target {
 		if r.now.index(device.Name) < 0 {
+			for _, member := range device.On {
+				if cache := target.get(member); cache.Filesystem.Type == model.BcacheCache {
+					r.fill(cache)
+				}
+			}
 			r.create(device)
 		}
 	}
@@ -104,6 +112,10 @@ func (r *storageDiff) standing(target stack) stack {
 	return r.now.without(func(device model.Device) bool {
 		want := target.get(device.Name)
 		differs := !sameDevice(device, want) || r.exact && device.Bootable != want.Bootable
+		if device.Kind == model.KindOther {
+			// Its members may have swapped roles.
+			differs = differs || slices.ContainsFunc(device.On, func(name string) bool { return r.now.get(name).Filesystem.Type != target.get(name).Filesystem.Type })
+		}
 		if device.Kind == model.KindPartition {
 			differs = differs || cut[device.On[0]]
 			cut[device.On[0]] = differs
@@ -114,6 +126,9 @@ func (r *storageDiff) standing(target stack) stack {
 
 func (r *storageDiff) takeDown(stale stack) {
 	for _, device := range slices.Backward(stale) {
+		if device.Filesystem.Type == model.BcacheCache {
+			r.unformat(device)
+		}
 		r.do(model.Change{Op: model.OpDeleteDevice, Device: device, What: "delete " + string(device.Kind) + " " + model.ShownName(device.Name), Old: deviceText(device)})
 	}
 }
@@ -122,15 +137,22 @@ func (r *storageDiff) takeDown(stale stack) {
 func (r *storageDiff) vacate(target stack) {
 	for _, device := range r.now {
 		have, want := device.Filesystem, target.get(device.Name).Filesystem
+		if have.Type != want.Type && (inBcache(have) || inBcache(want)) {
+			want = model.Filesystem{} // MAAS goes to or from these only by way of an empty device.
+		}
 		// Formatting drops a mount by itself, and mounting moves it.
 		replaced := want.Type != "" && (want.Type != have.Type || want.Mount != "")
 		if have.Mount != "" && have.Mount != want.Mount && (!replaced || mountedAt(target.mounts()...)(device)) {
 			r.do(model.Change{Op: model.OpUnmount, Device: device, What: "unmount " + device.Name, Old: filesystemText(have)})
 		}
 		if have.Type != "" && want.Type == "" {
-			r.do(model.Change{Op: model.OpUnformat, Device: device, What: "unformat " + device.Name, Old: have.Type})
+			r.unformat(device)
 		}
 	}
+}
+
+func (r *storageDiff) unformat(device model.Device) {
+	r.do(model.Change{Op: model.OpUnformat, Device: device, What: "unformat " + device.Name, Old: device.Filesystem.Type})
 }
 
 func (r *storageDiff) create(device model.Device) {
@@ -144,8 +166,12 @@ func (r *storageDiff) fill(device model.Device) {
 	if want.Type == "" {
 		return
 	}
-	if have.Type != want.Type || r.exact && have.Label != want.Label {
-		r.do(model.Change{Op: model.OpFormat, Device: device, What: "format " + device.Name, Old: filesystemText(have), New: want.Type})
+	if have.Type != want.Type || (r.exact || want.Label != "") && have.Label != want.Label {
+		change := model.Change{Op: model.OpFormat, Device: device, What: "format " + device.Name, Old: filesystemText(have), New: want.Type}
+		if want.Label != "" {
+			change.New += " labelled " + want.Label
+		}
+		r.do(change)
 		have = model.Filesystem{}
 	}
 	if want.Mount != "" && !sameMount(have, want) {

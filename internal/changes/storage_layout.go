@@ -17,6 +17,8 @@ const (
 	lvm    = "lvm"
 	bcache = "bcache"
 	custom = "custom"
+	vmfs6  = "vmfs6"
+	vmfs7  = "vmfs7"
 )
 
 // The sizes in MAAS's layouts.
@@ -30,11 +32,16 @@ var layoutOptions = map[string][]string{
 	flat:   {"boot_size", "root_device", "root_size"},
 	lvm:    {"boot_size", "root_device", "root_size", "vg_name", "lv_name", "lv_size"},
 	bcache: {"boot_size", "root_device", "root_size", "cache_device", "cache_mode", "cache_size", "cache_no_part"},
+	vmfs6:  {"root_device", "root_size"},
+	vmfs7:  {"root_device", "root_size"},
 }
+
+// smallestESXiDisk is the least boot disk for each VMFS layout.
+var smallestESXiDisk = map[string]int64{vmfs6: 10 * gib, vmfs7: 32 * gib}
 
 // foreseeable says that a layout's result is known beforehand, and so can be recognised on a machine.
 func foreseeable(want api.Storage) bool {
-	return want.Layout != custom && (want.Layout != bcache || len(want.LayoutOptions) == 0)
+	return !slices.Contains([]string{custom, vmfs6, vmfs7}, want.Layout) && (want.Layout != bcache || len(want.LayoutOptions) == 0)
 }
 
 // layout is one of MAAS's layouts on a given boot disk.
@@ -77,6 +84,12 @@ func (l layout) change(m *model.Machine, now stack) (model.Change, *api.Error) {
 	if b.err == nil && max(bootSize, smallestBoot)+max(rootSize, smallestRoot) > room {
 		b.err = mismatch("storage.layout", "layout %s does not fit on the boot disk %s; %s", l.name, l.boot, diskInventory(m))
 	}
+	if least, forESXi := smallestESXiDisk[l.name]; forESXi {
+		if b.get(l.boot).Size < least {
+			return change, mismatch("storage.layout", "layout %s needs a boot disk of %s; %s", l.name, sizeText(least), diskInventory(m))
+		}
+		return change, b.err
+	}
 	l.addBoot(b, bootSize)
 	rootFS := model.Filesystem{Type: "ext4", Label: "root", Mount: "/"}
 	root := b.partition("storage.layout", cmp.Or(l.options["root_device"], l.boot), rootSize, model.Filesystem{})
@@ -90,12 +103,12 @@ func (l layout) change(m *model.Machine, now stack) (model.Change, *api.Error) {
 		b.volume("storage.layout_options.lv_size", group, cmp.Or(l.options["lv_name"], "lvroot"), volumeSize, rootFS)
 	case bcache:
 		cache := cmp.Or(l.options["cache_device"], l.cacheDisk(m))
-		if cache == "" || cache == l.boot {
+		if l.cacheDisk(m) == "" || cache == l.boot { // MAAS wants an SSD even if it is told to use another disk.
 			return change, mismatch("storage.layout", "layout bcache needs an SSD besides the boot disk %s; %s", l.boot, diskInventory(m))
 		}
-		b.format(root, model.Filesystem{Type: "bcache-backing"})
+		b.format(root, model.Filesystem{Type: model.BcacheBacking})
 		cacheSize := size("cache_size", b.free(m, cache), alignment)
-		cache = b.partition("storage.layout_options.cache_size", cache, cacheSize, model.Filesystem{Type: "bcache-cache"})
+		cache = b.partition("storage.layout_options.cache_size", cache, cacheSize, model.Filesystem{Type: model.BcacheCache})
 		b.stack = append(b.stack, model.Device{Kind: model.KindOther, Name: "bcache0", On: sorted([]string{root, cache}), Size: b.get(root).Size, Filesystem: rootFS})
 	}
 	change.Result = b.stack

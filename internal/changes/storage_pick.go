@@ -43,7 +43,7 @@ func pickDisks(m *model.Machine, entries []api.Disk, may func(entry int, disk st
 	}
 	match := diskMatch(entry)
 	return nil, mismatch(field, "%s has no disk with %.200s; %s", m.Hostname, cmp.Or(pairs(map[string]string{
-		"name": match.Name, "serial": match.Serial, "model": match.Model, "tags": strings.Join(match.Tags, " and "),
+		"name": match.Name, "serial": match.Serial, "id_path": match.IDPath, "model": match.Model, "tags": strings.Join(match.Tags, " and "),
 		"min_size": string(match.MinSize), "max_size": string(match.MaxSize),
 	}, " "), "any size"), diskInventory(m))
 }
@@ -58,6 +58,7 @@ func diskMatch(entry api.Disk) api.DiskMatch {
 func fitsDisk(match api.DiskMatch, disk model.BlockDevice) bool {
 	return (match.Name == "" || match.Name == disk.Name) &&
 		(match.Serial == "" || strings.EqualFold(match.Serial, disk.Serial)) &&
+		(match.IDPath == "" || match.IDPath == disk.IDPath) &&
 		(match.Model == "" || strings.EqualFold(match.Model, disk.Model)) &&
 		!slices.ContainsFunc(match.Tags, func(tag string) bool { return !slices.Contains(disk.Tags, tag) }) &&
 		disk.Size >= bytesOf(match.MinSize) &&

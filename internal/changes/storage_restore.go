@@ -12,7 +12,7 @@ func rememberStorage(prev model.StorageBaseline, m *model.Machine, list []model.
 		return prev
 	}
 	start := stackOf(m)
-	next := model.StorageBaseline{Disks: prev.Disks, Unknown: prev.Unknown}
+	next := model.StorageBaseline{Disks: prev.Disks, Unknown: prev.Unknown, Tags: prev.Tags}
 	// File systems are no reason to drop a record: while a machine is allocated, MAAS hides those that release brings back.
 	next.Ours = where(prev.Ours, func(device model.Device) bool { return sameDevice(device, start.get(device.Name)) })
 	now := start
@@ -22,11 +22,15 @@ func rememberStorage(prev model.StorageBaseline, m *model.Machine, list []model.
 		isNew := func(device model.Device) bool { return !reflect.DeepEqual(device, before.get(device.Name)) }
 		next.Disks = slices.Concat(next.Disks, now.holding(isNew), before.holding(func(device model.Device) bool { return now.index(device.Name) < 0 }))
 		for _, device := range where(now, isNew) {
+			device.Bcache = model.Bcache{} // as it is stored
 			if !slices.ContainsFunc(next.Ours, func(ours model.Device) bool { return explains(ours, device) }) {
 				next.Ours = append(slices.DeleteFunc(next.Ours, func(ours model.Device) bool { return explains(device, ours) }), device)
 			}
 		}
-		if change.Once {
+		if change.Op == model.OpTagDisk {
+			next.Tags = withTag(next.Tags, change.Device.Name, change.Tag)
+		}
+		if change.Once && change.Op == model.OpLayout {
 			next.Unknown, next.Disks = true, now.names()
 		}
 	}
@@ -84,14 +88,14 @@ func restoreStorage(m *model.Machine, baseline *model.Baseline) ([]model.Change,
 	}
 	target := slices.Concat(others, old)
 	reached := r.reach(target, boot, b.Disks)
-	// One of MAAS's layouts takes one request, and is the only way back to a bcache.
+	// One of MAAS's layouts takes one request, and is the only way back to a bcache, whose mode and cache a machine does not show.
 	if (!reached || slices.ContainsFunc(r.finish(), model.Change.NeedsReady)) && !slices.ContainsFunc(others, inUse) {
 		if short := byLayout(m, target, boot); short != nil && (!reached || len(short) < len(r.list)) {
 			return short, kept
 		}
 	}
 	if !reached {
-		kept.add("the storage on %s cannot be put back, since only a layout makes or removes a bcache or datastore; it was %s", join(b.Disks), old.summary())
+		kept.add("the storage on %s cannot be put back, since only a layout makes such a bcache or datastore again; it was %s", join(b.Disks), old.summary())
 	}
 	return r.finish(), kept
 }

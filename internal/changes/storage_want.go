@@ -2,6 +2,7 @@ package changes
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -40,7 +41,13 @@ func planStorage(m *model.Machine, want *api.Storage) ([]model.Change, *api.Erro
 	} else {
 		err = s.onLayout(r)
 	}
-	return r.finish(), err
+	if err != nil {
+		return nil, err
+	}
+	for entry, disk := range s.picks {
+		r.tagDisk(disk, s.want.Disks[entry].Tags)
+	}
+	return r.finish(), nil
 }
 
 func newSketch(m *model.Machine, want api.Storage) *layoutDraft {
@@ -56,6 +63,10 @@ func newSketch(m *model.Machine, want api.Storage) *layoutDraft {
 		named, s.mounts = append(named, raid.Name), append(s.mounts, filesystem(raid.Filesystem).Mount)
 		s.members = slices.Concat(s.members, raid.Devices, raid.Spares)
 	}
+	for _, entry := range want.Bcaches {
+		named, s.mounts = append(named, entry.Name), append(s.mounts, filesystem(entry.Filesystem).Mount)
+		s.members = append(s.members, entry.BackingDevice, entry.CacheDevice)
+	}
 	for _, group := range want.VolumeGroups {
 		s.members = append(s.members, group.Devices...)
 		for _, volume := range group.Volumes {
@@ -67,7 +78,7 @@ func newSketch(m *model.Machine, want api.Storage) *layoutDraft {
 	for _, name := range s.members {
 		isMatched := slices.ContainsFunc(want.Disks, func(disk api.Disk) bool { return diskLabel(disk) == name })
 		if !slices.Contains(named, name) && !isMatched && isDisk(s.now.get(name)) {
-			s.want.Disks = append(s.want.Disks, api.Disk{Name: name})
+			s.want.Disks, named = append(s.want.Disks, api.Disk{Name: name}), append(named, name)
 		}
 	}
 	return s
@@ -84,7 +95,7 @@ func (s *layoutDraft) described(entry int) bool {
 }
 
 func filesystem(want api.Filesystem) model.Filesystem {
-	fs := model.Filesystem{Type: want.FS, MountOptions: strings.TrimSpace(want.MountOptions)}
+	fs := model.Filesystem{Type: want.FS, Label: strings.TrimSpace(want.Label), MountOptions: strings.TrimSpace(want.MountOptions)}
 	if want.FS == swap {
 		fs.Mount = swapMount
 	} else if want.Mount != "" {
@@ -119,7 +130,9 @@ func (s *layoutDraft) avoid(system []string) (err *api.Error) {
 	before := s.picks
 	s.picks, err = pickDisks(s.m, s.want.Disks, func(entry int, disk string) bool {
 		want := s.want.Disks[entry]
-		if match := diskMatch(want); want.Boot || !s.described(entry) || match.Name != "" || match.Serial != "" {
+		inLayout := slices.Contains(slices.Collect(maps.Values(s.want.LayoutOptions)), api.Scalar(want.Name))
+		forData := s.described(entry) || len(want.Tags) > 0 && !inLayout
+		if match := diskMatch(want); want.Boot || !forData || match.Name != "" || match.Serial != "" || match.IDPath != "" {
 			return disk == before[entry]
 		}
 		return !slices.Contains(system, disk)
@@ -235,9 +248,10 @@ func (s *layoutDraft) build(r *storageDiff, scope []string) *api.Error {
 	if s.boot != r.boot && target.usesWhole(s.boot) {
 		return mismatch("storage.disks", "%s is in use as a whole, so it cannot be the boot disk; give it partitions, or use layout blank", s.boot)
 	}
-	if !r.reach(target, s.boot, scope) {
+	if cutsBcache(r.now, others, described) || !r.reach(target, s.boot, scope) {
 		return at("storage", model.Hinted(api.CodeHardwareMismatch, "give a layout, such as blank",
 			"the disks are part of a bcache or datastore, which cannot be removed alone; %s has %s", s.m.Hostname, s.now.summary()))
 	}
+	r.setCaches(described)
 	return nil
 }

@@ -90,7 +90,7 @@ func deviceText(device model.Device) string {
 	switch device.Kind {
 	case model.KindRAID:
 		text = device.Level + " of " + join(device.On)
-	case model.KindGroup:
+	case model.KindGroup, model.KindOther:
 		text = "on " + join(device.On)
 	}
 	if len(device.Spares) > 0 {

@@ -64,6 +64,10 @@ func (a *applier) apply(ctx context.Context, change model.Change) (err error) {
 		return a.Tag(ctx, a.id, change.Name)
 	case model.OpUntag:
 		return a.Untag(ctx, a.id, change.Name)
+	case model.OpKernelOpts:
+		return a.setKernelOpts(ctx, a.id, change.Name, change.New)
+	case model.OpTagInterface, model.OpUntagInterface:
+		return a.tagInterface(ctx, change)
 	case model.OpAnnotate:
 		a.shown, err = a.Annotate(ctx, a.id, change.Values)
 		return err

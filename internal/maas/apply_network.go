@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	gomaas "github.com/canonical/gomaasclient/client"
 	"github.com/canonical/gomaasclient/entity"
@@ -28,7 +29,7 @@ func (a *applier) applyNetwork(ctx context.Context, change model.Change) error {
 	case model.OpDeleteInterface:
 		return errorOf(a.invokeOn(ctx, a.id, nil, func(l *gomaas.Client) error { return l.NetworkInterface.Delete(a.id, iface.ID) }))
 	case model.OpUpdateInterface:
-		return a.updateInterface(ctx, a.nodePath("interfaces/%d/", iface.ID), change)
+		return a.updateInterface(ctx, iface, change)
 	case model.OpLink:
 		if change.Link.Mode == "link_up" && iface.VLAN == (model.VLAN{}) {
 			return nil // it was disconnected just above
@@ -50,8 +51,11 @@ func (a *applier) applyNetwork(ctx context.Context, change model.Change) error {
 }
 
 // updateInterface and createInterface do without the library, which leaves out a value that is empty, 0 or false.
-func (a *applier) updateInterface(ctx context.Context, path string, change model.Change) error {
-	form := formOf(change.Values)
+func (a *applier) updateInterface(ctx context.Context, iface model.Interface, change model.Change) error {
+	path, form := a.nodePath("interfaces/%d/", iface.ID), formOf(change.Values)
+	if len(iface.Tags) > 1 {
+		form.Set("tags", strings.Join(iface.Tags, ",")) // or MAAS keeps only the last
+	}
 	err := a.callInterface(ctx, http.MethodPut, path, "", form)
 	// MAAS deletes a fabric when its last NIC leaves it, and does not let one be made under the same name.
 	if change.OrDisconnect && hasStatus(err, http.StatusBadRequest) && slices.Contains(errorIn(err).fields, "vlan") && form.Get("vlan") != "" {
@@ -78,6 +82,18 @@ func (a *applier) createInterface(ctx context.Context, change model.Change) erro
 		form.Del("vlan")
 	}
 	return a.callInterface(ctx, http.MethodPost, a.nodePath("interfaces/"), "create_"+change.Type, form)
+}
+
+func (a *applier) tagInterface(ctx context.Context, change model.Change) error {
+	iface, ok := a.interfaces[change.Name]
+	if !ok {
+		return outOfDate("interface", change.Name)
+	}
+	op := "add_tag"
+	if change.Op == model.OpUntagInterface {
+		op = "remove_tag"
+	}
+	return a.callInterface(ctx, http.MethodPost, a.nodePath("interfaces/%d/", iface.ID), op, url.Values{"tag": {change.Tag}})
 }
 
 func linkParams(change model.Change) *entity.NetworkInterfaceLinkParams {

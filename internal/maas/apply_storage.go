@@ -19,8 +19,8 @@ import (
 type deviceRef struct {
 	// block and partition are 0 for a volume group.
 	block, partition int
-	// group is the id of a RAID or volume group, or 0 until it has been looked up.
-	group int
+	// group is the id of a RAID, bcache or volume group, and cacheSet that of the set on this device. Each is 0 until it has been looked up.
+	group, cacheSet int
 }
 
 func (a *applier) learnStorage(storage model.Storage) {
@@ -46,14 +46,16 @@ func (a *applier) setGroup(name string, id int) {
 	a.devices[name] = ref
 }
 
-// groupPath is the path of a RAID or a volume group.
+// groupPath is the path of a RAID, a bcache or a volume group.
 func (a *applier) groupPath(ctx context.Context, kind model.DeviceKind, name string) (string, error) {
 	path, key := "raid", func(name string) string { return name }
 	if kind == model.KindGroup {
 		path, key = "volume-group", model.GroupName
+	} else if kind == model.KindOther {
+		path = "bcache"
 	}
 	if a.devices[name].group == 0 {
-		var groups []entity.RAID // Of a volume group, too, only the name and id are used.
+		var groups []entity.RAID // Of the other two, too, only the name and id are used.
 		if err := a.call(ctx, http.MethodGet, a.nodePath("%ss/", path), "", nil, &groups); err != nil {
 			return "", err
 		}
@@ -80,7 +82,17 @@ func (a *applier) devicePath(name string) (string, error) {
 }
 
 func (a *applier) applyStorage(ctx context.Context, change model.Change) error {
+	if change.Device.Filesystem.Type == model.BcacheCache {
+		switch change.Op {
+		case model.OpFormat:
+			return a.createCacheSet(ctx, change.Device.Name)
+		case model.OpUnformat:
+			return a.deleteCacheSet(ctx, change.Device.Name)
+		}
+	}
 	switch change.Op {
+	case model.OpSetCache:
+		return a.setCache(ctx, change.Device)
 	case model.OpLayout:
 		return a.setLayout(ctx, change)
 	case model.OpCreateDevice:
@@ -96,6 +108,10 @@ func (a *applier) applyStorage(ctx context.Context, change model.Change) error {
 	switch change.Op {
 	case model.OpBootDisk:
 		op = "set_boot_disk"
+	case model.OpTagDisk:
+		op, form = "add_tag", url.Values{"tag": {change.Tag}}
+	case model.OpUntagDisk:
+		op, form = "remove_tag", url.Values{"tag": {change.Tag}}
 	case model.OpFormat:
 		form.Set("fstype", fs.Type)
 		setText(form, "label", fs.Label)
@@ -138,6 +154,12 @@ func (a *applier) createDevice(ctx context.Context, change model.Change) error {
 		path, err = a.groupPath(ctx, model.KindGroup, device.On[0])
 		op = "create_logical_volume"
 		form.Set("name", device.OwnName())
+	case model.KindOther:
+		path = a.nodePath("bcaches/")
+		if form, err = a.cacheForm(ctx, device.Bcache); err == nil {
+			form.Set("name", device.Name)
+			err = a.addMembers(form, []string{device.Bcache.Backing}, "backing_device", "backing_partition")
+		}
 	default:
 		if path = a.nodePath("raids/"); device.Kind == model.KindGroup {
 			path = a.nodePath("volume-groups/")

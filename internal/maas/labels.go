@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 
 	gomaas "github.com/canonical/gomaasclient/client"
 	"github.com/canonical/gomaasclient/entity"
@@ -38,6 +39,24 @@ func (c *Client) Tag(ctx context.Context, id, tag string) error {
 
 func (c *Client) ensureTag(ctx context.Context, tag string) error {
 	return c.ensure(ctx, func(l *gomaas.Client) error { return errorOf(l.Tags.Create(&entity.TagParams{Name: tag})) })
+}
+
+// setKernelOpts gives a machine a tag of the agent's own with kernel options, or with none takes the tag off.
+func (c *Client) setKernelOpts(ctx context.Context, id, tag, options string) error {
+	if options == "" {
+		return c.Untag(ctx, id, tag)
+	}
+	have, err := get(ctx, c, func(l *gomaas.Client) (*entity.Tag, error) { return l.Tag.Get(tag) })
+	if IsNotFound(err) {
+		params := entity.TagParams{Name: tag, KernelOpts: options, Comment: "kernel options set by maas-agent"}
+		err = c.ensure(ctx, func(l *gomaas.Client) error { return errorOf(l.Tags.Create(&params)) })
+	} else if err == nil && have.KernelOpts != options {
+		err = c.call(ctx, http.MethodPut, "tags/"+url.PathEscape(tag)+"/", "", url.Values{"kernel_opts": {options}}, nil)
+	}
+	if err != nil {
+		return err
+	}
+	return c.Tag(ctx, id, tag)
 }
 
 // Untag makes sure that a machine does not have a tag.

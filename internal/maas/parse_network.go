@@ -42,6 +42,7 @@ func interfaceOf(j entity.NetworkInterface) model.Interface {
 	}
 	params, _ := j.Params.(map[string]any)                // MAAS gives "" for none
 	iface.MTU, _ = strconv.Atoi(paramText(params["mtu"])) // without one it follows its VLAN
+	iface.AcceptRA = intern(paramText(params["accept-ra"]))
 	for name, param := range params {
 		if value := paramText(param); value != "" && (strings.HasPrefix(name, "bond_") || strings.HasPrefix(name, "bridge_")) {
 			put(&iface.Options, name, intern(value))

@@ -45,6 +45,7 @@ func deviceOf(j deviceJSON) model.BlockDevice {
 		Virtual:    j.Type == "virtual",
 		Size:       int64(j.Size),
 		Serial:     j.Serial,
+		IDPath:     j.IDPath,
 		Model:      intern(j.Model),
 		Tags:       names(j.Tags),
 		Filesystem: filesystemOf(j.Filesystem),
@@ -86,7 +87,9 @@ var raidMember = regexp.MustCompile(`^(Active|Spare) (raid-\d+) device for (.+)$
 // of those, in the order in which their first members appear, and each member's
 // used_for has the rest. Reading that saves two requests for each machine.
 func (j *machineJSON) join(storage *model.Storage, member, usedFor string) {
-	if name, ok := strings.CutPrefix(usedFor, "LVM volume for "); ok {
+	if name, ok := strings.CutPrefix(usedFor, "Backing device for "); ok {
+		put(&storage.Backing, name, member)
+	} else if name, ok := strings.CutPrefix(usedFor, "LVM volume for "); ok {
 		i := slices.IndexFunc(storage.VolumeGroups, func(group model.VolumeGroup) bool { return group.Name == name })
 		if i < 0 {
 			i = len(storage.VolumeGroups)

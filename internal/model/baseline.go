@@ -16,8 +16,10 @@ type Baseline struct {
 	Owner string `json:"owner,omitempty"`
 	// Interfaces is keyed by #ID for a physical NIC, which may be renamed, and by name for the others.
 	Interfaces map[string]InterfaceBaseline `json:"interfaces,omitempty"`
-	BootDisk   Setting                      `json:"boot_disk,omitzero"`
-	Storage    StorageBaseline              `json:"storage,omitzero"`
+	// InterfaceTags holds the tags that the agent may have added, under the keys of Interfaces.
+	InterfaceTags map[string][]string `json:"interface_tags,omitempty"`
+	BootDisk      Setting             `json:"boot_disk,omitzero"`
+	Storage       StorageBaseline     `json:"storage,omitzero"`
 	// Member is what the allocation wanted of the machine before a later intent added to that.
 	Member *Member `json:"member,omitempty"`
 }
@@ -58,6 +60,11 @@ type StorageBaseline struct {
 	Old   []Device `json:"old,omitempty"`
 	// Ours holds the devices and file systems that the agent may have made.
 	Ours []Device `json:"ours,omitempty"`
+	// Tags holds the tags that the agent may have added to each disk.
+	Tags map[string][]string `json:"tags,omitempty"`
 	// Unknown says that a layout was applied whose result cannot be foretold, so whatever is there counts as ours.
 	Unknown bool `json:"unknown,omitempty"`
 }
+
+// Touched reports whether the agent has changed any disk.
+func (b StorageBaseline) Touched() bool { return len(b.Disks)+len(b.Tags) > 0 }

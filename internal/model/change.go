@@ -16,6 +16,8 @@ const (
 	OpTag        Op = "tag"         // Name
 	OpUntag      Op = "untag"       // Name
 	OpAnnotate   Op = "annotate"    // Values
+	// OpKernelOpts adds the tag Name, and sees to it that it has the kernel options New. With none it removes the tag.
+	OpKernelOpts Op = "kernel_opts"
 )
 
 // The writes to interfaces. Name is the interface's name when the write is made.
@@ -27,6 +29,8 @@ const (
 	OpUnlink          Op = "unlink"      // Link
 	OpSetGateway      Op = "set_gateway" // Link
 	OpClearGateways   Op = "clear_gateways"
+	OpTagInterface    Op = "tag_interface"   // Tag
+	OpUntagInterface  Op = "untag_interface" // Tag
 )
 
 // The writes to storage. All but the first use Device.
@@ -39,6 +43,9 @@ const (
 	OpUnformat     Op = "unformat"
 	OpMount        Op = "mount"
 	OpUnmount      Op = "unmount"
+	OpTagDisk      Op = "tag_disk"   // Tag
+	OpUntagDisk    Op = "untag_disk" // Tag
+	OpSetCache     Op = "set_cache"
 )
 
 // Change is one write to MAAS. It names interfaces and devices, since those
@@ -54,6 +61,8 @@ type Change struct {
 	Rebuild bool
 
 	Name string
+	// Tag is an interface's or a disk's.
+	Tag string
 	// Values are form fields by MAAS's names. A layout's root_device and cache_device name disks.
 	Values map[string]string
 
@@ -86,7 +95,7 @@ func (c Change) NeedsOwner() bool { return c.Op == OpAnnotate }
 // AnyState says that the change works in every status, Releasing and Disk erasing included.
 func (c Change) AnyState() bool {
 	switch c.Op {
-	case OpCreatePool, OpCreateTag, OpUpdate, OpTag, OpUntag:
+	case OpCreatePool, OpCreateTag, OpUpdate, OpTag, OpUntag, OpKernelOpts, OpTagInterface, OpUntagInterface:
 		return true
 	}
 	return false
@@ -103,6 +112,9 @@ func (c Change) Network() bool {
 
 // Storage says that the change is to disks or what is on them.
 func (c Change) Storage() bool { return !c.AnyState() && !c.NeedsOwner() && !c.Network() }
+
+// AtInstallation says that the change reaches a machine's system only when that is installed.
+func (c Change) AtInstallation() bool { return c.Network() || c.Storage() || c.Op == OpKernelOpts }
 
 // ChangeError is the failure of one change of a list. Those before it were made.
 type ChangeError struct {

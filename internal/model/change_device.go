@@ -17,7 +17,7 @@ const (
 	KindRAID      DeviceKind = "RAID"
 	KindGroup     DeviceKind = "volume group"
 	KindVolume    DeviceKind = "volume"
-	// KindOther is a bcache or a datastore, which only one of MAAS's layouts can make or remove.
+	// KindOther is a bcache or a datastore. A bcache is On every cache device, since a machine does not show which is whose.
 	KindOther DeviceKind = "device"
 )
 
@@ -33,7 +33,12 @@ type Device struct {
 	Size       int64      `json:"size,omitempty"`
 	Bootable   bool       `json:"bootable,omitempty"`
 	Filesystem Filesystem `json:"filesystem,omitzero"`
+	// Bcache is known only of one that a set describes.
+	Bcache Bcache `json:"-"`
 }
+
+// Bcache is what it takes to make one.
+type Bcache struct{ Backing, Cache, Mode string }
 
 // IsPiece says that the device is cut from another, and so has a size of its own choosing.
 func (d Device) IsPiece() bool { return d.Kind == KindPartition || d.Kind == KindVolume }

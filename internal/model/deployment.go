@@ -38,6 +38,7 @@ type Declared struct {
 	Tags        []string `json:"tags,omitempty"`
 	Annotations []string `json:"annotations,omitempty"`
 	Interfaces  []string `json:"interfaces,omitempty"`
+	KernelOpts  bool     `json:"kernel_opts,omitempty"`
 	// Storage is a digest, or empty for none.
 	Storage string `json:"storage,omitempty"`
 }

@@ -17,6 +17,8 @@ type Interface struct {
 	VLAN VLAN `json:"vlan,omitzero"`
 	// MTU is the interface's own setting, or 0 when it follows its VLAN.
 	MTU int `json:"mtu,omitempty"`
+	// AcceptRA is true, false, or empty where it is not set.
+	AcceptRA string `json:"accept_ra,omitempty"`
 	// Options are the bond_* and bridge_* parameters, as MAAS's forms take them.
 	Options map[string]string `json:"options,omitempty"`
 	Links   []Link            `json:"links,omitempty"`

@@ -8,6 +8,8 @@ type Storage struct {
 	RAIDs        []RAID        `json:"raids,omitempty"`
 	VolumeGroups []VolumeGroup `json:"volume_groups,omitempty"`
 	Bcaches      int           `json:"bcaches,omitempty"`
+	// Backing names the device behind each bcache.
+	Backing map[string]string `json:"backing,omitempty"`
 }
 
 // BlockDevice is a physical or virtual disk. Sizes are in bytes.
@@ -18,6 +20,7 @@ type BlockDevice struct {
 	Boot       bool        `json:"boot,omitempty"`
 	Size       int64       `json:"size"`
 	Serial     string      `json:"serial,omitempty"`
+	IDPath     string      `json:"id_path,omitempty"`
 	Model      string      `json:"model,omitempty"`
 	Tags       []string    `json:"tags,omitempty"`
 	Filesystem Filesystem  `json:"filesystem,omitzero"`
@@ -41,6 +44,12 @@ type Filesystem struct {
 	Mount        string `json:"mount,omitempty"`
 	MountOptions string `json:"mount_options,omitempty"`
 }
+
+// The Filesystem types of a bcache's members.
+const (
+	BcacheBacking = "bcache-backing"
+	BcacheCache   = "bcache-cache"
+)
 
 // RAID is a software RAID. Its own device is in Storage.Devices under the same name.
 type RAID struct {

@@ -49,8 +49,14 @@ func (p *Drafter) Comparer(client *maas.Client, owner *ownership.Manager, intent
 // the same spec never reinstalls a member, whatever MAAS or a template has come to say of the machine.
 func (c *Comparer) deploymentFor(member model.Member) model.Deployment {
 	deployment, set := DeploymentOf(c.intent), member.Set
-	deployment.Spec = digestOf(c.intent.Request.Labels, strings.ToLower(deployment.Series), deployment.Kernel, deployment.Revision,
-		model.Without(deployment.Options, OptionWaitForBoot), set.Hostname, set.Domain, set.Interfaces, set.Storage)
+	values := []any{
+		strings.ToLower(deployment.Series), deployment.Kernel, deployment.Revision,
+		model.Without(deployment.Options, OptionWaitForBoot), set.Hostname, set.Domain, changes.WithoutTags(set.Interfaces), set.Storage,
+	}
+	if set.KernelOpts != nil { // Stored digests have no place for none.
+		values = append(values, set.KernelOpts)
+	}
+	deployment.Spec = digestOf(c.intent.Request.Labels, values...)
 	return deployment
 }
 
@@ -87,7 +93,7 @@ func (c *Comparer) Begin(ctx context.Context, allocation string, record *model.M
 	return d, err
 }
 
-// inherit keeps the storage and interfaces that other intents have given a member, which a replacement needs too.
+// inherit keeps the storage, interfaces and kernel options that other intents have given a member, which a replacement needs too.
 func inherit(old model.Member, set api.Set) api.Set {
 	kept := old.Set
 	if old.Declared != nil {
@@ -97,6 +103,9 @@ func inherit(old model.Member, set api.Set) api.Set {
 		}
 		if len(old.Declared.Interfaces) == 0 {
 			kept.Interfaces = old.Set.Interfaces
+		}
+		if !old.Declared.KernelOpts {
+			kept.KernelOpts = old.Set.KernelOpts
 		}
 	}
 	return render.Merge(kept, set)
@@ -160,7 +169,7 @@ func (c *Comparer) compare(ctx context.Context, d *Difference) error {
 }
 
 func needsInstallation(change model.Change) bool {
-	return change.Network() || change.Storage() || change.Op == model.OpUpdate && (change.Values["hostname"] != "" || change.Values["domain"] != "")
+	return change.AtInstallation() || change.Op == model.OpUpdate && (change.Values["hostname"] != "" || change.Values["domain"] != "")
 }
 
 func storageOf(intent *model.Intent, member model.Member) string {
@@ -183,7 +192,7 @@ func (c *Comparer) declare(d *Difference) error {
 	}
 	d.Task.Member.Declared = &model.Declared{
 		Tags: rendered.Tags, Annotations: slices.Sorted(maps.Keys(rendered.Annotations)), Interfaces: render.InterfaceNames(rendered),
-		Storage: storageOf(c.intent, model.Member{Set: own}),
+		Storage: storageOf(c.intent, model.Member{Set: own}), KernelOpts: own.KernelOpts != nil,
 	}
 	return nil
 }
@@ -210,7 +219,10 @@ func (c *Comparer) undeclare(d *Difference) {
 			d.Undeclared = append(d.Undeclared, name)
 		}
 	}
-	d.UndeclaredStorage = before.Storage != "" && now.Storage == "" && len(baseline.Storage.Disks) > 0 && enforced.Storage == nil
+	if before.KernelOpts && set.KernelOpts == nil && enforced.KernelOpts == nil {
+		set.KernelOpts = new("")
+	}
+	d.UndeclaredStorage = before.Storage != "" && now.Storage == "" && baseline.Storage.Touched() && enforced.Storage == nil
 }
 
 // otherDeployment lists how a member's installation differs from the spec's. What is not known does not differ.
@@ -280,7 +292,7 @@ func (c *Comparer) reinstall(ctx context.Context, d *Difference, reasons []model
 	if d.Task.Set.Storage == nil {
 		policy := c.policies().Decide(policies.Allocate, c.memberFacts(c.intent, d.Task.Allocation, member, record)).Set
 		storage := api.Set{Storage: cmp.Or(member.Enforced.Storage, member.Set.Storage, policy.Storage)}
-		if len(model.Deref(d.was.Baseline).Storage.Disks) == 0 {
+		if !model.Deref(d.was.Baseline).Storage.Touched() {
 			storage = api.Set{} // It has never had any of ours.
 		}
 		storage, _, err := render.Set(storage, c.vars(c.intent, d.Draft), nil)
@@ -316,7 +328,10 @@ func (c *Comparer) inPlace(ctx context.Context, d *Difference) (err error) {
 	if d.was == nil || !slices.Contains(model.Deref(d.was.Baseline).Fields["hostname"].Ours, set.Hostname) || set.Hostname == record.Hostname {
 		set.Hostname, d.Task.Locks = "", TaskFor(record).Locks
 	}
-	set.Domain, set.Interfaces, set.Storage, d.Undeclared, d.UndeclaredStorage = "", nil, nil, nil, false
+	if set.Interfaces, err = changes.InterfaceTags(&record.Machine, set.Interfaces); err != nil {
+		d.Task.Note("its interfaces get no tags: %v", err)
+	}
+	set.Domain, set.KernelOpts, set.Storage, d.Undeclared, d.UndeclaredStorage = "", nil, nil, nil, false
 	if len(set.Annotations) > 0 && record.Owner != c.fleet.Status().User {
 		d.Task.Note("it gets no annotations, which MAAS takes only from its owner, %s", record.Owner)
 		set.Annotations = nil

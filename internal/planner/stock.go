@@ -59,10 +59,10 @@ func (p *Chooser) Warm(ctx context.Context, o Order, ready []*model.MachineRecor
 	for _, d := range drafts {
 		// A layout that cannot be seen is a policy's, since the request has none, and was made on the way into stock.
 		d.Changes = slices.DeleteFunc(d.Changes, func(change model.Change) bool { return change.Once })
-		if at := slices.IndexFunc(d.Changes, func(change model.Change) bool { return change.Network() || change.Storage() }); at >= 0 {
-			return nil, "it takes an installation to " + d.Changes[at].What, nil
+		if at := slices.IndexFunc(d.Changes, func(change model.Change) bool { return change.AtInstallation() || change.Op == model.OpTagInterface }); at >= 0 {
+			return nil, "it takes an installation to " + strings.Replace(d.Changes[at].What, "kernel_opts", "set kernel_opts", 1), nil
 		}
-		d.Task.Set.Interfaces, d.Task.Set.Storage, d.WillAllocate = nil, nil, false
+		d.Task.Set.Interfaces, d.Task.Set.Storage, d.Task.Set.KernelOpts, d.WillAllocate = nil, nil, nil, false
 		d.Task.Warm, d.Task.Token, d.Steps = true, d.Record.Hold.Token, []string{"take", "hand-over"}
 	}
 	return drafts, why, nil

@@ -37,6 +37,9 @@ func Overrule(set, enforced api.Set) api.Set {
 	if set.Description == nil {
 		enforced.Description = nil
 	}
+	if set.KernelOpts == nil {
+		enforced.KernelOpts = nil
+	}
 	if len(set.Tags)+len(set.RemoveTags) == 0 {
 		enforced.Tags, enforced.RemoveTags = nil, nil
 	}

@@ -35,7 +35,8 @@ func refine(definitions jsonschema.Definitions) {
 		"Interface.bond_xmit_hash_policy": suggest("layer2", "layer2+3", "layer3+4", "encap2+3", "encap3+4"),
 		"Interface.bridge_type":           suggest("standard", "ovs"),
 		"Link.mode":                       suggest("auto", "dhcp", "static", "link_up"),
-		"Storage.layout":                  suggest("blank", "flat", "lvm", "bcache", "custom"),
+		"Storage.layout":                  suggest("blank", "flat", "lvm", "bcache", "vmfs6", "vmfs7", "custom"),
+		"Bcache.cache_mode":               suggest("writethrough", "writeback", "writearound"),
 		"DiskMatch.pick":                  suggest("smallest", "largest"),
 		"RAID.level":                      suggest(0, 1, 5, 6, 10),
 
