@@ -11,14 +11,11 @@ var (
 		"20-maas-03-machine-resources 30-maas-01-bmc-config 40-maas-01-machine-config-hints 50-maas-01-commissioning " +
 		"maas-capture-lldpd maas-get-fruid-api-data maas-kernel-cmdline maas-list-modaliases maas-lshw " +
 		"maas-serial-ports maas-support-info")
-	testingScripts = strings.Fields("smartctl-validate smartctl-short smartctl-long smartctl-conveyance memtester " +
-		"stress-ng-cpu-short stress-ng-cpu-long stress-ng-memory-short stress-ng-memory-long badblocks " +
-		"badblocks-destructive fio 7z ntp internet-connectivity gateway-connectivity rack-controller-connectivity")
 	scriptTags = strings.Fields("none commissioning node storage cpu memory network destructive bmc-config")
 )
 
 func (c *call) checkScripts(problems fieldErrors) {
-	for field, builtIn := range map[string][]string{"commissioning_scripts": commissioningScripts, "testing_scripts": testingScripts} {
+	for field, builtIn := range map[string][]string{"commissioning_scripts": commissioningScripts, "testing_scripts": each(testScripts, func(s testScript) string { return s.name })} {
 		known := slices.Concat(builtIn, scriptTags, c.scripts)
 		for _, name := range words(c.values[field]...) {
 			if !slices.Contains(known, name) {
@@ -67,7 +64,7 @@ func (c *call) startCommissioning(mc *machine) (any, error) {
 	mc.owner, mc.enlisting, mc.commissionOptions = c.user, false, c.form
 	mc.commissioning = scriptSet{c.nextID("scripts"), resultPending}
 	if c.get("testing_scripts") != "none" {
-		mc.testing = scriptSet{c.nextID("scripts"), resultPending}
+		c.scheduleTests(mc, c.form)
 	}
 	if !mc.option("skip_storage") {
 		mc.clearStorage()
@@ -88,10 +85,8 @@ func (c *call) startCommissioning(mc *machine) (any, error) {
 }
 
 func (mc *machine) abandonScripts() {
-	for _, set := range []*scriptSet{&mc.commissioning, &mc.testing} {
-		if set.result == resultPending {
-			set.result = resultUnknown
-		}
+	if mc.endTests(resultAborted); mc.commissioning.result == resultPending {
+		mc.commissioning.result = resultUnknown
 	}
 }
 
@@ -169,7 +164,8 @@ func (r *run) reportScripts() {
 		mc.enlisting = false
 		r.finishScripts(statusNew)
 	case mc.testing.result == resultPending:
-		mc.statusBeforeTesting = statusReady
+		mc.statusBeforeTesting = statusCommissioning
+		r.listTests(mc)
 		r.moveTo(statusTesting)
 		r.watch(mc)
 		r.test()
@@ -206,6 +202,7 @@ func (r *run) finishScripts(to status) {
 		r.mc.owner = ""
 	}
 	r.log(r.mc, levelInfo, to.String(), "")
+	r.mc.releaseAutoAddresses()
 	r.endScripts(to)
 }
 
@@ -218,65 +215,6 @@ func (r *run) endScripts(to status) {
 		return
 	}
 	r.shutDown()
-}
-
-func (r *run) test() {
-	takes := testingTime
-	for _, script := range words(r.mc.commissionOptions["testing_scripts"]...) {
-		if script == "stress-ng-cpu-long" || script == "stress-ng-memory-long" {
-			takes += burnInTime
-		}
-	}
-	r.then(takes, func() {
-		if r.mc.faults[faultTesting] {
-			r.mc.testing.result = resultFailed
-			r.log(r.mc, levelInfo, "Script", "smartctl-validate on "+r.s.Disks[0].Name+" failed")
-			r.finishScripts(statusFailedTesting)
-			return
-		}
-		for _, disk := range r.s.Disks {
-			r.logPassed("smartctl-validate on " + disk.Name)
-		}
-		r.mc.testing.result = resultPassed
-		r.finishScripts(r.mc.statusBeforeTesting)
-	})
-}
-
-func (c *call) test() (any, error) {
-	mc := c.mc
-	problems := fieldErrors{}
-	c.checkScripts(problems)
-	if _, busy := failureOf[mc.status]; busy || !mc.scanned {
-		problems.add(wholeForm, "Test is not available because of the current state of the node.")
-	}
-	if len(problems) > 0 {
-		return nil, problems
-	}
-	if err := c.checkPower(mc, restart); err != nil {
-		return nil, err
-	}
-	c.logRequest(mc, "User starting node testing")
-	c.log(mc, levelInfo, "Testing", "")
-	if mc.statusBeforeTesting = mc.status; mc.status == statusFailedTesting {
-		mc.statusBeforeTesting = statusReady
-	}
-	if mc.owner == "" {
-		mc.owner = c.user
-	}
-	mc.testing = scriptSet{c.nextID("scripts"), resultPending}
-	c.setStatus(mc, statusTesting)
-	c.bootInto(mc)
-	return c.show(mc), nil
-}
-
-func (c *call) overrideFailedTesting() (any, error) {
-	if c.mc.status != statusFailedTesting {
-		return nil, conflict("Unable to override node status. Node is not in 'Failed testing' status.")
-	}
-	c.logRequest(c.mc, "User overrode 'Failed testing' status")
-	c.mc.owner = ""
-	c.setStatus(c.mc, statusReady)
-	return c.show(c.mc), nil
 }
 
 // abort powers the server off, whichever record it is working for, and changes the status only then.
@@ -292,12 +230,15 @@ func (c *call) abort() (any, error) {
 	if !ok {
 		return nil, conflict("Cannot abort in current state: node %s is in state %s.", mc.systemID, mc.status)
 	}
+	if plan.to == statusCommissioning {
+		plan.to = statusReady
+	}
 	if err := c.findRack(mc); err != nil {
 		return nil, err
 	}
-	c.logRequest(mc, "User aborting "+strings.Replace(plan.what, "erasing", "erase", 1))
+	c.logRequest(mc, "User aborting "+strings.NewReplacer("erasing", "erase", "testing", "node testing").Replace(plan.what))
 	c.log(mc, levelInfo, "Aborted "+plan.what, "")
-	if plan.to.in(statusNew, statusReady) {
+	if plan.to.in(statusNew, statusReady) && mc.status != statusTesting {
 		mc.owner = ""
 	}
 	if err := mc.checkIdle(powerChange{}); err != nil {
@@ -307,7 +248,9 @@ func (c *call) abort() (any, error) {
 		if err != nil {
 			return
 		}
-		mc.abandonScripts()
+		if mc.abandonScripts(); plan.to == statusReady {
+			mc.owner = ""
+		}
 		if mc.status == statusDeploying && !c.v37 {
 			mc.releaseAutoAddresses()
 		}

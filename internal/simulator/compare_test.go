@@ -65,6 +65,10 @@ var typeOnly = strings.Fields("netboot id uuid resource_uri created link_id devi
 	"current_commissioning_result_id current_testing_result_id current_installation_result_id " +
 	"serial id_path model vendor product firmware_version certificate key constraints_by_type")
 
+// notInResults are the fields of test results that the agent does not read, and the simulator leaves out.
+var notInResults = strings.Fields("updated started ended last_ping runtime starttime endtime estimated_runtime script_id script_revision_id " +
+	"stdout stderr result argument_format url level secret")
+
 var (
 	generatedName = regexp.MustCompile(`\b(` + strings.Join(adjectives, "|") + `)-[a-z]+\b`)
 	wordPair      = regexp.MustCompile(`^[a-z]+-[a-z]+$`)
@@ -109,6 +113,11 @@ func (c *comparison) value(path, key string, got, want any) {
 
 func (c *comparison) object(path, key string, got, want map[string]any) {
 	c.learn(key, got, want)
+	if key == "results" || key == "parameters" || want["type_name"] == "Testing" || want["argument_format"] != nil {
+		for _, name := range notInResults {
+			delete(want, name)
+		}
+	}
 	seen := map[string]bool{}
 	for name, wanted := range want {
 		name = c.ids.lookUp("machines", name)

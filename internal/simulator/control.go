@@ -66,7 +66,8 @@ func (m *MAAS) addReady(spec Server) *machine {
 	mc := m.addKnown(spec)
 	mc.uefi = true
 	m.scan(mc)
-	mc.testing = scriptSet{m.nextID("scripts"), resultPassed}
+	m.scheduleTests(mc, nil)
+	mc.endTests(resultPassed)
 	mc.status, mc.statusMessage = statusReady, "Ready"
 	return mc
 }

@@ -156,10 +156,13 @@ func (mc *machine) storeWipeResult(outcome result, output string) {
 	mc.releaseResults[len(mc.releaseResults)-1].Results[0] = scriptResultJSON{"wipe-disks", outcome, resultNames[outcome], []byte(output)}
 }
 
-// listResults knows only the results of release scripts.
+// listResults knows only the results of tests and of release scripts.
 func (c *call) listResults() (any, error) {
+	if kind := c.get("type"); kind == "testing" || kind == "2" {
+		return each(c.mc.testRuns, c.showTests), nil
+	}
 	if !c.v37 || c.get("type") != "release" {
-		return nil, refuse(http.StatusBadRequest, "The simulator keeps only the results of release scripts.")
+		return nil, refuse(http.StatusBadRequest, "The simulator keeps only the results of tests and of release scripts.")
 	}
 	return each(c.mc.releaseResults, func(set releaseResultJSON) releaseResultJSON {
 		if !c.has("include_output") {

@@ -44,6 +44,7 @@ type machine struct {
 	storage
 
 	commissioning, testing scriptSet
+	testRuns               []*testRun
 	statusBeforeTesting    status
 	commissionOptions      url.Values
 	deployment             deployment
@@ -65,11 +66,15 @@ type result int
 const (
 	resultUnknown result = -1
 	resultPending result = 0
+	resultRunning result = 1
 	resultPassed  result = 2
 	resultFailed  result = 3
+	resultAborted result = 5
 )
 
-var resultNames = map[result]string{resultUnknown: "Unknown", resultPending: "Pending", resultPassed: "Passed", resultFailed: "Failed"}
+var resultNames = map[result]string{
+	resultUnknown: "Unknown", resultPending: "Pending", resultRunning: "Running", resultPassed: "Passed", resultFailed: "Failed", resultAborted: "Aborted",
+}
 
 func (mc *machine) fqdn() string { return mc.hostname + "." + mc.domain.name }
 

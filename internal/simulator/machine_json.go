@@ -181,14 +181,14 @@ func (m *MAAS) show(mc *machine) machineJSON {
 }
 
 func (mc *machine) showResults() resultsJSON {
-	const none, name = resultUnknown, "Unknown"
-	tested := mc.testing.result
+	tested, storage, cpu := mc.testStatus(""), mc.testStatus("storage"), mc.testStatus("cpu")
+	memory, network, other := mc.testStatus("memory"), mc.testStatus("network"), mc.testStatus("node")
 	return resultsJSON{
 		CommissioningID: orNull(mc.commissioning.id), TestingID: orNull(mc.testing.id),
 		InstallationID: orNull(mc.deployment.resultID),
 		Commissioning:  mc.commissioning.result, CommissioningName: resultNames[mc.commissioning.result],
-		Testing: tested, TestingName: resultNames[tested], Storage: tested, StorageName: resultNames[tested],
-		CPU: none, CPUName: name, Memory: none, MemoryName: name, Network: none, NetworkName: name,
-		Interface: none, InterfaceName: name, Other: none, OtherName: name,
+		Testing: tested, TestingName: resultNames[tested], Storage: storage, StorageName: resultNames[storage],
+		CPU: cpu, CPUName: resultNames[cpu], Memory: memory, MemoryName: resultNames[memory], Network: network, NetworkName: resultNames[network],
+		Interface: network, InterfaceName: resultNames[network], Other: other, OtherName: resultNames[other],
 	}
 }

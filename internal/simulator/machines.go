@@ -10,6 +10,10 @@ import (
 func (c *call) readMachine() (any, error) { return c.show(c.mc), nil }
 
 func (c *call) deleteMachine() (any, error) {
+	c.values = c.query
+	if err := c.checkFlags("force"); err != nil {
+		return nil, err
+	}
 	c.removeMachine(c.mc)
 	return nil, nil
 }

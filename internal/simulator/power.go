@@ -228,9 +228,11 @@ var (
 )
 
 // bootInto restarts mc from the network for the operation that it has just begun.
-func (m *MAAS) bootInto(mc *machine) <-chan error {
+func (m *MAAS) bootInto(mc *machine) <-chan error { return m.bootBy(mc, restart) }
+
+func (m *MAAS) bootBy(mc *machine, change powerChange) <-chan error {
 	m.watch(mc)
-	return m.changePower(mc, powerChange{on: true, reboot: true, done: func(err error) {
+	return m.changePower(mc, powerChange{on: true, reboot: true, cycle: change.cycle, done: func(err error) {
 		if err != nil && m.v37 {
 			m.fail(mc, "Activity task failed")
 		} else if err != nil {

@@ -120,10 +120,13 @@ func (c *call) markBroken() (any, error) {
 		return nil, forbidden()
 	}
 	c.logRequest(mc, "User marking node broken")
+	before := mc.status
 	if mc.status.releasable() {
 		c.startReleasing(mc)
 	}
-	c.setStatus(mc, statusBroken)
+	if c.setStatus(mc, statusBroken); before == statusDeployed {
+		mc.previous = before // even if it was off, and so has passed through Ready
+	}
 	if mc.errorDescription = c.get("comment"); !c.v37 {
 		mc.owner = ""
 	}

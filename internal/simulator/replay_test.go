@@ -56,8 +56,48 @@ var leftOut = map[string]string{
 	"24-more-settings-images: only its own record says that it is incomplete": "uploads are not simulated",
 }
 
+// linesLeftOut is leftOut for exchanges whose notes are not unique.
+var linesLeftOut = []struct {
+	recording string
+	lines     []int
+	reason    string
+}{
+	{"21-testing-broken", []int{29, 31, 32}, "a server that fails commissioning keeps a DHCP lease, and in the simulator has none"},
+	{"22-repair", []int{59}, "MAAS hides the filesystems of a machine that mark_fixed has made Deployed, and the simulator does not"},
+	{"22-repair", []int{64, 66}, "the replay lets the release end before this call"},
+	{"22-repair-dead-bmc", []int{21, 22, 23, 24, 34, 35, 36, 37, 38, 39}, "the power state error is not simulated"},
+}
+
+func lineLeftOut(recording string, number int) string {
+	for _, entry := range linesLeftOut {
+		if entry.recording == recording && slices.Contains(entry.lines, number) {
+			return entry.reason
+		}
+	}
+	return ""
+}
+
+// notSimulated is leftOut for whole calls of the testing recordings, which the agent does not make.
+func notSimulated(recording string, l line) string {
+	path, kind := l.Request.Path, l.Request.Query.Get("type")
+	switch {
+	case !strings.HasPrefix(recording, "21-"):
+	case strings.Contains(path, "/scripts/"):
+		return "the agent neither lists nor uploads scripts"
+	case l.Request.Query.Get("op") == "download":
+		return "the agent reads output from the results"
+	case l.Response.Status < http.StatusUnauthorized && strings.HasSuffix(path, "/results/") && kind != "testing" && kind != "2",
+		l.Response.Status == http.StatusOK && (strings.HasSuffix(path, "-installation/") || strings.HasSuffix(path, "-commissioning/")):
+		return "the results of commissioning and installation are not simulated"
+	}
+	return ""
+}
+
 // replayedNext are the recordings beside those, of calls that the agent is starting to use, that the simulator knows.
-var replayedNext = []string{"22-repair-rescue", "23-erase", "23-erase-forced", "24-more-settings-images"}
+var replayedNext = []string{
+	"21-testing", "21-testing-broken", "21-testing-deployed", "21-testing-results", "22-repair", "22-repair-dead-bmc", "22-repair-delete", "22-repair-rescue",
+	"23-erase", "23-erase-forced", "24-more-settings-images",
+}
 
 // replayedSettings are those of labels, tags, bcache and deploy options.
 var replayedSettings = []string{"24-more-settings", "24-more-settings-bcache", "24-more-settings-deploy"}
@@ -90,9 +130,12 @@ func TestReplay(t *testing.T) {
 						r.upload(l)
 						continue
 					}
+					if strings.Contains(l.Request.Path, "/scripts/") && l.Request.Method == http.MethodPost && l.Response.Status == http.StatusOK {
+						r.m.AddScript(l.Response.Body.(map[string]any)["name"].(string))
+					}
 					total++
 					differences := r.exchange(i)
-					if reason := leftOut[name+": "+l.Note]; reason != "" {
+					if reason := cmp.Or(leftOut[name+": "+l.Note], lineLeftOut(name, i+1), notSimulated(name, l)); reason != "" {
 						skipped = append(skipped, fmt.Sprintf("%s/%s:%d %s: %s", version, name, i+1, l.Note, reason))
 					} else if len(differences) == 0 {
 						matched++
@@ -260,7 +303,9 @@ func (r *replay) act(l line) {
 		must(r.t, r.m.Fault(id, fault))
 		r.finish(l)
 		r.m.ClearFault(id)
-	case "commissioning finished", "deployment finished", "disk erasing finished", "rescue mode entered":
+	case "testing started":
+		time.Sleep(bootTime + powerTime)
+	case "testing finished", "commissioning finished", "deployment finished", "disk erasing finished", "rescue mode entered":
 		r.finish(l)
 	default:
 		r.t.Fatalf("unknown hardware line %q", l.Hardware)
@@ -268,7 +313,7 @@ func (r *replay) act(l line) {
 }
 
 func (r *replay) finish(l line) {
-	id, limit := r.ids.lookUp("machines", l.SystemID), 5*time.Hour
+	id, limit := r.ids.lookUp("machines", l.SystemID), 15*time.Hour
 	r.m.locked(func() {
 		mc := r.m.byID[id]
 		if mc.deployment.vmHost { // the recordings stop before a VM host is registered

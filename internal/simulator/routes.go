@@ -39,8 +39,9 @@ func newRouteTable() routeTable {
 
 func machineRoutes() routeTable {
 	return routeTable{
-		"events/":          {"GET query": {anyUser, (*call).queryEvents}},
-		"nodes/*/results/": {"GET": {anyUser, (*call).listResults}},
+		"events/":            {"GET query": {anyUser, (*call).queryEvents}},
+		"nodes/*/results/":   {"GET": {anyUser, (*call).listResults}},
+		"nodes/*/results/*/": {"GET": {anyUser, (*call).readTests}, "PUT": {admin, (*call).suppressTests}},
 		"machines/": {
 			"GET":                  {anyUser, (*call).listMachines},
 			"GET list_allocated":   {anyUser, (*call).listAllocated},
@@ -122,7 +123,7 @@ func (c *call) dispatch() (any, error) {
 		return nil, refuse(http.StatusForbidden, "This method is reserved for admin users.")
 	}
 	if strings.HasPrefix(pattern, "machines/*") || strings.HasPrefix(pattern, "nodes/*") {
-		if c.mc = c.byID[c.args[0]]; c.mc == nil && c.op == "power_parameters" {
+		if c.mc = c.byID[c.args[0]]; c.mc == nil && (c.op == "power_parameters" || strings.HasPrefix(pattern, "nodes/*/results/")) {
 			return nil, notFound("Node")
 		} else if c.mc == nil {
 			return nil, notFound("Machine")

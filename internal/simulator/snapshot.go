@@ -48,6 +48,7 @@ type Counts struct {
 	Commissionings int // started, not counting the enlistment of a new record
 	Deployments    int // started
 	Erases         int // finished
+	Tests          int // started, not counting those of commissioning
 	PowerCalls     int // power changes that MAAS began, for whatever operation
 	PowerCycles    int // restarts of the running server at its BMC, through any record
 	LostWrites     int // times that 3.4 saved an old row over a change

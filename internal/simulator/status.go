@@ -100,6 +100,9 @@ func (m *MAAS) fail(mc *machine, reason string) {
 	if failed == statusFailedCommissioning {
 		mc.owner, mc.commissioning.result = "", resultFailed
 	}
+	if failed == statusFailedTesting {
+		mc.endTests(resultFailed)
+	}
 	m.setStatus(mc, failed)
 }
 
