@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // What a maintain intent asks for, in its State.
 const (
@@ -19,6 +22,16 @@ type ScriptResult struct {
 	Device string `json:"device,omitempty"`
 	// Output is the end of what a script that failed has printed.
 	Output string `json:"output,omitempty"`
+}
+
+// Passed reports whether the script has ended in a way that MAAS accepts.
+func (r ScriptResult) Passed() bool {
+	return r.Status == "passed" || r.Status == "skipped" || r.Status == "degraded"
+}
+
+// Failed reports whether the script has failed or timed out. One that was aborted has neither passed nor failed.
+func (r ScriptResult) Failed() bool {
+	return strings.HasPrefix(r.Status, "failed") || r.Status == "timed_out"
 }
 
 // Quarantine says why no intent picks a machine.

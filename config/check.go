@@ -135,26 +135,27 @@ func (k *checker) keyPair(section, cert, key string) {
 }
 
 func (k *checker) schedule(key, spec string) {
-	err := checkSchedule(spec)
+	_, err := ParseSchedule(spec)
 	k.require(err == nil, key, `is not a cron schedule such as "@every 5m" or "*/5 * * * *": %v`, err)
 }
 
-func checkSchedule(spec string) error {
+// ParseSchedule reads a cron schedule, and refuses one that would never fire.
+func ParseSchedule(spec string) (cron.Schedule, error) {
 	// The parser panics on a time zone that nothing follows.
 	if strings.Contains(spec, "TZ=") && !strings.Contains(spec, " ") {
-		return errors.New("nothing follows the time zone")
+		return nil, errors.New("nothing follows the time zone")
 	}
 	// It also reads any shorter interval as one second.
 	if _, interval, found := strings.Cut(spec, "@every "); found {
 		if d, err := time.ParseDuration(interval); err == nil && d <= 0 {
-			return errors.New("the interval must be more than zero")
+			return nil, errors.New("the interval must be more than zero")
 		}
 	}
 	schedule, err := cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor).Parse(spec)
 	if err == nil && schedule.Next(time.Now()).IsZero() {
-		return errors.New("that time never comes")
+		return nil, errors.New("that time never comes")
 	}
-	return err
+	return schedule, err
 }
 
 func (k *checker) credentials(credentials map[string]Credential) {

@@ -47,6 +47,7 @@ type commissionHandler struct {
 	allocations *allocations.Manager
 	targets     *planner.Targets
 	drafter     *planner.Drafter
+	scripts     scripts
 	credentials map[string]config.Credential
 	limit       int
 	lateWrite   time.Duration
@@ -55,7 +56,8 @@ type commissionHandler struct {
 func newCommissionHandler(p Parts) *commissionHandler {
 	return &commissionHandler{
 		store: p.Store, fleet: p.Fleet, maas: p.MAAS, engine: p.Engine, owner: p.Owner, allocations: p.Allocations,
-		targets: p.Targets, drafter: p.Drafter, credentials: p.Config.Credentials, limit: p.Config.Limits.Commissioning, lateWrite: time.Duration(p.Config.MAAS.Timeout),
+		targets: p.Targets, drafter: p.Drafter, scripts: newScripts(p),
+		credentials: p.Config.Credentials, limit: p.Config.Limits.Commissioning, lateWrite: time.Duration(p.Config.MAAS.Timeout),
 	}
 }
 
@@ -236,7 +238,7 @@ func (h *commissionHandler) commission(ctx context.Context, t *engine.Task) engi
 		if record.Owner == "" && record.CPUCount == 0 && t.Phase != phaseCommissioning {
 			return engine.Wait("waiting for the server to finish enlisting")
 		}
-		return whileScriptsRun(t, engine.Wait("waiting for MAAS to finish %s", record.Status))
+		return awaitScripts(t, record)
 	case t.Phase == phaseCommissioning && record.Status != model.StatusReady:
 		return h.commissioningFailed(ctx, t, record)
 	case record.Status == model.StatusReady:
@@ -244,7 +246,7 @@ func (h *commissionHandler) commission(ctx context.Context, t *engine.Task) engi
 		wanted := r.Recommission && t.Phase == phaseNotCommissioned || t.Phase != phaseNotCommissioned && r.Options != nil || !t.Try.SentAt.IsZero()
 		if t.Phase == phaseCommissioning || !wanted {
 			t.FreeSlot()
-			return engine.Done()
+			return h.burnInPassed(ctx, t, record)
 		}
 	case h.setAside(r, record) != nil:
 		return engine.Fail(h.setAside(r, record))
@@ -261,19 +263,6 @@ func (h *commissionHandler) commission(ctx context.Context, t *engine.Task) engi
 		return ownership.Outcome(err)
 	}
 	return h.startCommissioning(ctx, t, record)
-}
-
-// whileScriptsRun keeps the default time-out away from a wait for scripts, which may rightly take days. MAAS
-// itself fails a server that stops reporting, or whose script overruns.
-func whileScriptsRun(t *engine.Task, wait engine.Result) engine.Result {
-	const margin = 15 * time.Minute // for the steps that follow
-	if t.Intent.Request.Timeout != 0 {
-		return wait
-	}
-	if left := time.Until(t.Deadline()); left <= margin {
-		t.Allowance += 2*margin - left
-	}
-	return wait.Until(t.Deadline().Add(-margin))
 }
 
 func (h *commissionHandler) queuedToCommission() engine.Result {
@@ -316,6 +305,9 @@ func (h *commissionHandler) startCommissioning(ctx context.Context, t *engine.Ta
 }
 
 func (h *commissionHandler) commissioningFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	if record.Status == model.StatusFailedTesting && t.Phase == phaseCommissioning {
+		return h.testsFailed(ctx, t, record)
+	}
 	reason, err := h.owner.Explain(ctx, t, record.SystemID)
 	if err != nil {
 		return ownership.Outcome(err)
@@ -335,7 +327,13 @@ func (h *commissionHandler) abort(ctx context.Context, t *engine.Task) engine.Re
 	record, err := h.fleet.Fresh(ctx, t.SystemID)
 	// After a long stop, it may be another user's commissioning or tests.
 	if err != nil || record == nil || !commissioning(record) || !h.fleet.OwnUser(record.Owner) {
-		return outcome(false, err)
+		return outcome(t.Try.Accepted(), err)
+	}
+	// An abort leaves a machine that is Testing its owner until the power is off.
+	if patience := t.Try.SentAt.Add(powerPatience); t.Try.Accepted() && time.Now().Before(patience) {
+		return engine.Wait("waiting for MAAS to abort the tests").Until(patience)
+	} else if t.Try.Accepted() {
+		return engine.Done()
 	}
 	// The default time-out gets here only after an outage.
 	if t.Intent.Request.Timeout == 0 && model.Deref(t.Error).Code == api.CodeTimeout {
@@ -345,7 +343,9 @@ func (h *commissionHandler) abort(ctx context.Context, t *engine.Task) engine.Re
 	if _, err := h.owner.Explain(ctx, t, t.SystemID); err != nil {
 		return ownership.Outcome(err)
 	}
-	err = h.owner.Abort(ctx, t, record)
+	if err = h.owner.Abort(ctx, t, record); err == nil && record.Status == model.StatusTesting {
+		return engine.Again()
+	}
 	if err != nil && !maas.IsUnreachable(err) && !maas.IsUncertain(err) && !maas.IsPowerBusy(err) {
 		t.Note("commissioning goes on, since MAAS did not abort it: %v", err)
 		return engine.Done()

@@ -84,10 +84,13 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestLoadNamesThePlaceAndCause(t *testing.T) {
 	for body, want := range map[string]string{
-		"trigger: alocate":                                              "3: policies[0].trigger: must be one of discovered, ready, allocate, external_allocate (did you mean allocate?)",
+		"trigger: alocate":                                              "3: policies[0].trigger: must be one of discovered, ready, allocate, external_allocate, schedule (did you mean allocate?)",
 		"trigger: ready|wen: x":                                         `4: policies[0].wen: `,
 		"trigger: ready":                                                "2: policies[0]: the policy a does nothing",
 		"trigger: discovered|commission:":                               "2: policies[0]: the policy a does nothing",
+		"trigger: ready|test: {}":                                       "4: policies[0].test: needs the trigger schedule",
+		"trigger: schedule|cron: soon|test: {}":                         "4: policies[0].cron: is not a cron schedule",
+		"trigger: schedule|cron: '@daily'|test: {scripts: [none]}":      "5: policies[0].test.scripts[0]: must be the name",
 		"trigger: ready|deny: no":                                       "4: policies[0].deny: needs the trigger allocate",
 		"trigger: ready|commission: {}":                                 "4: policies[0].commission: needs the trigger discovered",
 		"trigger: allocate|deny: no|set: {}":                            "5: policies[0].set: cannot go with deny",

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/robfig/cron/v3"
+
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/document"
@@ -29,13 +31,15 @@ const (
 	Allocate Trigger = "allocate"
 	// ExternalAllocate is a machine that someone has allocated in MAAS itself.
 	ExternalAllocate Trigger = "external_allocate"
+	// Schedule is a time that the policy's cron names.
+	Schedule Trigger = "schedule"
 )
 
 // Policy is one standing rule, as it is written in a file.
 type Policy struct {
 	// Name is unique among the policies, and appears in results.
 	Name string `json:"name"`
-	// Trigger is discovered, ready, allocate or external_allocate.
+	// Trigger is discovered, ready, allocate, external_allocate or schedule.
 	Trigger Trigger `json:"trigger"`
 	// When is a CEL condition over machine, intent and allocation. Without it the policy always matches.
 	When string `json:"when,omitempty"`
@@ -50,12 +54,17 @@ type Policy struct {
 		// Options are MAAS's commissioning options.
 		Options *api.CommissionOptions `json:"options,omitempty"`
 	} `json:"commission,omitempty"`
+	// Cron says when a round of tests begins, such as "0 2 * * SAT".
+	Cron string `json:"cron,omitempty"`
+	// Test is run on each idle machine that fits, once in each round.
+	Test *Test `json:"test,omitempty"`
 }
 
 // checked is a policy that is ready for use.
 type checked struct {
 	Policy
-	when *rule.Rule
+	when     *rule.Rule
+	schedule cron.Schedule
 	// source is where it is written.
 	source *document.Document
 }
@@ -71,10 +80,11 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 
 // check returns errors whose Field is the path below the policy.
 func check(p Policy) (checked, *api.Error) {
-	if err := cmp.Or(checkIdentity(p), checkKeys(p)); err != nil {
+	schedule, refusal := checkSchedule(p)
+	if err := cmp.Or(checkIdentity(p), refusal, checkKeys(p)); err != nil {
 		return checked{}, err
 	}
-	result := checked{Policy: p}
+	result := checked{Policy: p, schedule: schedule}
 	if p.When != "" {
 		var err error
 		if result.when, err = rule.Compile(p.When); err != nil {
@@ -91,7 +101,7 @@ func check(p Policy) (checked, *api.Error) {
 }
 
 func checkIdentity(p Policy) *api.Error {
-	triggers := []string{string(Discovered), string(Ready), string(Allocate), string(ExternalAllocate)}
+	triggers := []string{string(Discovered), string(Ready), string(Allocate), string(ExternalAllocate), string(Schedule)}
 	switch {
 	case p.Name == "":
 		return invalid("name", "is required")
@@ -119,7 +129,7 @@ func checkKeys(p Policy) *api.Error {
 		return invalid("set", "cannot go with deny, since a denied machine is not changed; make it a policy of its own")
 	case p.Enforce && p.Set == nil:
 		return invalid("enforce", "needs a set to enforce; a deny holds without it")
-	case p.Set == nil && p.Deny == "" && p.Commission == nil:
+	case p.Set == nil && p.Deny == "" && p.Commission == nil && p.Test == nil:
 		return invalid("", "the policy %s does nothing; give it a set, a deny or commission: {}", p.Name)
 	case set.Storage != nil && p.Trigger == ExternalAllocate:
 		return invalid("set.storage", "cannot be changed once a machine is Allocated; use the trigger ready")

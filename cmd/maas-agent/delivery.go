@@ -3,9 +3,11 @@ package main
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/inventory"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // section is one part of the delivery report.
@@ -22,7 +24,9 @@ func (s *section) count() int                            { return len(s.rows) - 
 // deliveryReport sorts an inventory's servers by what became of them.
 type deliveryReport struct {
 	ready, failed, wrong, unseen, unlisted *section
-	notes                                  []string
+	// tests and faults are printed only after a burn-in, or a test that failed.
+	tests, faults *section
+	notes         []string
 	// machines are the site's as they are now, which an outcome from an earlier run may no longer be true of.
 	machines map[string]api.Machine
 	// complete says that a machine which is not among them is not in MAAS.
@@ -37,6 +41,8 @@ func (p *printer) delivery(servers []inventory.Server, outcomes []api.Outcome, m
 		wrong:    newSection("Wrong hardware", "WHERE", "SERVER", "SYSTEM ID", "WHAT DIFFERS"),
 		unseen:   newSection("Never seen", "WHERE", "SERVER", "LOOKED FOR BY", "WHY"),
 		unlisted: newSection("Seen but not listed", "HOSTNAME", "SYSTEM ID", "PXE MAC", "SERIAL", "BMC"),
+		tests:    newSection("Test results", "WHERE", "SERVER", "RESULTS"),
+		faults:   newSection("Failed tests, for the supplier", "WHERE", "SERVER", "SERIAL", "WHAT IS WRONG"),
 		machines: map[string]api.Machine{}, complete: complete,
 	}
 	for _, m := range machines {
@@ -57,7 +63,10 @@ func (p *printer) delivery(servers []inventory.Server, outcomes []api.Outcome, m
 		}
 	}
 
-	for _, s := range []*section{r.ready, r.failed, r.wrong, r.unseen, r.unlisted} {
+	for _, s := range []*section{r.ready, r.failed, r.wrong, r.unseen, r.unlisted, r.tests, r.faults} {
+		if s.count() == 0 && (s == r.tests || s == r.faults) {
+			continue
+		}
 		p.line("%s: %d", s.title, s.count())
 		if s.count() > 0 {
 			p.table("  ", s.rows)
@@ -84,6 +93,11 @@ func (r *deliveryReport) addServer(server inventory.Server, o api.Outcome, m api
 	}
 	cause := cmp.Or(o.Intent.Error, m.Error, &api.Error{Code: api.Code(o.Intent.State), Message: "the agent keeps no reason"})
 	now, exists := r.machines[m.SystemID]
+	if len(m.Results) > 0 {
+		r.tests.add(where, name, testSummary(m.Results))
+	} else if server.Request.Options != nil && o.Intent.State == api.StateSucceeded {
+		r.tests.add(where, name, "not tested")
+	}
 	switch succeeded := o.Intent.State == api.StateSucceeded; {
 	case o.Err != nil:
 		r.failed.add(where, name, m.SystemID, o.Err.Error())
@@ -96,6 +110,10 @@ func (r *deliveryReport) addServer(server inventory.Server, o api.Outcome, m api
 		}
 	case o.Intent.State == api.StateCancelled:
 		r.failed.add(where, name, m.SystemID, "cancelled")
+	case slices.ContainsFunc(m.Results, api.ScriptResult.Failed):
+		_, words, _ := strings.Cut(cause.Message, "testing: ")
+		r.failed.add(where, name, m.SystemID, "failed its tests, as below")
+		r.faults.add(where, name, cmp.Or(now.Serial, model.Deref(server.Request.Machine).Serial), cmp.Or(words, cause.Message))
 	case cause.Code == api.CodeHardwareMismatch:
 		r.wrong.add(where, name, m.SystemID, cause.Message)
 	case cause.Code == api.CodeTimeout && m.SystemID == "":
@@ -103,6 +121,24 @@ func (r *deliveryReport) addServer(server inventory.Server, o api.Outcome, m api
 	default:
 		r.failed.add(where, name, m.SystemID, cause.Error())
 	}
+}
+
+// testSummary has each script and outcome once, with the disks or NICs that had it.
+func testSummary(results []api.ScriptResult) string {
+	var outcomes []string
+	devices := map[string][]string{}
+	for _, result := range results {
+		outcome := result.Name + " " + strings.ReplaceAll(result.Status, "_", " ")
+		if outcomes = model.With(outcomes, outcome); result.Device != "" {
+			devices[outcome] = append(devices[outcome], result.Device)
+		}
+	}
+	for i, outcome := range outcomes {
+		if on := devices[outcome]; on != nil {
+			outcomes[i] += " on " + strings.Join(on, ", ")
+		}
+	}
+	return strings.Join(outcomes, "; ")
 }
 
 // serverKeys lists what a row knows its server by. Every row has at least one key.

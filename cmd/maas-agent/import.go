@@ -33,7 +33,8 @@ listed and nothing is published. Ids follow from each row, so running it again d
 A file may have up to %d MiB and %d rows; an xlsx file may unpack to %d MiB.`,
 			inventory.MaxSize>>20, inventory.MaxRows, inventory.MaxUnpackedSize>>20),
 		Example: `  maas-agent import examples/delivery.csv
-  maas-agent import delivery.xlsx --column power_address="IP" --credentials vendor --apply`,
+  maas-agent import delivery.xlsx --column power_address="IP" --credentials vendor --apply
+  maas-agent import examples/delivery.csv --burn-in memtester,smartctl-long --apply`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if !apply && flags != (sending{}) {
@@ -60,7 +61,8 @@ A file may have up to %d MiB and %d rows; an xlsx file may unpack to %d MiB.`,
 	f.StringVar(&options.Credentials, "credentials", "", "the `name` of a login in the agent's config, for rows with no password")
 	f.StringVar((*string)(&options.Boot), "boot", "", "`when` to start a server that MAAS does not know: if_off (default), always or never")
 	f.BoolVar(&options.Recommission, "recommission", false, "have the rows that are sent commissioned even if Ready, as after adding memory")
-	f.Var(durationFlag{&options.Timeout}, "timeout", "how long to wait for each server; 0s is the agent's default")
+	f.StringSliceVar(&options.BurnIn, "burn-in", nil, "run these testing `scripts`, by name or tag, on each server that is commissioned")
+	f.Var(durationFlag{&options.Timeout}, "timeout", "how long to wait for each server, tests included; 0s is the agent's default, which outlasts any tests")
 	completeWith(cmd, "power-type", model.PowerTypes()...)
 	completeWith(cmd, "boot", string(api.BootIfOff), string(api.BootAlways), string(api.BootNever))
 	return cmd
@@ -82,6 +84,9 @@ func (c *cli) readInventory(ctx context.Context, path string, options inventory.
 		Machine: &api.MachineRef{Serial: "any"}, BMC: &api.BMC{Type: options.PowerType, Credentials: options.Credentials},
 	}); refusal != nil {
 		return nil, refusal
+	}
+	if model.CheckTests(options.BurnIn, nil) != nil {
+		return nil, errors.New("--burn-in takes the names or tags of testing scripts, with commas between them")
 	}
 	data, err := c.read(ctx, path, inventory.MaxSize)
 	if err != nil {

@@ -34,6 +34,8 @@ type Options struct {
 	Stock  *stock.Manager
 	// Wanted reports whether a request that waits could use a machine.
 	Wanted func(systemID string) bool
+	// Idle reports whether a machine is free, and nobody waits for it.
+	Idle   func(*model.MachineRecord) bool
 	Logger *slog.Logger
 }
 
@@ -48,7 +50,7 @@ type Controller struct {
 	allocations                               *allocations.Manager
 	options                                   Options
 	machineQueue, allocationQueue, leaseQueue *queue.Queue
-	stockQueue, giveWayQueue                  *queue.Queue
+	stockQueue, giveWayQueue, scheduleQueue   *queue.Queue
 	// stocks holds the names of those that have been looked at.
 	stocks sync.Map
 
@@ -61,6 +63,8 @@ type Controller struct {
 	// reviewed is when an allocation was last reviewed.
 	reviewed map[string]time.Time
 	doubts   doubts
+	// rounds are those of the scheduled policies, by the start of their intents' ids.
+	rounds map[string]*roundState
 }
 
 // New returns a controller that has every record due for a look.
@@ -69,7 +73,7 @@ func New(records *store.Store, known *fleet.Fleet, client *maas.Client, intents 
 		store: records, fleet: known, maas: client, engine: intents, owner: owner, allocations: held, options: options,
 		machineQueue: queue.New(), allocationQueue: queue.New(), leaseQueue: queue.New(), stockQueue: queue.New(), giveWayQueue: queue.New(),
 		checked: map[string]*model.MachineRecord{}, arrived: map[string]time.Time{}, resting: map[string]time.Time{}, reviewed: map[string]time.Time{},
-		doubts: doubts{last: map[string]time.Time{}},
+		scheduleQueue: queue.New(), doubts: doubts{last: map[string]time.Time{}},
 	}
 	c.store.Machines.OnChange(c.machineChanged)
 	options.Stock.OnReady(func(name string) { c.allocationQueue.Add(name, 0) })
@@ -80,6 +84,9 @@ func New(records *store.Store, known *fleet.Fleet, client *maas.Client, intents 
 	c.store.Intents.OnChange(func(_, after *model.Intent) {
 		if after.Open() {
 			return
+		}
+		if after.Trigger == model.TriggerSchedule {
+			c.scheduleQueue.Add(everything, 0)
 		}
 		if after.Allocation != "" {
 			c.allocationQueue.Add(after.Allocation, 0)
@@ -111,6 +118,7 @@ func (c *Controller) MAASIsBack() {
 
 // LookAgain makes every record due for a look, for when the policies have changed.
 func (c *Controller) LookAgain() {
+	c.scheduleQueue.Add(everything, 0)
 	for _, allocation := range c.store.Allocations.All() {
 		c.allocationQueue.Add(allocation.Name, 0)
 	}
@@ -154,6 +162,7 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Go(func() { c.leaseQueue.Run(ctx, leaseWorkers, c.retrying("allocation", c.lookAtLease)) })
 	running.Go(func() { c.stockQueue.Run(ctx, 1, c.retrying("allocation", c.lookAtStock)) })
 	running.Go(func() { c.giveWayQueue.Run(ctx, 1, c.retrying("machine", c.giveWay)) })
+	running.Go(func() { c.scheduleQueue.Run(ctx, 1, c.retrying("schedule", c.lookAtSchedules)) })
 	running.Wait()
 }
 

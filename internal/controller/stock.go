@@ -181,7 +181,7 @@ func (c *Controller) sendRefill(ctx context.Context, stock *model.Allocation) er
 	return c.options.Submit(ctx, &model.Intent{Trigger: model.TriggerRefill, Request: r})
 }
 
-// GiveWay has idle members of stocks released, for a request that is waiting for them.
+// GiveWay has idle members of stocks released, and scheduled tests cancelled, for a request that is waiting for them.
 func (c *Controller) GiveWay(systemIDs ...string) {
 	for _, id := range systemIDs {
 		c.giveWayQueue.Add(id, 0)
@@ -190,6 +190,9 @@ func (c *Controller) GiveWay(systemIDs ...string) {
 
 // giveWay releases only a machine that shows itself to be unused, by asking for its claim.
 func (c *Controller) giveWay(ctx context.Context, id string) (again time.Time, err error) {
+	if test := c.scheduledTest(id); test != nil {
+		return again, c.cancelTest(ctx, test)
+	}
 	record := c.store.Machines.Get(id)
 	switch {
 	case !record.Held() || !c.store.Allocations.Get(record.Hold.Allocation).IsStock() || record.Hold.Releasing() || !c.options.Wanted(id):

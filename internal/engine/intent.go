@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -105,6 +106,11 @@ func (e *Engine) end(ctx context.Context, claim *Claim) {
 
 func dropHistory(machine *api.IntentMachine) {
 	machine.Steps, machine.Events, machine.Notes = nil, nil, machine.Notes[:min(len(machine.Notes), 1)]
+	if failed := slices.IndexFunc(machine.Results, api.ScriptResult.Failed); failed >= 0 {
+		machine.Results = machine.Results[failed : failed+1]
+	} else {
+		machine.Results = nil
+	}
 	if machine.Error != nil {
 		machine.Error = model.Errorf(machine.Error.Code, "%.200s", machine.Error.Message)
 	}
@@ -112,7 +118,7 @@ func dropHistory(machine *api.IntentMachine) {
 
 func dropLists(machine *api.IntentMachine) {
 	machine.Tags, machine.IPAddresses, machine.Policies = []string{}, []string{}, nil
-	machine.Notes = []string{"its tags and addresses are left out for lack of room"}
+	machine.Results, machine.Notes = nil, []string{"its tags and addresses are left out for lack of room"}
 }
 
 func (e *Engine) fail(ctx context.Context, id string, cause *api.Error) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/internal/maas"
@@ -229,6 +230,9 @@ func (f *Fleet) meansChange(event maas.Event) (change bool) {
 			} else {
 				seen.unlogged = seen.unlogged[1:]
 			}
+		case event.Type == "Running test":
+			// The status message then names the script. The one that ends every commissioning is over too soon to be worth a read.
+			change = !strings.HasPrefix(event.Description, "smartctl-validate")
 		case powerEvent.MatchString(event.Type):
 			change = !underWay(record.Status) // Otherwise a change of status will follow.
 		default:

@@ -127,7 +127,7 @@ func (f *Fleet) merge(record *model.MachineRecord, known bool, machine *model.Ma
 	}
 	notePowerCheck(record, &before, known)
 	if before.Quarantined() && !machine.Quarantined() {
-		record.Quarantine, record.Mismatch = "", ""
+		record.Quarantine, record.Mismatch, record.FailedTests = "", "", nil
 	}
 	tested := machine.Status == model.StatusTesting || machine.Status == model.StatusFailedTesting
 	if machine.Status == model.StatusNew || machine.Status == model.StatusCommissioning ||

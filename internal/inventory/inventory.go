@@ -38,6 +38,8 @@ type Options struct {
 	Boot         api.Boot
 	Timeout      api.Duration
 	Recommission bool
+	// BurnIn names the tests that follow commissioning.
+	BurnIn []string
 	// Check, if set, judges each request, so that its refusals are listed with the file's own.
 	Check func(api.Request) *api.Error
 }

@@ -263,6 +263,9 @@ func (s *server) request(options Options) api.Request {
 	// The id comes before the options, so that another time-out or login does not make another intent.
 	r.ID = idFor(r, cmp.Or(s.set.Hostname, s.machine.Serial, s.bmc.Address, s.machine.MAC, s.machine.BMCMAC))
 	r.Boot, r.Timeout, r.Recommission = options.Boot, options.Timeout, options.Recommission
+	if len(options.BurnIn) > 0 {
+		r.Options = &api.CommissionOptions{TestingScripts: options.BurnIn}
+	}
 	if options.Credentials != "" && s.bmc.Address+s.bmc.User != "" && s.bmc.Password+s.bmc.Credentials == "" {
 		r.BMC.Credentials, r.BMC.User = options.Credentials, ""
 	}

@@ -39,7 +39,7 @@ func (c *Client) secrets(r request) []string {
 	parts := strings.Split(c.options.APIKey, ":")
 	for name, values := range r.params {
 		// Only a script knows which of its parameters are passwords.
-		if r.op == "commission" && !strings.HasSuffix(name, "ing_scripts") && len(r.params.Get(name)) >= shortestPart {
+		if (r.op == "commission" || r.op == "test") && !strings.HasSuffix(name, "ing_scripts") && len(r.params.Get(name)) >= shortestPart {
 			secrets = append(secrets, values...)
 		}
 		if name != "user_data" && !model.SecretParameter(name) {

@@ -35,6 +35,7 @@ const (
 	TriggerRefill           Trigger = "refill"
 	TriggerGiveWay          Trigger = "give_way"
 	TriggerRepair           Trigger = "repair"
+	TriggerSchedule         Trigger = "schedule"
 )
 
 // Intent is the stored record of one request.

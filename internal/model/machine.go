@@ -63,6 +63,8 @@ type Machine struct {
 	DPU bool `json:"dpu,omitempty"`
 	// CommissioningID changes each time commissioning is started.
 	CommissioningID int `json:"commissioning_id,omitempty"`
+	// TestingID is that of the latest run of tests.
+	TestingID int `json:"testing_id,omitempty"`
 
 	PowerState string `json:"power_state,omitempty"`
 	PowerType  string `json:"power_type,omitempty"`

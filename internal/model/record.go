@@ -50,6 +50,8 @@ type MachineRecord struct {
 	QuarantinedAt time.Time `json:"quarantined_at,omitzero"`
 	// Mismatch is set if that was for not being as a commission intent said.
 	Mismatch Mismatch `json:"mismatch,omitempty"`
+	// FailedTests is set if it was for failing these scripts, which it has yet to pass.
+	FailedTests []string `json:"failed_tests,omitempty"`
 	// LastFailure is the deployment for which the agent last set the tag.
 	LastFailure Failure `json:"last_failure,omitzero"`
 	// Drift is the last thing that someone else did to the machine while it was held.
@@ -190,6 +192,7 @@ func (m *Machine) Retired() bool { return slices.Contains(m.Tags, RetiredTag) }
 // SetQuarantine records why an intent has quarantined the machine.
 func (r *MachineRecord) SetQuarantine(intent *Intent, why string) {
 	r.Quarantine, r.QuarantinedBy, r.QuarantinedAt = why, intent.By(), time.Now().UTC()
+	r.FailedTests = nil
 	r.Tags = slices.Sorted(slices.Values(With(r.Tags, QuarantineTag)))
 }
 

@@ -154,7 +154,8 @@ func (m *Manager) Explain(ctx context.Context, t *engine.Task, id string) (reaso
 	var lines []string
 	worst := ""
 	for _, event := range events {
-		if event.To == model.StatusDeploying || event.To == model.StatusCommissioning || event.To == model.StatusDiskErasing {
+		if event.To == model.StatusDeploying || event.To == model.StatusCommissioning || event.To == model.StatusDiskErasing ||
+			event.To == model.StatusTesting && event.From != model.StatusCommissioning {
 			lines, reason, worst = nil, "", "" // What came before belongs to an earlier attempt.
 		}
 		words := strings.TrimSuffix(event.Type+": "+event.Description, ": ")

@@ -12,7 +12,7 @@ import (
 // Protects reports whether a machine is a running member of a protected allocation.
 func (m *Manager) Protects(record *model.MachineRecord) bool {
 	allocation := m.store.Allocations.Get(record.Hold.Allocation)
-	return record.Running() && allocation.Active() && allocation.Protected
+	return record.HasSystem() && allocation.Active() && allocation.Protected
 }
 
 // Approves reports whether an intent may stop the machine that has these names. A repair never releases one.

@@ -182,6 +182,12 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 			return Outcome(err)
 		}
 	}
+	if record.Status == model.StatusFailedTesting {
+		if err := m.LeaveFailedTesting(ctx, t, record); err != nil {
+			return Outcome(err)
+		}
+		return engine.Again()
+	}
 	err = m.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
 		return m.maas.Release(ctx, t.SystemID, askable(record, record.EraseOwed), o.Comment)
 	})

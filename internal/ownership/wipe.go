@@ -27,7 +27,7 @@ func (m *Manager) Abort(ctx context.Context, t *engine.Task, record *model.Machi
 // rest on an inference: a time-out, or an intent from records that MAAS has since left behind.
 func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord, ownDeployment bool) error {
 	intent := t.Intent
-	asked, running := askedFor(t, record), record.Machine.Running()
+	asked, running := askedFor(t, record), record.HasSystem() && record.Status != model.StatusFailedReleasing
 	current := intent.Trigger == "" && !intent.StoredAt.Before(m.options.Started) // This leader has seen all that came after it.
 	switch {
 	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && record.Idle():

@@ -134,7 +134,7 @@ func Propose(c *engine.Claim, drafts ...*Draft) engine.Result {
 		planned := api.PlannedMachine{Action: d.Task.Action, Warm: d.Task.Warm, Steps: d.Steps, Policies: d.Task.Policies, Notes: d.Task.Notes}
 		if planned.IPAddresses, planned.Tags = []string{}, []string{}; d.Record != nil {
 			planned.MachineSummary = d.Record.Summary()
-			planned.Wipes, planned.Stops = d.Wipes && d.Record.Running(), d.Stops && d.Record.Running()
+			planned.Wipes, planned.Stops = d.Wipes && d.Record.HasSystem(), d.Stops && d.Record.HasSystem()
 			planned.Changes = changes.Describe(&d.Record.Machine, slices.DeleteFunc(slices.Clone(d.Changes), shownAlready))
 		}
 		planned.Member = d.Task.Member.Name

@@ -60,14 +60,17 @@ func (p *Chooser) foresee(r *scheduler.Request, record *model.MachineRecord, c *
 	}
 	// One that has given way stays the request's while its ready policies run.
 	returning := !record.Held() && record.Due.Trigger == model.TriggerReady
-	if r.Turn.FillsStock || !allocation.IsStock() && !returning || record.DPU && c.NeedsErase {
+	yields := allocation.IsStock() || scheduled(busy)
+	if r.Turn.FillsStock || !yields && !returning || record.DPU && c.NeedsErase {
 		return
 	}
 	asked := r.ID != "" && p.queue.ReservedBy(record.SystemID) == r.ID
 	switch kept, _ := p.queue.KeptFrom(r, record.SystemID); {
-	case kept, !allocation.IsStock() && !asked:
-	case leaving, returning:
+	case kept, !yields && !asked:
+	case leaving, returning, scheduled(busy) && busy.Outcome != "":
 		c.Stock = scheduler.StockLeaving
+	case scheduled(busy):
+		c.Stock = scheduler.StockAsked // Aborting a test costs less than installing a member again.
 	case busy != nil:
 		c.Stock = scheduler.StockBusy
 	case asked:
@@ -77,10 +80,15 @@ func (p *Chooser) foresee(r *scheduler.Request, record *model.MachineRecord, c *
 	}
 }
 
-// askToGiveWay has those of the machines released that are idle in a stock. A busy one brings another look once it is not.
+func scheduled(intent *model.Intent) bool {
+	return intent != nil && intent.Trigger == model.TriggerSchedule
+}
+
+// askToGiveWay frees those of the machines that are idle in a stock, or in a scheduled test. A busy one brings another look once it is not.
 func (p *Chooser) askToGiveWay(ids []string) {
 	for _, id := range ids {
-		if record := p.store.Machines.Get(id); record.Held() && !record.Hold.Releasing() && p.engine.LockedBy(engine.MachineSignal(id)) == "" {
+		record, busy := p.store.Machines.Get(id), p.engine.LockedBy(engine.MachineSignal(id))
+		if record.Held() && !record.Hold.Releasing() && busy == "" || scheduled(p.store.Intents.Get(busy)) {
 			p.giveWay(id)
 		}
 	}

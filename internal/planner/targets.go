@@ -23,11 +23,13 @@ type Targets struct {
 	fleet  *fleet.Fleet
 	engine *engine.Engine
 	queue  *scheduler.Queue
+	// giveWay has scheduled tests cancelled, and must not block.
+	giveWay func(systemIDs ...string)
 }
 
 // NewTargets returns the Targets of one leader.
-func NewTargets(records *store.Store, machines *fleet.Fleet, intents *engine.Engine, queue *scheduler.Queue) *Targets {
-	return &Targets{records, machines, intents, queue}
+func NewTargets(records *store.Store, machines *fleet.Fleet, intents *engine.Engine, queue *scheduler.Queue, giveWay func(systemIDs ...string)) *Targets {
+	return &Targets{records, machines, intents, queue, giveWay}
 }
 
 // Allocates reports whether an intent chooses new machines.
@@ -213,6 +215,9 @@ func (p *Targets) WhenFree(ctx context.Context, c *engine.Claim, records ...*mod
 		}
 		c.Watch(engine.UnlockSignal(lock))
 		if other := p.engine.LockedBy(lock); other != "" {
+			if c.Plan == nil && c.Intent.Trigger == "" && scheduled(p.store.Intents.Get(other)) {
+				p.giveWay(record.SystemID)
+			}
 			return engine.Wait("waiting for intent %s, which is at work on %s", other, record.Hostname)
 		}
 		// The intent that had it may have ended since the record was read.

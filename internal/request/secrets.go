@@ -158,7 +158,11 @@ func checkNotHidden(r api.Request) *api.Error {
 		}
 	}
 	for name, value := range secrets.ScriptParameters {
-		note(document.JoinPath("options.script_parameters", name), string(value))
+		if r.Options == nil {
+			note(document.JoinPath("script_parameters", name), string(value))
+		} else {
+			note(document.JoinPath("options.script_parameters", name), string(value))
+		}
 	}
 	for i, value := range secrets.MemberUserData {
 		note(fmt.Sprintf("members[%d].user_data", i), value)

@@ -132,14 +132,16 @@ func (s *Site) wireHandlers() {
 	queue := scheduler.NewQueue(s.Store.Machines.Get, s.Store.HeldByCaller, func(caller string) int { return cfg.Callers[caller].Weight }, s.Engine)
 	drafter := planner.NewDrafter(s.Store, s.Fleet, s.Engine, current)
 	s.Stock = stock.New(s.Store, s.Fleet, s.Engine, drafter, s.options.Metrics)
-	chooser := planner.NewChooser(drafter, s.Owner, queue, cfg.Callers, func(systemIDs ...string) { s.controller.GiveWay(systemIDs...) })
+	giveWay := func(systemIDs ...string) { s.controller.GiveWay(systemIDs...) }
+	chooser, targets := planner.NewChooser(drafter, s.Owner, queue, cfg.Callers, giveWay), planner.NewTargets(s.Store, s.Fleet, s.Engine, queue, giveWay)
 	handlers.Register(handlers.Parts{
 		Stock:  s.Stock,
 		Config: cfg, Policies: current, Store: s.Store, Fleet: s.Fleet, MAAS: s.MAAS, Engine: s.Engine, Owner: s.Owner, Allocations: s.Allocations,
-		Targets: planner.NewTargets(s.Store, s.Fleet, s.Engine, queue), Drafter: drafter, Chooser: chooser,
+		Targets: targets, Drafter: drafter, Chooser: chooser,
 	})
 	s.controller = controller.New(s.Store, s.Fleet, s.MAAS, s.Engine, s.Owner, s.Allocations, controller.Options{
 		Policies: current, Submit: s.submitOwn, Stock: s.Stock, Wanted: queue.Wanted, Logger: s.options.Logger,
+		Idle: func(record *model.MachineRecord) bool { return targets.NotIdle(record) == "" },
 	})
 }
 

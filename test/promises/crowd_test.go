@@ -77,6 +77,8 @@ func (c *crowd) act() {
 		c.submit(`{kind: release, allocation: %s}`, c.oneOf(c.gone...))
 	case roll < 84:
 		c.wear()
+	case roll < 88:
+		c.test()
 	default:
 		c.interfere()
 	}
