@@ -102,6 +102,7 @@ func (h *commissionHandler) bind(ctx context.Context, t *engine.Task, record *mo
 	}
 	if !t.Lock(lock) {
 		t.FreeSlot() // The other intent may be queued for it.
+		h.targets.StopScheduledTest(t.Intent, record.SystemID)
 		return engine.Wait("waiting for intent %s, which is at work on %s", h.engine.LockedBy(lock), record.Hostname)
 	}
 	t.SystemID = record.SystemID

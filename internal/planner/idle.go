@@ -31,6 +31,17 @@ func (p *Targets) NotIdle(record *model.MachineRecord) string {
 	return ""
 }
 
+func (p *Targets) inScheduledTest(id string) bool {
+	return scheduled(p.store.Intents.Get(p.engine.LockedBy(engine.MachineSignal(id))))
+}
+
+// StopScheduledTest has a machine's scheduled test, if it is in one, give way to an intent that someone has sent.
+func (p *Targets) StopScheduledTest(intent *model.Intent, id string) {
+	if intent.Trigger == "" && p.inScheduledTest(id) {
+		p.giveWay(id)
+	}
+}
+
 // Idle picks the count of idle machines that fit an intent's match, without taking a place in the queue.
 func (p *Targets) Idle(ctx context.Context, c *engine.Claim) ([]*model.MachineRecord, engine.Result) {
 	if !p.fleet.Status().Complete {
@@ -44,7 +55,11 @@ func (p *Targets) Idle(ctx context.Context, c *engine.Claim) ([]*model.MachineRe
 		known := map[string]*model.MachineRecord{}
 		for _, record := range p.store.Machines.All() {
 			known[record.SystemID] = record
-			candidates = append(candidates, scheduler.Candidate{Facts: &record.Machine, Public: record.Public(), Unavailable: p.NotIdle(record)})
+			candidate := scheduler.Candidate{Facts: &record.Machine, Public: record.Public(), Unavailable: p.NotIdle(record)}
+			if p.inScheduledTest(record.SystemID) && !record.Quarantined() && !p.queue.Wanted(record.SystemID) {
+				candidate.Stock = scheduler.StockAsked
+			}
+			candidates = append(candidates, candidate)
 		}
 		result, err := scheduler.Choose(want, candidates)
 		if c.Plan != nil {
@@ -53,6 +68,11 @@ func (p *Targets) Idle(ctx context.Context, c *engine.Claim) ([]*model.MachineRe
 		switch waitEnds := c.Intent.StoredAt.Add(c.Intent.Allowance + time.Duration(r.Wait)); {
 		case err != nil:
 			return nil, ownership.Outcome(err)
+		case result.Reason == api.QueueStock:
+			if c.Plan == nil {
+				p.giveWay(result.FromStock...)
+			}
+			return nil, engine.Wait("waiting for scheduled tests to give way").Until(time.Now().Add(idlePoll))
 		case result.Shortfall != nil && time.Now().Before(waitEnds):
 			return nil, engine.Wait("%s", WaitingFor(result)).Until(time.Now().Add(min(idlePoll, time.Until(waitEnds))))
 		case result.Shortfall != nil:

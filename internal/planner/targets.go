@@ -215,8 +215,8 @@ func (p *Targets) WhenFree(ctx context.Context, c *engine.Claim, records ...*mod
 		}
 		c.Watch(engine.UnlockSignal(lock))
 		if other := p.engine.LockedBy(lock); other != "" {
-			if c.Plan == nil && c.Intent.Trigger == "" && scheduled(p.store.Intents.Get(other)) {
-				p.giveWay(record.SystemID)
+			if c.Plan == nil {
+				p.StopScheduledTest(c.Intent, record.SystemID)
 			}
 			return engine.Wait("waiting for intent %s, which is at work on %s", other, record.Hostname)
 		}

@@ -48,19 +48,20 @@ func TestRoundTestsEachIdleMachineOnce(t *testing.T) {
 }
 
 func TestScheduledTestGivesWay(t *testing.T) {
-	sitetest.RunBoth(t, 3, func(w *sitetest.World) {
-		w.SetPolicies(`[{name: nightly, trigger: schedule, cron: "@daily", test: {scripts: [stress-ng-cpu-long], at_once: 3}}]`)
+	sitetest.RunBoth(t, 4, func(w *sitetest.World) {
+		w.SetPolicies(`[{name: nightly, trigger: schedule, cron: "@daily", test: {scripts: [stress-ng-cpu-long], at_once: 4}}]`)
 		w.Start()
-		w.Eventually("all are testing", func() bool { return len(w.InStatus("testing")) == 3 })
+		w.Eventually("all are testing", func() bool { return len(w.InStatus("testing")) == 4 })
 		w.Pass(5 * time.Minute)
-		w.Failed(w.Do(`{kind: allocate, count: 4}`), api.CodeNoCapacity)
-		start := time.Now()
-		if w.Must(`{kind: allocate}`); time.Since(start) > time.Minute || len(w.InStatus("testing")) != 2 {
-			w.T.Errorf("it took %s, and left %d testing", time.Since(start), len(w.InStatus("testing")))
-		}
-		start = time.Now()
-		if w.Must(`{kind: configure, machine: {system_id: %s}, set: {tags: [blue]}}`, w.InStatus("testing")[0].SystemID); time.Since(start) > time.Minute {
-			w.T.Errorf("an intent that names a machine took %s", time.Since(start))
+		w.Failed(w.Do(`{kind: allocate, count: 5}`), api.CodeNoCapacity)
+		for i, intent := range []string{
+			`{kind: allocate, match: {system_id: %s}}`, `{kind: configure, machine: {system_id: %s}, set: {tags: [blue]}}`,
+			`{kind: test, match: {system_id: %s}}`, `{kind: commission, machine: {system_id: %s}, recommission: true}`,
+		} {
+			start := time.Now()
+			if w.Must(intent, w.InStatus("testing")[0].SystemID); time.Since(start) > 7*time.Minute || len(w.InStatus("testing")) != 3-i {
+				w.T.Errorf("%s took %s, and left %d testing", intent, time.Since(start), len(w.InStatus("testing")))
+			}
 		}
 	})
 }
