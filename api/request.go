@@ -110,6 +110,10 @@ type Request struct {
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// EnableHWSync has the deployed system keep MAAS told of changes to its hardware.
 	EnableHWSync bool `json:"enable_hw_sync,omitempty"`
+	// EnableKernelCrashDump has the deployed system save a dump when its kernel crashes. It needs MAAS 3.6, 4 cores, and 6 GiB to 2 TiB of memory.
+	EnableKernelCrashDump bool `json:"enable_kernel_crash_dump,omitempty"`
+	// LicenseKey is the product key for a Windows image. It appears in no event or answer.
+	LicenseKey string `json:"license_key,omitempty"`
 	// WaitFor is what ends the intent: deployed (the default), or cloud-init once the user data has run.
 	WaitFor WaitFor `json:"wait_for,omitempty"`
 	// OnFailure says what happens to a machine that fails to deploy: release (the default), keep or replace.
@@ -152,7 +156,7 @@ type Request struct {
 	SSHKeys []string `json:"ssh_keys,omitempty"`
 	// Priority lets a waiting intent go before those with a lower one: from -100 to 100, and 0 by default. Only the operator may give it.
 	Priority int `json:"priority,omitempty"`
-	// Scripts are the names or tags of the tests to run. Without them MAAS runs its default.
+	// Scripts are the names or tags of the tests to run. Without them MAAS runs its default. In a release they are release scripts, which need MAAS 3.5.
 	Scripts []string `json:"scripts,omitempty"`
 	// ScriptParameters are passed to the scripts, under MAAS's names for them. They appear in no event or answer.
 	ScriptParameters map[string]Scalar `json:"script_parameters,omitempty"`

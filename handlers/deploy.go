@@ -27,7 +27,7 @@ const (
 
 var deployFields = []string{
 	"distro_series", "hwe_kernel", "user_data", "user_data_template", "ssh_keys", "comment", "install_kvm", "install_rackd",
-	"register_vmhost", "ephemeral", "enable_hw_sync", "wait_for", "on_failure", "max_replacements",
+	"register_vmhost", "ephemeral", "enable_hw_sync", "enable_kernel_crash_dump", "license_key", "wait_for", "on_failure", "max_replacements",
 }
 
 func init() {
@@ -200,7 +200,10 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 	if err != nil {
 		return ownership.Outcome(err)
 	}
-	userData, digests, err := h.userData(ctx, t, known, &want)
+	userData, licenseKey, digests, err := h.userData(ctx, t, known, &want)
+	if err == nil {
+		err = planner.CheckOptions(ctx, h.maas, &known.Machine, want, licenseKey) // It may be a replacement for the one that was checked.
+	}
 	if err != nil {
 		return ownership.Outcome(err)
 	}
@@ -237,7 +240,7 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 		return h.maas.Deploy(ctx, t.SystemID, maas.Deployment{
 			DistroSeries: want.Series, HWEKernel: want.Kernel, Comment: t.Intent.Request.Comment, UserData: userData, AgentName: record.Hold.Token,
 			InstallKVM: has(planner.OptionInstallKVM), InstallRackd: has(planner.OptionInstallRackd), RegisterVMHost: has(planner.OptionRegisterVMHost),
-			Ephemeral: has(planner.OptionEphemeral), EnableHWSync: has(planner.OptionEnableHWSync),
+			Ephemeral: has(planner.OptionEphemeral), EnableHWSync: has(planner.OptionEnableHWSync), CrashDump: has(planner.OptionCrashDump), LicenseKey: licenseKey,
 		})
 	})
 	if err != nil {

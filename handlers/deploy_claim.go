@@ -52,7 +52,7 @@ func (h *deployHandler) claimDeploy(ctx context.Context, c *engine.Claim) engine
 // claimNew allocates first. A machine that it adopts may be deployed already.
 func (h *deployHandler) claimNew(ctx context.Context, c *engine.Claim, match *api.Match) engine.Result {
 	return h.allocate.claimNew(ctx, c, match, func(d *planner.Draft) error {
-		return cmp.Or(h.checkSame(ctx, c.Intent, d), h.checkUserData(ctx, c.Intent, d))
+		return cmp.Or(h.checkOptions(ctx, c.Intent, d, planner.DeploymentOf(c.Intent)), h.checkSame(ctx, c.Intent, d), h.checkUserData(ctx, c.Intent, d))
 	})
 }
 
@@ -150,7 +150,7 @@ func (h *deployHandler) claimMembers(ctx context.Context, c *engine.Claim, recor
 		return ownership.Outcome(err)
 	}
 	for _, d := range drafts {
-		if err := h.checkUserData(ctx, c.Intent, d); err != nil {
+		if err := cmp.Or(h.checkOptions(ctx, c.Intent, d, planner.DeploymentOf(c.Intent)), h.checkUserData(ctx, c.Intent, d)); err != nil {
 			return ownership.Outcome(err)
 		}
 		if d.Steps = plannedSteps(r, d); d.Task.Phase == phaseResetting {

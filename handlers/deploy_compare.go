@@ -14,6 +14,15 @@ import (
 	"github.com/maas-agent/maas-agent/internal/render"
 )
 
+// checkOptions refuses deploy options that MAAS would not carry out on a machine.
+func (h *deployHandler) checkOptions(ctx context.Context, intent *model.Intent, d *planner.Draft, wanted model.Deployment) error {
+	texts := h.drafter.Texts(intent)
+	if _, err := texts.For(ctx, d.Task.Allocation, model.Member{}, wanted); err != nil {
+		return err
+	}
+	return planner.CheckOptions(ctx, h.maas, &d.Record.Machine, wanted, texts.LicenseKey(wanted))
+}
+
 // checkUserData refuses a template that cannot be filled in for a machine.
 func (h *deployHandler) checkUserData(ctx context.Context, intent *model.Intent, d *planner.Draft) error {
 	if wanted := planner.DeploymentOf(intent); wanted.Template && d.Record.Status != model.StatusDeployed {
@@ -54,7 +63,7 @@ func (h *deployHandler) checkSame(ctx context.Context, intent *model.Intent, d *
 	if err != nil {
 		return err
 	}
-	wanted.UserData = texts.Digest(record.Hold, wanted, text)
+	wanted.UserData, wanted.License = texts.Digest(record.Hold, wanted, text), texts.LicenseDigest(record.Hold, wanted)
 	differences = append(differences, otherOptions(d, wanted)...)
 	if len(differences) > 0 {
 		return model.Hinted(api.CodeWrongState, "to install it anew, send an apply; to deploy only another member, name that in machine",
@@ -66,7 +75,7 @@ func (h *deployHandler) checkSame(ctx context.Context, intent *model.Intent, d *
 func otherOptions(d *planner.Draft, wanted model.Deployment) (differences []string) {
 	has := d.Record.Hold.Deployment
 	if has == nil {
-		if wanted.UserData != "" || len(wanted.Options) > 0 {
+		if wanted.UserData != "" || wanted.License != "" || len(wanted.Options) > 0 {
 			d.Task.Note("the agent has no record of its user data and options, and this intent's were not applied")
 		}
 		if slices.Contains(wanted.Options, planner.OptionEphemeral) && !d.Record.Ephemeral {
@@ -76,6 +85,9 @@ func otherOptions(d *planner.Draft, wanted model.Deployment) (differences []stri
 	}
 	if wanted.UserData != "" && wanted.UserData != has.UserData {
 		differences = append(differences, "other user_data")
+	}
+	if wanted.License != "" && wanted.License != has.License {
+		differences = append(differences, "other license_key")
 	}
 	for _, option := range model.Without(wanted.Options, has.Options...) {
 		differences = append(differences, "no "+option)

@@ -108,7 +108,7 @@ func (h *deployHandler) claimFromStock(ctx context.Context, c *engine.Claim) eng
 		drafts = append(drafts, cold...)
 	}
 	for _, d := range drafts {
-		if err := h.checkUserData(ctx, c.Intent, d); err != nil {
+		if err := cmp.Or(h.checkOptions(ctx, c.Intent, d, deployment), h.checkUserData(ctx, c.Intent, d)); err != nil {
 			return ownership.Outcome(err)
 		}
 		d.Task.State = engine.Encode(allocateState{Source: sourceChosen, Deployment: &deployment})

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -13,8 +14,8 @@ import (
 // tokens are digests of those in one deploy call's user data.
 type tokens struct{ boot, service string }
 
-// userData is what the machine gets, with new tokens where it is to call the agent. It fills in the deployment's digest.
-func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *model.MachineRecord, deployment *model.Deployment) (data []byte, digests tokens, err error) {
+// userData is what the machine gets, with new tokens where it is to call the agent, and its license key. It fills in the deployment's digests.
+func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *model.MachineRecord, deployment *model.Deployment) (data []byte, licenseKey string, digests tokens, err error) {
 	texts := h.drafter.Texts(t.Intent)
 	var parts [][]byte
 	var add cloudinit.Additions
@@ -25,6 +26,7 @@ func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *mo
 		if text, err = texts.For(ctx, allocation, member, source); err != nil {
 			return ""
 		}
+		licenseKey = cmp.Or(texts.LicenseKey(source), licenseKey)
 		var rendered string
 		rendered, err = h.drafter.UserData(t.Intent, &t.Task, record, source, text)
 		parts, add.SSHKeys = append(parts, []byte(rendered)), model.With(add.SSHKeys, texts.Keys(source)...)
@@ -33,11 +35,12 @@ func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *mo
 	if deployment.From != "" {
 		stock := h.store.Allocations.Get(deployment.From)
 		if !stock.IsStock() {
-			return nil, digests, model.Errorf(api.CodeWrongState, "stock %s, whose user data it was to get, is gone", deployment.From)
+			return nil, "", digests, model.Errorf(api.CodeWrongState, "stock %s, whose user data it was to get, is gone", deployment.From)
 		}
 		include(stock.Name, model.Member{}, model.Deployment{Source: stock.SpecIntent, Template: stock.Spec.UserDataTemplate, Series: deployment.Series})
 	}
 	deployment.UserData = texts.Digest(record.Hold, *deployment, include(t.Allocation, t.Member, *deployment))
+	deployment.License = texts.LicenseDigest(record.Hold, *deployment)
 	if waitsForBoot(t) {
 		var token string
 		token, digests.boot = ownership.NewBootToken(t.SystemID)
@@ -51,5 +54,5 @@ func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *mo
 	if err == nil {
 		data, err = cloudinit.Join(parts, add)
 	}
-	return data, digests, err
+	return data, licenseKey, digests, err
 }

@@ -5,12 +5,14 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/allocations"
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/engine"
+	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
@@ -30,7 +32,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:      api.KindRelease,
-			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "comment", "force", "approve"},
+			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "scripts", "comment", "force", "approve"},
 			Check:     request.NeedsTarget,
 			Selectors: func(r api.Request) []string { return append(targetSelectors(r), "allocation") },
 		},
@@ -43,13 +45,14 @@ func init() {
 
 type releaseHandler struct {
 	store       *store.Store
+	maas        *maas.Client
 	owner       *ownership.Manager
 	allocations *allocations.Manager
 	targets     *planner.Targets
 }
 
 func newReleaseHandler(p Parts) *releaseHandler {
-	return &releaseHandler{store: p.Store, owner: p.Owner, allocations: p.Allocations, targets: p.Targets}
+	return &releaseHandler{store: p.Store, maas: p.MAAS, owner: p.Owner, allocations: p.Allocations, targets: p.Targets}
 }
 
 // A machine that a release has not finished with stays held, with any erase still owed, unless it was only reserved to be erased.
@@ -100,6 +103,9 @@ func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engi
 			return ownership.Outcome(err)
 		}
 	}
+	if err := h.checkScripts(ctx, r.Scripts, records); err != nil {
+		return ownership.Outcome(err)
+	}
 	var drafts []*planner.Draft
 	for _, record := range records {
 		if c.Intent.Trigger == model.TriggerCleanUp && !awaitsRestore(record) {
@@ -146,10 +152,29 @@ func (h *releaseHandler) checkReleasable(ctx context.Context, records []*model.M
 	return err
 }
 
+// checkScripts refuses scripts that MAAS would not run.
+func (h *releaseHandler) checkScripts(ctx context.Context, scripts []string, records []*model.MachineRecord) error {
+	if len(scripts) == 0 {
+		return nil
+	}
+	if err := h.maas.CheckReleaseScripts(ctx, scripts); err != nil {
+		return err
+	}
+	for _, record := range records {
+		if record.Idle() || record.Status == model.StatusReleasing || record.Status == model.StatusDiskErasing {
+			return model.Hinted(api.CodeWrongState, "release it without scripts", "%s is %s, and MAAS runs scripts only as a release begins", record.Hostname, record.Status)
+		}
+	}
+	return nil
+}
+
 // releasedAlready succeeds, unless that would claim an erase of machines that left the allocation without one.
 func (h *releaseHandler) releasedAlready(c *engine.Claim, allocation *model.Allocation) engine.Result {
 	if refusal := planner.MayUse(c.Intent, allocation); refusal != nil {
 		return engine.Fail(refusal)
+	}
+	if len(c.Intent.Request.Scripts) > 0 {
+		return engine.Refuse(api.CodeWrongState, "nothing needs doing, but for the scripts", "allocation %s is released already, so no script was run", allocation.Name)
 	}
 	if lost := h.lostUnerased(c.Intent.Request, allocation); len(lost) > 0 && c.Intent.Trigger == "" {
 		return engine.Refuse(api.CodeWrongState, ownership.EraseHint, "not erased: %s", lost[0].Message)
@@ -216,6 +241,9 @@ func previewRelease(r api.Request, d *planner.Draft) {
 	if ownership.ErasingOf(r).Erase || d.Record.EraseOwed.Erase {
 		d.Task.Note("its disks would be erased")
 	}
+	if len(r.Scripts) > 0 {
+		d.Task.Note("it would run the release scripts %s", strings.Join(r.Scripts, ", "))
+	}
 	if baseline := d.Record.Hold.Baseline; baseline != nil {
 		var kept []string
 		d.Changes, kept = changes.Restore(&d.Record.Machine, baseline)
@@ -224,9 +252,17 @@ func previewRelease(r api.Request, d *planner.Draft) {
 }
 
 func (h *releaseHandler) release(ctx context.Context, t *engine.Task) engine.Result {
+	result := h.giveBack(ctx, t)
+	if result.Passed() && len(t.Intent.Request.Scripts) > 0 && t.Try.SentAt.IsZero() {
+		return engine.Refuse(api.CodeWrongState, "send a release without scripts to finish", "someone else has released %s first, so no script was run", t.Summary.Hostname)
+	}
+	return result
+}
+
+func (h *releaseHandler) giveBack(ctx context.Context, t *engine.Task) engine.Result {
 	r := t.Intent.Request
 	if t.Allocation == "" {
-		return h.owner.ForceRelease(ctx, t, ownership.ReleaseOptions{Erase: ownership.ErasingOf(r), Comment: r.Comment}, &engine.State[releaseState](t).LastReady)
+		return h.owner.ForceRelease(ctx, t, ownership.ReleaseOptions{Erase: ownership.ErasingOf(r), Comment: r.Comment, Scripts: r.Scripts}, &engine.State[releaseState](t).LastReady)
 	}
 	if took(t) && t.Phase != phaseReserved {
 		if err := h.owner.Reserve(ctx, t); err != nil {
@@ -239,5 +275,5 @@ func (h *releaseHandler) release(ctx context.Context, t *engine.Task) engine.Res
 	if record := h.store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
 		erasing = ownership.Owe(erasing, h.owner.OnRelease(record))
 	}
-	return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: erasing, Comment: r.Comment})
+	return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: erasing, Comment: r.Comment, Scripts: r.Scripts})
 }

@@ -18,7 +18,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindReplace,
-			Fields: []string{"machine", "allocation", "reason", "wait", "priority", "approve", "user_data", "user_data_template", "ssh_keys"},
+			Fields: []string{"machine", "allocation", "reason", "wait", "priority", "approve", "user_data", "user_data_template", "ssh_keys", "license_key"},
 			Check:  func(r *api.Request) *api.Error { return request.Required("machine", r.Machine != nil) },
 		},
 		Timeout: func(t config.Timeouts) api.Duration { return t.Deploy },
@@ -161,6 +161,11 @@ func (h *replaceHandler) inherit(ctx context.Context, c *engine.Claim, old model
 	}
 	given := planner.DeploymentOf(c.Intent)
 	text, err := texts.For(ctx, c.Allocation, model.Member{}, given)
+	if texts.LicenseKey(given) != "" {
+		deployment.LicenseSource = given.Source
+	} else if deployment.License != "" {
+		deployment.LicenseSource = cmp.Or(deployment.LicenseSource, deployment.Source)
+	}
 	if text != "" || len(texts.Keys(given)) > 0 {
 		deployment.Source, deployment.Template, member.Position = given.Source, given.Template, -1
 	} else if err == nil {
@@ -169,6 +174,11 @@ func (h *replaceHandler) inherit(ctx context.Context, c *engine.Claim, old model
 	if err == nil && texts.Digest(model.Hold{}, deployment, text) == "" && deployment.UserData != "" {
 		err = model.Hinted(api.CodeWrongState, "give it as user_data; the agent keeps it for an allocation that an apply has declared",
 			"%s was deployed with user data that the agent no longer has", old.Hostname)
+	}
+	if err == nil && deployment.License != "" {
+		if _, err = texts.For(ctx, c.Allocation, member, deployment); err == nil && texts.LicenseKey(deployment) == "" {
+			err = model.Hinted(api.CodeWrongState, "give it as license_key", "%s was deployed with a license key that the agent no longer has", old.Hostname)
+		}
 	}
 	return member, &deployment, err
 }

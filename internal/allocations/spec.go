@@ -120,10 +120,10 @@ func (m *Manager) SettleMembers(ctx context.Context, c *engine.Claim) error {
 	}
 	needed := []string{allocation.SpecIntent}
 	for _, record := range m.fleet.Members(name) {
-		needed = model.With(needed, record.Hold.Member.Source, model.Deref(record.Hold.Deployment).Source)
+		needed = model.With(needed, record.Hold.Member.Source, model.Deref(record.Hold.Deployment).Source, model.Deref(record.Hold.Deployment).LicenseSource)
 	}
 	for _, lost := range allocation.Lost {
-		needed = model.With(needed, lost.Member.Source, model.Deref(lost.Deployment).Source)
+		needed = model.With(needed, lost.Member.Source, model.Deref(lost.Deployment).Source, model.Deref(lost.Deployment).LicenseSource)
 	}
 	return m.drop(ctx, name, model.Without(allocation.Secrets, needed...))
 }

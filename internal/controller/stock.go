@@ -177,7 +177,7 @@ func (c *Controller) sendRefill(ctx context.Context, stock *model.Allocation) er
 	// A bad machine is quarantined, or every refill would choose it again.
 	r := *stock.Spec
 	r.ID = fmt.Sprintf("auto-refill-%.30s-%.3x-%d", stock.Name, sha256.Sum256(fmt.Append(nil, stock.Name, stock.Intent, c.engine.Started().UnixNano())), stock.Refills.Sent)
-	r.Count, r.Wait, r.Priority, r.UserData, r.SSHKeys, r.OnFailure = 1, 0, 0, "", nil, api.OnFailureReplace
+	r.Count, r.Wait, r.Priority, r.UserData, r.LicenseKey, r.SSHKeys, r.OnFailure = 1, 0, 0, "", "", nil, api.OnFailureReplace
 	return c.options.Submit(ctx, &model.Intent{Trigger: model.TriggerRefill, Request: r})
 }
 

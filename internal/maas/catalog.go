@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	gomaas "github.com/canonical/gomaasclient/client"
 	"github.com/canonical/gomaasclient/entity"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
@@ -43,6 +45,17 @@ func (c *Client) version(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return server.Version, nil
+}
+
+// Needs refuses a field that came with a later MAAS, such as 3.6, since this one would ignore it in silence.
+func (c *Client) Needs(ctx context.Context, field, since string) error {
+	version, err := c.versions.Get(ctx, time.Now().Add(-cacheTime), c.version)
+	if err != nil || slices.Compare(majorMinor(version), majorMinor(since)) >= 0 {
+		return err
+	}
+	refusal := model.Hinted(api.CodeUnsupported, "leave it out, or upgrade MAAS", "%s needs MAAS %s or later, and this is %.40s", field, since, version)
+	refusal.Field = field
+	return refusal
 }
 
 // Zones lists the zones' names, sorted.

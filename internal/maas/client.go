@@ -65,6 +65,7 @@ type Client struct {
 
 	images        Cache[[]Image]
 	eraseSettings Cache[EraseSettings]
+	versions      Cache[string]
 }
 
 // New checks the options and makes a client. It sends nothing.

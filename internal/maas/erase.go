@@ -20,7 +20,7 @@ import (
 )
 
 // Release gives a machine back. It never passes force, with which MAAS would delete the VMs on it.
-func (c *Client) Release(ctx context.Context, id string, erasing api.Erasing, comment string) (*model.Machine, error) {
+func (c *Client) Release(ctx context.Context, id string, erasing api.Erasing, comment string, scripts ...string) (*model.Machine, error) {
 	form := url.Values{} // The library cannot send false.
 	// Before 3.5, the other two flags erase nothing without this one.
 	setFlag(form, "erase", erasing != api.Erasing{})
@@ -30,7 +30,32 @@ func (c *Client) Release(ctx context.Context, id string, erasing api.Erasing, co
 		form.Set("quick_erase", strconv.FormatBool(erasing.QuickErase))
 	}
 	setText(form, "comment", comment)
+	setText(form, "scripts", strings.Join(scripts, ","))
 	return c.callMachine(ctx, http.MethodPost, machinePath(id), "release", form)
+}
+
+// CheckReleaseScripts refuses names that are neither a release script's nor a tag of one.
+func (c *Client) CheckReleaseScripts(ctx context.Context, wanted []string) error {
+	if err := c.Needs(ctx, "scripts", "3.5"); err != nil {
+		return err
+	}
+	var scripts []struct {
+		Name string   `json:"name"`
+		Tags []string `json:"tags"`
+	}
+	if err := c.call(ctx, http.MethodGet, "scripts/", "", url.Values{"type": {"release"}}, &scripts); err != nil {
+		return err
+	}
+	var known []string
+	for _, script := range scripts {
+		known, wanted = append(known, script.Name), model.Without(wanted, append(script.Tags, script.Name)...)
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	refusal := model.Hinted(api.CodeNotFound, "upload it, or choose from "+oneLine(strings.Join(sorted(known), ", ")), "MAAS has no release script with the name or tag %.80q", wanted[0])
+	refusal.Field = "scripts"
+	return refusal
 }
 
 // EraseSettings are the site's. Erase says that every release erases.

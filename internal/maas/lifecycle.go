@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"net/http"
+	"net/url"
 	"strings"
 
 	gomaas "github.com/canonical/gomaasclient/client"
@@ -72,26 +74,35 @@ func (c *Client) Abort(ctx context.Context, id string) (*model.Machine, error) {
 
 // Deployment holds MAAS's deploy options. Those left unset get MAAS's defaults.
 type Deployment struct {
-	DistroSeries, HWEKernel, Comment string
+	DistroSeries, HWEKernel, Comment, LicenseKey string
 	// AgentName counts only for a machine that is Ready, which MAAS then allocates in the same call.
 	AgentName string
 	// UserData is the bytes that the machine is to get.
-	UserData                                                          []byte
-	InstallKVM, InstallRackd, RegisterVMHost, Ephemeral, EnableHWSync bool
+	UserData                                                                     []byte
+	InstallKVM, InstallRackd, RegisterVMHost, Ephemeral, EnableHWSync, CrashDump bool
 }
 
 // Deploy starts a deployment. The addresses in the reply are stale.
 func (c *Client) Deploy(ctx context.Context, id string, d Deployment) (*model.Machine, error) {
-	params := entity.MachineDeployParams{
-		AgentName: d.AgentName, HWEKernel: d.HWEKernel, Comment: d.Comment, UserData: base64.StdEncoding.EncodeToString(d.UserData),
-		InstallKVM: d.InstallKVM, InstallRackD: d.InstallRackd, RegisterVMHost: d.RegisterVMHost, EphemeralDeploy: d.Ephemeral, EnableHwSync: d.EnableHWSync,
+	form := url.Values{} // The library lacks license_key and enable_kernel_crash_dump.
+	for name, text := range map[string]string{
+		"agent_name": d.AgentName, "hwe_kernel": d.HWEKernel, "comment": d.Comment, "license_key": d.LicenseKey,
+		"user_data": base64.StdEncoding.EncodeToString(d.UserData),
+	} {
+		setText(form, name, text)
+	}
+	for name, on := range map[string]bool{
+		"install_kvm": d.InstallKVM, "install_rackd": d.InstallRackd, "register_vmhost": d.RegisterVMHost, "ephemeral_deploy": d.Ephemeral,
+		"enable_hw_sync": d.EnableHWSync, "enable_kernel_crash_dump": d.CrashDump,
+	} {
+		setFlag(form, name, on)
 	}
 	if d.DistroSeries != "" {
 		image, err := c.FindImage(ctx, d.DistroSeries)
 		if err != nil {
 			return nil, err
 		}
-		params.DistroSeries = image.distroSeries(d.DistroSeries)
+		form.Set("distro_series", image.distroSeries(d.DistroSeries))
 	}
-	return c.onMachine(ctx, id, func(l *gomaas.Client) (*entity.Machine, error) { return l.Machine.Deploy(id, &params) })
+	return c.callMachine(ctx, http.MethodPost, machinePath(id), "deploy", form)
 }

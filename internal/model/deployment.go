@@ -6,6 +6,9 @@ type Deployment struct {
 	UserData string `json:"user_data,omitempty"`
 	Source   string `json:"source,omitempty"`
 	Template bool   `json:"template,omitempty"`
+	// License is a digest of the license key, or empty for none. LicenseSource is the intent that has the key, if that is not Source.
+	License       string `json:"license,omitempty"`
+	LicenseSource string `json:"license_source,omitempty"`
 	// From is the stock whose user data and keys come first, if it has any.
 	From string `json:"from,omitempty"`
 	// Options are the names of the flags that were set.

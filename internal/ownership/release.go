@@ -18,6 +18,8 @@ const maxReleases = 3
 type ReleaseOptions struct {
 	Erase   api.Erasing
 	Comment string
+	// Scripts are the names or tags of release scripts to run.
+	Scripts []string
 	// KeepSettings is for a machine that is to be allocated again at once.
 	KeepSettings bool
 	// OwnDeployment says that the task itself started what the machine runs, and so may undo it.
@@ -99,7 +101,7 @@ func (m *Manager) follow(ctx context.Context, t *engine.Task, record *model.Mach
 	switch {
 	case leaving(record):
 		t.FreeSlot()
-		if Erasing(record) {
+		if Erasing(record) || len(o.Scripts) > 0 {
 			m.allowErasing(t)
 		}
 		// Once it is Ready anyone may take it, so what can go back now does.
@@ -189,7 +191,7 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 		return engine.Again()
 	}
 	err = m.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
-		return m.maas.Release(ctx, t.SystemID, askable(record, record.EraseOwed), o.Comment)
+		return m.maas.Release(ctx, t.SystemID, askable(record, record.EraseOwed), o.Comment, o.Scripts...)
 	})
 	switch {
 	case maas.IsVMHost(err):

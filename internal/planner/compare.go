@@ -81,6 +81,7 @@ func (c *Comparer) Begin(ctx context.Context, allocation string, record *model.M
 	d.Task.Member = wanted
 	text, err := c.Texts.For(ctx, allocation, wanted, d.Deployment)
 	d.Deployment.UserData = c.Texts.Digest(hold, d.Deployment, text)
+	d.Deployment.License = c.Texts.LicenseDigest(hold, d.Deployment)
 	d.Deployment.Series = cmp.Or(d.Deployment.Series, record.DistroSeries, model.Deref(hold.Deployment).Series)
 
 	d.Deployment.Revision = cmp.Or(d.Deployment.Revision, model.Deref(hold.Deployment).Revision)
@@ -117,7 +118,7 @@ func (d *Difference) unchanged() bool {
 		return true
 	}
 	has := model.Deref(d.was.Deployment)
-	return has.Spec == d.Deployment.Spec && has.UserData == d.Deployment.UserData && !d.Down()
+	return has.Spec == d.Deployment.Spec && has.UserData == d.Deployment.UserData && has.License == d.Deployment.License && !d.Down()
 }
 
 // Down reports whether the member has no system that works, or is on its way.
@@ -265,6 +266,9 @@ func (c *Comparer) otherDeployment(ctx context.Context, d *Difference) (reasons 
 		}
 	}
 	differs("options", strings.Join(options, ", "), strings.Join(wantedOptions, ", "))
+	if has.Spec != "" || want.License != "" {
+		differs("license_key", brief(has.License), brief(want.License))
+	}
 	if has.UserData != want.UserData {
 		reasons = append(reasons, model.Change{What: "user_data", Old: brief(has.UserData), New: brief(want.UserData)})
 	}

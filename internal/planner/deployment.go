@@ -21,6 +21,7 @@ const (
 	OptionInstallRackd   = "install_rackd"
 	OptionRegisterVMHost = "register_vmhost"
 	OptionEnableHWSync   = "enable_hw_sync"
+	OptionCrashDump      = "enable_kernel_crash_dump"
 	OptionStock          = "stock"
 	OptionWaitForBoot    = "wait_for: cloud-init"
 )
@@ -32,6 +33,7 @@ func DeploymentOf(intent *model.Intent) model.Deployment {
 	for name, given := range map[string]bool{
 		OptionStock: r.Stock != nil, OptionEphemeral: r.Ephemeral, OptionInstallKVM: r.InstallKVM, OptionInstallRackd: r.InstallRackd,
 		OptionRegisterVMHost: r.RegisterVMHost, OptionEnableHWSync: r.EnableHWSync, OptionWaitForBoot: r.WaitFor == api.WaitForCloudInit,
+		OptionCrashDump: r.EnableKernelCrashDump,
 	} {
 		if given {
 			deployment.Options = append(deployment.Options, name)
@@ -60,7 +62,7 @@ func (p *Drafter) Texts(intent *model.Intent) *Texts {
 // For returns a member's own user data, or else the deployment's, as it was written.
 func (t *Texts) For(ctx context.Context, allocation string, member model.Member, deployment model.Deployment) (string, error) {
 	kept := model.Deref(t.drafter.store.Allocations.Get(allocation)).Secrets
-	for _, source := range []string{member.Source, deployment.Source} {
+	for _, source := range []string{member.Source, deployment.Source, deployment.LicenseSource} {
 		if _, read := t.secrets[source]; read || source != t.intent.ID() && !slices.Contains(kept, source) {
 			continue
 		}
@@ -76,6 +78,19 @@ func (t *Texts) For(ctx context.Context, allocation string, member model.Member,
 // Keys returns a deployment's SSH keys, once For has been asked about it.
 func (t *Texts) Keys(deployment model.Deployment) []string {
 	return t.secrets[deployment.Source].SSHKeys
+}
+
+// LicenseKey returns a deployment's, once For has been asked about it.
+func (t *Texts) LicenseKey(deployment model.Deployment) string {
+	return t.secrets[cmp.Or(deployment.LicenseSource, deployment.Source)].LicenseKey
+}
+
+// LicenseDigest stands for a deployment's license key in a hold.
+func (t *Texts) LicenseDigest(hold model.Hold, deployment model.Deployment) string {
+	if key := t.LicenseKey(deployment); key != "" {
+		return digest(hold.Token + key)
+	}
+	return ""
 }
 
 // Digest stands for user data and keys in a hold, whose token salts it, since user data may be guessed.

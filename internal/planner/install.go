@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/cloudinit"
@@ -11,6 +12,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
+	"github.com/maas-agent/maas-agent/internal/request"
 )
 
 // CheckInstall refuses, before any machine is touched, the installations that MAAS would refuse half-way.
@@ -31,6 +33,9 @@ func (p *Drafter) CheckInstall(ctx context.Context, client *maas.Client, texts *
 		if err == nil {
 			text, err = p.UserData(texts.intent, &d.Task, d.Record, d.Deployment, text)
 		}
+		if err == nil {
+			err = CheckOptions(ctx, client, &d.Record.Machine, d.Deployment, texts.LicenseKey(d.Deployment))
+		}
 		if err == nil && slices.Contains(d.Deployment.Options, OptionWaitForBoot) {
 			_, err = cloudinit.Join([][]byte{[]byte(text)}, cloudinit.Additions{PhoneHome: "http://agent"})
 		}
@@ -39,6 +44,34 @@ func (p *Drafter) CheckInstall(ctx context.Context, client *maas.Client, texts *
 		}
 	}
 	return cmp.Or(distinctAddresses(drafts), p.checkAddresses(ctx, client, drafts))
+}
+
+// CheckOptions refuses a deployment's options that MAAS would refuse, or drop in silence, for a machine.
+func CheckOptions(ctx context.Context, client *maas.Client, m *model.Machine, deployment model.Deployment, licenseKey string) error {
+	if licenseKey != "" {
+		var image maas.Image
+		if deployment.Series != "" {
+			var err error
+			if image, err = client.FindImage(ctx, deployment.Series); err != nil {
+				return err
+			}
+		}
+		if image.OSystem != "windows" {
+			return request.Invalid("license_key", "name a Windows image in distro_series, or leave it out", "MAAS takes one only for Windows")
+		}
+	}
+	if !slices.Contains(deployment.Options, OptionCrashDump) {
+		return nil
+	}
+	if err := client.Needs(ctx, OptionCrashDump, "3.6"); err != nil {
+		return err
+	}
+	arch, _, _ := strings.Cut(m.Architecture, "/")
+	if m.CPUCount < 4 || m.MemoryMiB < 6<<10 || m.MemoryMiB > 2<<20 || !slices.Contains([]string{"amd64", "arm64", "s390x"}, arch) {
+		return model.Hinted(api.CodeHardwareMismatch, "ask for min_cpu_count: 4 and min_memory: 6144 in match",
+			"%s needs amd64, arm64 or s390x, 4 cores, and 6 GiB to 2 TiB of memory; %s is %s with %d cores and %d MiB", OptionCrashDump, m.Hostname, arch, m.CPUCount, m.MemoryMiB)
+	}
+	return nil
 }
 
 // checkAddresses refuses a static address that MAAS has given to something else.

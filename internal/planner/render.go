@@ -147,7 +147,7 @@ func (p *Drafter) checkNames(ctx context.Context, names []string, taken bool) (c
 }
 
 func (p *Drafter) planChanges(ctx context.Context, d *Draft) (err error) {
-	if reflect.ValueOf(d.Set).IsZero() {
+	if reflect.ValueOf(d.Set).IsZero() && reflect.ValueOf(d.Task.Set).IsZero() { // The latter also undoes what a spec has dropped.
 		return nil
 	}
 	if d.Changes, err = ownership.Changes(ctx, p.fleet, &d.Record.Machine, d.Task.Set, d.Task.Member.Pins...); err != nil {

@@ -82,7 +82,7 @@ func DeploymentFrom(intent *model.Intent, stock *model.Allocation) model.Deploym
 		own.Series, own.Kernel = spec.Series, cmp.Or(own.Kernel, spec.Kernel)
 	}
 	own.Options = slices.Sorted(slices.Values(model.With(own.Options, model.Without(spec.Options, OptionStock, OptionWaitForBoot)...)))
-	if stock.Spec.UserData != "" || len(stock.Spec.SSHKeys) > 0 {
+	if stock.Spec.UserData != "" || stock.Spec.LicenseKey != "" || len(stock.Spec.SSHKeys) > 0 {
 		own.From = stock.Name
 	}
 	return own
@@ -101,6 +101,9 @@ func NeedsInstallation(ctx context.Context, client *maas.Client, r api.Request, 
 	asked, has := DeploymentOf(&model.Intent{Request: r}), DeploymentOf(&model.Intent{Request: *stock.Spec})
 	if options := model.Without(asked.Options, append(has.Options, OptionWaitForBoot)...); len(options) > 0 {
 		return options[0] + " takes an installation", nil
+	}
+	if r.LicenseKey != "" {
+		return "license_key takes an installation", nil
 	}
 	if r.HWEKernel != "" && r.HWEKernel != sample.HWEKernel {
 		return "it runs the kernel " + sample.HWEKernel, nil

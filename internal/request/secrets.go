@@ -22,6 +22,7 @@ type Secrets struct {
 	BMCParameters    map[string]api.Scalar `json:"bmc_parameters,omitempty"`
 	ScriptParameters map[string]api.Scalar `json:"script_parameters,omitempty"`
 	UserData         string                `json:"user_data,omitempty"`
+	LicenseKey       string                `json:"license_key,omitempty"`
 	SSHKeys          []string              `json:"ssh_keys,omitempty"`
 	// MemberUserData is keyed by the member's index.
 	MemberUserData map[int]string `json:"member_user_data,omitempty"`
@@ -29,7 +30,7 @@ type Secrets struct {
 
 // Empty reports whether there is nothing to keep.
 func (s Secrets) Empty() bool {
-	return s.Password == "" && s.UserData == "" && len(s.BMCParameters)+len(s.ScriptParameters)+len(s.MemberUserData)+len(s.SSHKeys) == 0
+	return s.Password == "" && s.UserData == "" && s.LicenseKey == "" && len(s.BMCParameters)+len(s.ScriptParameters)+len(s.MemberUserData)+len(s.SSHKeys) == 0
 }
 
 // String keeps the secrets out of anything printed by mistake.
@@ -39,6 +40,7 @@ func (Secrets) String() string { return hidden }
 func Split(r api.Request) (public api.Request, secrets Secrets) {
 	public = clone(r)
 	secrets.UserData, public.UserData = r.UserData, ""
+	secrets.LicenseKey, public.LicenseKey = r.LicenseKey, ""
 	secrets.SSHKeys, public.SSHKeys = public.SSHKeys, nil
 	for i, member := range r.Members {
 		if member.UserData != "" {
@@ -64,6 +66,7 @@ func Split(r api.Request) (public api.Request, secrets Secrets) {
 // Join undoes Split. It does not change what its arguments point to.
 func Join(public api.Request, secrets Secrets) api.Request {
 	r := clone(public)
+	r.LicenseKey = cmp.Or(secrets.LicenseKey, r.LicenseKey)
 	if r.UserData = cmp.Or(secrets.UserData, r.UserData); secrets.SSHKeys != nil {
 		r.SSHKeys = secrets.SSHKeys
 	}
@@ -91,6 +94,7 @@ func Redact(r api.Request) api.Request {
 	public, secrets := Split(r)
 	hide(&secrets.Password)
 	hide(&secrets.UserData)
+	hide(&secrets.LicenseKey)
 	for i := range secrets.SSHKeys {
 		hide(&secrets.SSHKeys[i])
 	}
@@ -116,6 +120,7 @@ func Spec(r api.Request, salt string) api.Request {
 		}
 	}
 	digest(&r.UserData)
+	digest(&r.LicenseKey)
 	for i := range r.SSHKeys {
 		digest(&r.SSHKeys[i])
 	}
@@ -149,6 +154,7 @@ func checkNotHidden(r api.Request) *api.Error {
 	}
 	note("bmc.password", secrets.Password)
 	note("user_data", secrets.UserData)
+	note("license_key", secrets.LicenseKey)
 	for _, key := range secrets.SSHKeys {
 		note("ssh_keys", key)
 	}

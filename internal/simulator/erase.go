@@ -76,10 +76,10 @@ func (c *call) chosenWipe() wipe {
 
 func (c *call) startErasing(mc *machine) (<-chan error, error) {
 	before, during, request := mc.status, statusDiskErasing, "User erasing disk"
-	if c.v37 && c.erasing.forced && c.asksToErase() { // the script is then listed twice, and passes for any other
+	if len(mc.scriptsAsked) > 0 || c.v37 && c.erasing.forced && c.asksToErase() { // wipe-disks is then listed twice, and passes for any other
 		during, request = statusReleasing, "User releasing node"
 	}
-	if mc.wipe = c.chosenWipe(); c.v37 {
+	if mc.wipe = c.chosenWipe(); c.v37 && !mc.scriptsOnly {
 		mc.releaseResults = append(mc.releaseResults, newReleaseResult(c.nextID("scripts")))
 	}
 	c.logRequest(mc, request)
@@ -97,6 +97,10 @@ func (c *call) startErasing(mc *machine) (<-chan error, error) {
 
 func (r *run) erase() {
 	mc := r.mc
+	if mc.scriptsOnly {
+		r.runReleaseScripts()
+		return
+	}
 	r.then(mc.wipe.takes(), func() {
 		asScript := mc.status == statusReleasing
 		if mc.faults[faultErase] && asScript {
@@ -112,6 +116,7 @@ func (r *run) erase() {
 		}
 		output := r.wipeDisks()
 		if mc.counts.Erases++; asScript {
+			mc.scriptsRun = mc.scriptsAsked
 			mc.storeWipeResult(resultPassed, output)
 			r.log(mc, levelDebug, "Script result", "wipe-disks changed status from 'Running' to 'Passed'")
 			r.log(mc, levelInfo, "Release scripts executed successfully.", "")

@@ -42,7 +42,8 @@ func siteRoutes() routeTable {
 			"GET":  {anyUser, func(c *call) (any, error) { return each(c.ranges, showRange), nil }},
 			"POST": {anyUser, (*call).createRange},
 		},
-		"tags/": {"GET": {anyUser, (*call).listTags}, "POST": {admin, (*call).createTag}},
+		"scripts/": get((*call).listScripts),
+		"tags/":    {"GET": {anyUser, (*call).listTags}, "POST": {admin, (*call).createTag}},
 		"tags/*/": {
 			"GET":               {anyUser, onTag(func(_ *call, t *tagJSON) (any, error) { return *t, nil })},
 			"PUT":               {admin, onTag((*call).updateTag)},

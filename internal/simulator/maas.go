@@ -65,6 +65,7 @@ type MAAS struct {
 
 	rackDown, bmcsDown, composes bool
 	erasing                      eraseSettings
+	releaseScripts               []releaseScript
 	siteKernelOptions            string
 	images                       []*image
 	vmHosts                      []*vmHost

@@ -50,9 +50,10 @@ type machine struct {
 	deployment             deployment
 	wipe                   wipe
 	wipeEpoch              int // the epoch in which a network boot runs the wipe
-	releaseResults         []releaseResultJSON
-	vmHost                 *vmHost // on which this VM runs
-	counts                 Counts
+	releaseRun
+	releaseResults []releaseResultJSON
+	vmHost         *vmHost // on which this VM runs
+	counts         Counts
 }
 
 // scriptSet is the latest run of one kind of scripts. Its id is 0 if there was none.

@@ -27,13 +27,18 @@ func (c *call) releaseOrErase(mc *machine) (<-chan error, error) {
 	if err := c.clearVMHosts(mc); err != nil {
 		return nil, err
 	}
-	erases := c.erasing.forced || c.asksToErase()
-	if mc.powerState != "off" || erases {
+	scripts, err := c.askedScripts()
+	if err != nil {
+		return nil, err
+	}
+	mc.scriptsAsked, mc.scriptsOnly = scripts, !c.erasing.forced && !c.asksToErase()
+	boots := !mc.scriptsOnly || len(scripts) > 0
+	if mc.powerState != "off" || boots {
 		if err := c.findRack(mc); err != nil {
 			return nil, err
 		}
 	}
-	if erases {
+	if boots {
 		return c.startErasing(mc)
 	}
 	c.logRequest(mc, "User releasing node")

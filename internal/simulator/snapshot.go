@@ -30,7 +30,8 @@ type Snapshot struct {
 	Placeholder              bool // no server has its MACs or has taken it over
 
 	Series                           string
-	KernelOptions                    string // the extra ones that the deployment got
+	KernelOptions                    string   // the extra ones that the deployment got
+	ReleaseScripts                   []string // those that the latest release with any has run
 	CrashDump                        bool
 	UserData                         []byte
 	CommissionOptions, DeployOptions url.Values // the forms of the latest such calls
@@ -102,13 +103,14 @@ func (m *MAAS) snapshot(mc *machine) Snapshot {
 		CommissionOptions: maps.Clone(mc.commissionOptions), DeployOptions: maps.Clone(mc.deployment.options),
 		Network: mc.describeNetwork(), Storage: mc.describeStorage(), Counts: mc.counts,
 	}
+	out.ReleaseScripts = slices.Clone(mc.scriptsRun)
 	out.KernelOptions, out.CrashDump = mc.deployment.kernelOptions, mc.deployment.crashDump
 	out.PowerCycles, out.FailedLogins = s.powerCycles, s.failedLogins
 	if service := mc.deployment.service; service != nil {
 		out.Claimed = service.done
 		out.Claimed.SSHKeys = slices.Clone(service.done.SSHKeys)
 	}
-	if mc.wipeEpoch > 0 {
+	if mc.wipeEpoch > 0 && (!mc.scriptsOnly || len(mc.scriptsAsked) == 0) {
 		out.EraseMethod = mc.wipe.String()
 	}
 	if len(mc.annotations) > 0 {
