@@ -64,7 +64,7 @@ func prefixOf(round policies.Round) string {
 
 func (c *Controller) continueRound(ctx context.Context, round policies.Round, state *roundState) error {
 	if status := c.fleet.Status(); status.Trouble != nil || !status.Complete || state.halted {
-		return nil
+		return nil //nolint:nilerr // The round is looked at again in a minute.
 	}
 	prefix, room, ended, busy := prefixOf(round), round.Test.AtOnce, map[api.State]int{}, map[string]bool{}
 	for _, intent := range c.store.Intents.All() {
