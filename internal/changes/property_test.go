@@ -58,6 +58,7 @@ func drawInterfaces(t *rapid.T, m *model.Machine) []api.Interface {
 		var top string
 		mtu := 9000
 		add := func(entry api.Interface) {
+			entry.AcceptRA, entry.Tags = oneOf(t, "accept_ra", nil, nil, new(true), new(false)), oneOf(t, "tags", nil, nil, []string{"a", "b"})
 			if entry.MTU = min(mtu, oneOf(t, "mtu", 0, 0, 0, 1400, 2000, 9000)); entry.MTU != 0 {
 				mtu = entry.MTU
 			}
@@ -102,7 +103,7 @@ func drawStorage(t *rapid.T) *api.Storage {
 	}
 	fs := func() api.Filesystem {
 		fs := oneOf(t, "fs", api.Filesystem{FS: "ext4", Mount: "?"}, api.Filesystem{FS: "xfs", Mount: "?", MountOptions: "noatime"},
-			api.Filesystem{FS: "ext4"}, api.Filesystem{FS: "swap"}, api.Filesystem{})
+			api.Filesystem{FS: "ext4"}, api.Filesystem{FS: "ext4", Label: "data", Mount: "?"}, api.Filesystem{FS: "swap"}, api.Filesystem{})
 		if fs.Mount != "" {
 			fs.Mount, mounts = mounts[0], mounts[1:]
 		}
@@ -113,7 +114,7 @@ func drawStorage(t *rapid.T) *api.Storage {
 		disk := api.Disk{Name: fmt.Sprint("d", i), Match: &api.DiskMatch{Name: name}}
 		switch oneOf(t, "use", "partitions", "member", "whole") {
 		case "partitions":
-			disk.Partitions = []api.Partition{{Size: oneOf[api.Scalar](t, "size", "512MiB", "10GB"), Filesystem: fs()}, {Name: disk.Name + "p", Size: oneOf[api.Scalar](t, "size", "", "100GB")}}
+			disk.Partitions = []api.Partition{{Size: oneOf[api.Scalar](t, "size", "512MiB", "10GB", "5%"), Filesystem: fs()}, {Name: disk.Name + "p", Size: oneOf[api.Scalar](t, "size", "", "100GB")}}
 			free = append(free, disk.Name+"p")
 		case "member":
 			free = append(free, disk.Name)
@@ -135,6 +136,13 @@ func drawStorage(t *rapid.T) *api.Storage {
 		}
 		storage.RAIDs = []api.RAID{raid}
 	}
+	if len(free) >= 2 && rapid.Bool().Draw(t, "bcache") {
+		bcache := api.Bcache{Name: "fast", BackingDevice: free[0], CacheDevice: free[1], CacheMode: oneOf(t, "mode", "", "writeback"), Filesystem: fs()}
+		if free = free[2:]; bcache.FS == "" {
+			free = append(slices.Clone(free), bcache.Name)
+		}
+		storage.Bcaches = []api.Bcache{bcache}
+	}
 	if len(free) > 0 && rapid.Bool().Draw(t, "lvm") {
 		volumes := []api.Volume{{Name: "a", Size: oneOf[api.Scalar](t, "size", "20GB", "30GiB"), Filesystem: fs()}, {Name: "b", Filesystem: fs()}}
 		storage.VolumeGroups = []api.VolumeGroup{{Name: oneOf(t, "group", "vg0", "vg1"), Devices: free, Volumes: volumes[:rapid.IntRange(1, 2).Draw(t, "volumes")]}}
@@ -153,6 +161,9 @@ func checkWanted(t *rapid.T, s *site, want api.Set) {
 		line, facts := s.state()[i], append([]string{entry.Type, entry.BondMode}, entry.Parents...)
 		if entry.MTU != 0 {
 			facts = append(facts, fmt.Sprint("mtu=", entry.MTU))
+		}
+		if facts = append(facts, strings.Join(entry.Tags, ",")); entry.AcceptRA != nil {
+			facts = append(facts, fmt.Sprint("accept-ra=", *entry.AcceptRA))
 		}
 		count := 0
 		for _, link := range entry.Links {
@@ -175,11 +186,27 @@ func checkWanted(t *rapid.T, s *site, want api.Set) {
 			t.Fatalf("no %+v in\n%s", raid, state)
 		}
 	}
+	for _, bcache := range want.Storage.Bcaches {
+		if !strings.Contains(state, "Backing device for fast, "+bcache.CacheMode) || !strings.Contains(state, bcache.Mount) {
+			t.Fatalf("no %+v in\n%s", bcache, state)
+		}
+	}
 	for _, disk := range want.Storage.Disks {
 		if len(disk.Partitions) > 0 && (strings.Count(state, "\n"+disk.Match.Name+"-part") != 2 || !strings.Contains(state, disk.Partitions[0].Mount)) {
 			t.Fatalf("no %+v in\n%s", disk, state)
 		}
 	}
+}
+
+// restorable leaves out what cannot be made again once the agent has removed it.
+func restorable(set api.Set) api.Set {
+	for i := range set.Interfaces {
+		set.Interfaces[i].Tags = nil
+	}
+	if set.Storage != nil && len(set.Storage.Bcaches) > 0 {
+		set.Storage = nil
+	}
+	return set
 }
 
 // checkProperties starts from a state that someone else has set, applies some
@@ -190,7 +217,7 @@ func checkProperties(t *testing.T, draw func(*rapid.T, *model.Machine) api.Set) 
 		s := newSite(t, oneOf(t, "version", "3.4", "3.7"), bigServer)
 		cuts := rapid.SliceOfN(rapid.IntRange(0, 12), 0, 3)
 		if rapid.Bool().Draw(t, "used") {
-			_, _ = s.try(draw(t, s.machine())) // a set that does not fit leaves the standard start
+			_, _ = s.try(restorable(draw(t, s.machine()))) // a set that does not fit leaves the standard start
 			s.baseline = nil
 		}
 		start := s.state()

@@ -49,9 +49,10 @@ func (a *applier) setGroup(name string, id int) {
 // groupPath is the path of a RAID, a bcache or a volume group.
 func (a *applier) groupPath(ctx context.Context, kind model.DeviceKind, name string) (string, error) {
 	path, key := "raid", func(name string) string { return name }
-	if kind == model.KindGroup {
+	switch kind {
+	case model.KindGroup:
 		path, key = "volume-group", model.GroupName
-	} else if kind == model.KindOther {
+	case model.KindOther:
 		path = "bcache"
 	}
 	if a.devices[name].group == 0 {

@@ -121,11 +121,12 @@ func (mc *machine) showDisk(d *device) diskJSON {
 		Type: "virtual", Path: "/dev/disk/by-dname/" + d.fullName(), Model: orNull(d.model), Serial: orNull(d.serial),
 		BlockSize: 512, Tags: copyOf(d.tags), Partitions: each(d.partitions, mc.showPartition),
 	}
-	if d.physical() {
+	switch {
+	case d.physical():
 		out.Type, out.IDPath, out.NUMANode, out.firmwareJSON = "physical", new("/dev/disk/by-id/wwn-"+d.serial), new(0), &firmwareJSON{}
-	} else if d.from.kind == volumeGroups {
+	case d.from.kind == volumeGroups:
 		out.BlockSize = 4096
-	} else if d.from.kind == datastores {
+	case d.from.kind == datastores:
 		out.BlockSize = 1024
 	}
 	if out.Filesystem, out.UsedFor = mc.showUse(d); out.Filesystem != nil {
