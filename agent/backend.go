@@ -56,6 +56,22 @@ func (b backend) Allocations(ctx context.Context, query api.Query) (api.Page[api
 	return view.Allocations(query)
 }
 
+func (b backend) History(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error) {
+	view, err := b.agent.view(ctx)
+	if err != nil {
+		return api.Page[api.HistoryEntry]{}, err
+	}
+	return view.History(ctx, query)
+}
+
+func (b backend) Erasures(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error) {
+	view, err := b.agent.view(ctx)
+	if err != nil {
+		return api.Page[api.HistoryEntry]{}, err
+	}
+	return view.Erasures(ctx, query)
+}
+
 func (b backend) Plan(ctx context.Context, caller string, body []byte) (api.Plan, error) {
 	var plan api.Plan
 	err := b.agent.askLeader(ctx, planCall, planTimeout, nats.Header{api.CallerHeader: {caller}}, body, &plan)

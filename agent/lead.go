@@ -152,7 +152,7 @@ func (a *Agent) standBy(ctx context.Context, abort func(error)) (stop func()) {
 }
 
 func (a *Agent) mirror(ctx context.Context) error {
-	options := store.Options{Site: a.config.Site, Logger: a.log}
+	options := store.Options{Site: a.config.Site, KeepHistory: time.Duration(a.config.Retention.History), Logger: a.log}
 	// A mirror does not find every kind of damage, and must not make the agent look ready while a leader would.
 	if errors.As(a.faults.loading.get(), new(*store.DamageError)) {
 		if err := store.New(a.bus.Backend(), options).Verify(ctx); err != nil {

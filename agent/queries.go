@@ -38,6 +38,8 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 		"intents":     list(ctx, records.Intents),
 		"machines":    list(ctx, records.Machines),
 		"allocations": list(ctx, records.Allocations),
+		"history":     list(ctx, records.History),
+		"erasures":    list(ctx, records.Erasures),
 		"health":      func(r micro.Request) { respond(r, a.health(), nil) },
 		"plan": func(r micro.Request) {
 			plans.answer(r.Reply(), func(ctx context.Context) (any, error) {

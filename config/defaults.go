@@ -26,7 +26,7 @@ func Default() Config {
 			Power: 10 * minute, Renew: 2 * hour, Erase: 48 * hour,
 		},
 		Leases:    Leases{Grace: 15 * minute},
-		Retention: Retention{Events: 7 * 24 * hour, Intents: 10_000},
+		Retention: Retention{Events: 7 * 24 * hour, Intents: 10_000, History: 400 * 24 * hour},
 		Log:       Log{Level: "info", Format: "text"},
 	}
 }

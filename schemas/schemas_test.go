@@ -167,6 +167,7 @@ func TestAsyncAPIDescribesWhatIsSent(t *testing.T) {
 		"/channels/machinesReply/messages/answer":    full[api.Page[api.Machine]](),
 		"/channels/intentsReply/messages/answer":     api.Page[api.Intent]{},
 		"/channels/allocationsReply/messages/answer": full[api.Page[api.Allocation]](),
+		"/channels/historyReply/messages/answer":     full[api.Page[api.HistoryEntry]](),
 		"/channels/planReply/messages/answer":        full[api.Plan](),
 		"/channels/powerReply/messages/answer":       map[string]string{"state": "on"},
 	} {

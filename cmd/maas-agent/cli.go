@@ -59,8 +59,8 @@ func completeWith(cmd *cobra.Command, flag string, values ...string) {
 
 // start checks the global flags.
 func (c *cli) start(cmd *cobra.Command, _ []string) (err error) {
-	if c.output != "text" && c.output != "json" {
-		return fmt.Errorf("--output is text or json, not %q", c.output)
+	if c.output != "text" && c.output != "json" && (c.output != "csv" || cmd.Annotations[printsCSV] == "") {
+		return fmt.Errorf("--output is text or json%s, not %q", only(cmd.Annotations[printsCSV] != "", " or csv"), c.output)
 	}
 	c.settings = map[string]string{}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -73,6 +74,15 @@ func (p *printer) result(intent api.Intent) {
 		if m.Error != nil && (intent.Error == nil || m.Error.Error() != intent.Error.Error()) {
 			p.line("  %s: %s", name, m.Error)
 		}
+		for _, result := range m.Results {
+			p.line("  %s: test %s", name, testText(result))
+			for line := range strings.Lines(result.Output) {
+				p.line("    | %s", strings.TrimRight(line, "\r\n"))
+			}
+		}
+		if m.Erasure != nil {
+			p.fields("  ", erasureRows(*m.Erasure))
+		}
 		for _, event := range m.Events {
 			p.line("  %s: MAAS logged: %s", name, event)
 		}
@@ -118,6 +128,9 @@ func (p *printer) machineDetail(m api.Machine) {
 			links = append(links, joined(" on ", link.Address, link.Subnet)+" ("+link.Mode+")")
 		}
 		rows = append(rows, []string{"Interface:", joined(", ", nic.Name, nic.Type, nic.MAC, speed, vlan, listed(links))})
+	}
+	if q := m.Quarantine; q != nil {
+		rows = append(rows, []string{"Quarantine:", q.Reason + " (" + joined(", ", "by "+q.By, when(q.At)) + ")"})
 	}
 	for _, attention := range m.Attention {
 		rows = append(rows, []string{"Attention:", joined(": ", attention.Reason, attention.Message)})

@@ -67,16 +67,16 @@ func (c *cli) getCommand() *cobra.Command {
 	}
 
 	get := &cobra.Command{
-		Use:     "get intents|machines|allocations [NAME]",
-		Short:   "List intents, machines or allocations, or show one",
+		Use:     "get intents|machines|allocations|history|erasures [NAME]",
+		Short:   "List intents, machines or allocations, or show one, or a machine's history",
 		Example: "  maas-agent get machines --status ready --zone zone-a\n  maas-agent get intents web-1 --output json",
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return badInput{fmt.Errorf("get what? Say intents, machines or allocations%s", only(len(args) > 0, ", not "+strings.Join(args, " ")))}
+			return badInput{fmt.Errorf("get what? Say intents, machines, allocations, history or erasures%s", only(len(args) > 0, ", not "+strings.Join(args, " ")))}
 		},
 	}
 	addRecordFilters(get.PersistentFlags(), &q)
-	get.AddCommand(intents, machines, allocations)
+	get.AddCommand(intents, machines, allocations, c.historyCommand(&q), c.erasuresCommand(&q))
 	return get
 }
 

@@ -24,7 +24,7 @@ func (s *Site) schedule(ctx context.Context) error {
 		spec string
 		run  func(context.Context)
 	}{
-		{poll.Waiting, s.Fleet.CheckWaiting}, {poll.Census, s.Fleet.Census}, {poll.Resync, s.Fleet.Resync}, {"@every 1m", s.prune},
+		{poll.Waiting, s.Fleet.CheckWaiting}, {poll.Census, s.Fleet.Census}, {poll.Resync, s.Fleet.Resync}, {"@every 1m", s.prune}, {"@every 1m", s.sweepHistory},
 	} {
 		if _, err := jobs.AddFunc(job.spec, func() { job.run(ctx) }); err != nil {
 			return fmt.Errorf("schedule %q: %w", job.spec, err)
@@ -57,6 +57,12 @@ func (s *Site) prune(ctx context.Context) {
 		if s.Store.Allocations.Forget(ctx, allocation.Name, func(latest *model.Allocation) bool { return latest == allocation }) != nil {
 			return
 		}
+	}
+}
+
+func (s *Site) sweepHistory(ctx context.Context) {
+	if err := s.Store.SweepHistory(ctx); err != nil && ctx.Err() == nil {
+		s.options.Logger.Warn("cannot drop old history", "error", err)
 	}
 }
 

@@ -87,7 +87,9 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	cfg := options.Config
 	s := &Site{
 		options: options, planTurn: make(chan struct{}, 1),
-		Store: store.New(options.Backend, store.Options{Site: cfg.Site, SecretKey: string(cfg.Secrets.Key), Logger: options.Logger}),
+		Store: store.New(options.Backend, store.Options{
+			Site: cfg.Site, SecretKey: string(cfg.Secrets.Key), KeepHistory: time.Duration(cfg.Retention.History), Logger: options.Logger,
+		}),
 	}
 	if err := s.Store.Load(ctx); err != nil {
 		return nil, err

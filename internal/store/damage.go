@@ -60,7 +60,7 @@ func (s *Store) Verify(ctx context.Context) error {
 	return err
 }
 
-// FindDamage reads a new Store's whole bucket, tombstones included, and writes nothing.
+// FindDamage reads a new Store's whole bucket, tombstones and history included, and writes nothing.
 func (s *Store) FindDamage(ctx context.Context) ([]Damage, error) {
 	var found DamageError
 	if err := found.collect(s.Verify(ctx)); err != nil {
@@ -70,6 +70,12 @@ func (s *Store) FindDamage(ctx context.Context) ([]Damage, error) {
 		_, err := decode[tombstones](entry)
 		_ = found.collect(err) // A newer format has been refused above.
 	})
+	for _, prefix := range []string{historyPrefix, erasurePrefix, formerKeyPrefix} {
+		err = errors.Join(err, s.backend.Load(ctx, prefix, func(entry Entry) {
+			_, err := decode[[]struct{}](entry)
+			_ = found.collect(err)
+		}))
+	}
 	return found.Records, err
 }
 

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 const (
@@ -23,6 +25,8 @@ type envelope[T any] struct {
 	// Record is nil once it has been removed and only its last events are left.
 	Record *T       `json:"record,omitempty"`
 	Events []*event `json:"events,omitempty"`
+	// History has the notes that are yet to be filed.
+	History []model.HistoryNote `json:"history,omitempty"`
 }
 
 func decode[T any](entry Entry) (envelope[T], error) {
@@ -37,7 +41,7 @@ func decode[T any](entry Entry) (envelope[T], error) {
 		return stored, damaged(entry, "%.200s", err)
 	case stored.Version != formatVersion:
 		return stored, damaged(entry, "it is not in format %d", formatVersion)
-	case stored.Record == nil && len(stored.Events) == 0, slices.Contains(stored.Events, nil):
+	case stored.Record == nil && len(stored.Events) == 0 && len(stored.History) == 0, slices.Contains(stored.Events, nil):
 		return stored, damaged(entry, "a part of it is missing")
 	}
 	return stored, nil

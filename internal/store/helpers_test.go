@@ -105,7 +105,7 @@ func (b bench) wantKeys(want ...string) {
 	b.Helper()
 	var got []string
 	for _, entry := range b.memory.Entries() {
-		if entry.Key != "r.format" {
+		if table, _, _ := strings.Cut(entry.Key, "."); entry.Key != "r.format" && table != "history" && table != "names" {
 			got = append(got, entry.Key)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -35,7 +36,9 @@ type Options struct {
 	Site api.Site
 	// SecretKey, if given, encrypts secrets.
 	SecretKey string
-	Logger    *slog.Logger
+	// KeepHistory is the age at which entries leave a machine's history, or 0 for never.
+	KeepHistory time.Duration
+	Logger      *slog.Logger
 }
 
 // Store holds a site's records. A write returns once it is durable, and waits
@@ -77,6 +80,13 @@ func New(backend Backend, options Options) *Store {
 	s.Machines = newTable(s, "machine", func(record *model.MachineRecord) string { record.Refresh(); return record.SystemID })
 	s.Allocations = newTable(s, "allocation", func(allocation *model.Allocation) string { return allocation.Name })
 	s.syncState = newTable(s, "survey", func(*model.SyncState) string { return syncStateID })
+	s.Intents.history = func(_, after *model.Intent) []model.HistoryNote {
+		if after == nil || after.Open() {
+			return nil
+		}
+		return after.History() // An ended intent is saved once.
+	}
+	s.Machines.history, s.Allocations.history = model.MachineHistory, model.DriftHistory
 	return s
 }
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // table is what the store needs of a Table of any type.
@@ -20,7 +22,9 @@ type Table[T any] struct {
 	store *Store
 	name  string
 	// loaded fills in what a record derives from its stored fields, and returns its id.
-	loaded   func(*T) (id string)
+	loaded func(*T) (id string)
+	// history, if set, says what a change adds to machines' histories.
+	history  func(before, after *T) []model.HistoryNote
 	watchers []func(before, after *T)
 	// version counts changes.
 	version atomic.Uint64
@@ -38,6 +42,8 @@ type row[T any] struct {
 	revision uint64
 	// events are those in the stored value, published or not.
 	events []*event
+	// history is likewise.
+	history []model.HistoryNote
 }
 
 func newTable[T any](s *Store, name string, loaded func(*T) string) *Table[T] {
@@ -90,7 +96,7 @@ func (t *Table[T]) Forget(ctx context.Context, id string, unwanted func(*T) bool
 
 func (t *Table[T]) forget(id string) {
 	if current := t.row(id); current.record != nil {
-		t.set(id, &row[T]{revision: current.revision, events: current.events})
+		t.set(id, &row[T]{revision: current.revision, events: current.events, history: current.history})
 		t.store.outbox.compactLater(t, id)
 	}
 }
@@ -151,8 +157,22 @@ func (t *Table[T]) save(ctx context.Context, id string, record *T, events ...*ev
 	if err != nil {
 		return err
 	}
-	if err := t.write(ctx, id, before, record, append(carried, events...)); err != nil {
+	next := row[T]{record: record, events: append(carried, events...), history: before.history}
+	// A record that never rests is never compacted, and must not grow for it.
+	if len(next.history) > maxCarriedNotes {
+		if err := t.store.file(ctx, next.history); err != nil {
+			return err
+		}
+		next.history = nil
+	}
+	if t.history != nil {
+		next.history = slices.Concat(next.history, t.history(before.record, record))
+	}
+	if err := t.write(ctx, id, before, next); err != nil {
 		return err
+	}
+	if len(next.history) > 0 {
+		t.store.outbox.compactLater(t, id)
 	}
 	if before.record != record {
 		for _, watch := range t.watchers {
@@ -163,11 +183,10 @@ func (t *Table[T]) save(ctx context.Context, id string, record *T, events ...*ev
 	return nil
 }
 
-func (t *Table[T]) write(ctx context.Context, id string, before row[T], record *T, events []*event) error {
-	value := encode(envelope[T]{Version: formatVersion, Writer: t.store.writer, Seen: t.store.Sequence(), Record: record, Events: events})
-	revision, err := t.store.put(ctx, t.key(id), value, before.revision)
-	if err == nil {
-		t.set(id, &row[T]{record: record, revision: revision, events: events})
+func (t *Table[T]) write(ctx context.Context, id string, before, next row[T]) (err error) {
+	value := encode(envelope[T]{Version: formatVersion, Writer: t.store.writer, Seen: t.store.Sequence(), Record: next.record, Events: next.events, History: next.history})
+	if next.revision, err = t.store.put(ctx, t.key(id), value, before.revision); err == nil {
+		t.set(id, &next)
 	}
 	return err
 }
@@ -179,11 +198,25 @@ func (t *Table[T]) rewrite(ctx context.Context, id string) error {
 	}
 	defer unlock()
 	current := t.row(id)
-	return t.write(ctx, id, current, current.record, current.events)
+	return t.write(ctx, id, current, current)
 }
 
-// compact takes published events out of the stored value, and deletes the key of a record that is gone.
+func (t *Table[T]) unfiled() (notes []model.HistoryNote) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, row := range t.rows {
+		notes = append(notes, row.history...)
+	}
+	return notes
+}
+
+// compact files history, takes that and published events out of the stored value, and deletes the key of a record that is gone.
 func (t *Table[T]) compact(ctx context.Context, id string) error {
+	// Filing holds no lock, so that no writer waits for it.
+	filed := t.row(id).history
+	if err := t.store.file(ctx, filed); err != nil {
+		return err
+	}
 	unlock, err := t.lock(ctx, id)
 	if err != nil {
 		return err
@@ -191,15 +224,15 @@ func (t *Table[T]) compact(ctx context.Context, id string) error {
 	defer unlock()
 	current := t.row(id)
 	switch {
-	case current.revision == 0, len(unpublished(current.events)) > 0:
+	case current.revision == 0, len(unpublished(current.events)) > 0, lastNote(current.history) != lastNote(filed):
 		return nil
 	case current.record == nil:
 		if err := t.store.delete(ctx, t.key(id), current.revision); err != nil {
 			return err
 		}
 		t.set(id, nil)
-	case len(current.events) > 0:
-		return t.write(ctx, id, current, current.record, nil)
+	case len(current.events) > 0, len(filed) > 0:
+		return t.write(ctx, id, current, row[T]{record: current.record})
 	}
 	return nil
 }
@@ -219,9 +252,9 @@ func (t *Table[T]) apply(id string, entry Entry, leading bool) (uint64, error) {
 	if !leading {
 		stored.Events = nil
 	}
-	t.set(id, &row[T]{record: stored.Record, revision: entry.Revision, events: stored.Events})
+	t.set(id, &row[T]{record: stored.Record, revision: entry.Revision, events: stored.Events, history: stored.History})
 	t.store.outbox.add(t, id, stored.Events)
-	if leading && stored.Record == nil {
+	if leading && (stored.Record == nil || len(stored.History) > 0) {
 		t.store.outbox.compactLater(t, id)
 	}
 	return stored.Seen, nil

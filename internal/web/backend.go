@@ -16,6 +16,8 @@ type Backend interface {
 	Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error)
 	Machines(ctx context.Context, query api.Query) (api.Page[api.Machine], error)
 	Allocations(ctx context.Context, query api.Query) (api.Page[api.Allocation], error)
+	History(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error)
+	Erasures(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error)
 	Plan(ctx context.Context, caller string, body []byte) (api.Plan, error)
 
 	// Events calls each for the events from after+1, one at a time, in order and

@@ -204,3 +204,11 @@ func (a *fakeAgent) Power(_ context.Context, systemID, action string) (string, e
 	err := a.called("power %s %s", action, systemID)
 	return a.power, err
 }
+
+func (a *fakeAgent) History(_ context.Context, q api.Query) (api.Page[api.HistoryEntry], error) {
+	return api.Page[api.HistoryEntry]{Items: []api.HistoryEntry{{Hostname: q.Name}}}, nil
+}
+
+func (a *fakeAgent) Erasures(context.Context, api.Query) (api.Page[api.HistoryEntry], error) {
+	return api.Page[api.HistoryEntry]{}, nil
+}

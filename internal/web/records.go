@@ -84,6 +84,16 @@ func (s *Server) machine(w http.ResponseWriter, r *http.Request, _ string) error
 	return writeOnly(w, "machine", name, page.Items)
 }
 
+func (s *Server) history(w http.ResponseWriter, r *http.Request, caller string) error {
+	return list(func(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error) {
+		if query.Name != "" {
+			return api.Page[api.HistoryEntry]{}, invalid("name", "the path names the machine", "leave name out")
+		}
+		query.Name = r.PathValue("name")
+		return s.backend.History(ctx, query)
+	})(w, r, caller)
+}
+
 func (s *Server) allocation(w http.ResponseWriter, r *http.Request, _ string) error {
 	name := r.PathValue("name")
 	page, err := s.backend.Allocations(r.Context(), api.Query{Name: name})

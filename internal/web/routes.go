@@ -47,6 +47,8 @@ func (s *Server) Handler(serving context.Context) http.Handler {
 	get("/v1/intents/{name}", reader, s.intent)
 	get("/v1/machines", reader, list(s.backend.Machines))
 	get("/v1/machines/{name}", reader, s.machine)
+	get("/v1/machines/{name}/history", reader, s.history)
+	get("/v1/erasures", reader, list(s.backend.Erasures))
 	get("/v1/allocations", reader, list(s.backend.Allocations))
 	get("/v1/allocations/{name}", reader, s.allocation)
 	get("/v1/health", reader, s.health)
@@ -149,5 +151,5 @@ func noRoute(_ http.ResponseWriter, r *http.Request, _ string) error {
 			"use /hooks/power/on, /hooks/power/off and /hooks/power/query, with no slash at the end")
 	}
 	return refuse(http.StatusNotFound, api.CodeNotFound, "no such route",
-		"the API has /v1/intents, /v1/machines, /v1/allocations, /v1/plan, /v1/events and /v1/health")
+		"the API has /v1/intents, /v1/machines, /v1/allocations, /v1/erasures, /v1/plan, /v1/events and /v1/health")
 }
