@@ -10,7 +10,7 @@ type Query struct {
 	State string `json:"state,omitempty"`
 	// Caller filters intents and allocations by who sent or holds them.
 	Caller string `json:"caller,omitempty"`
-	// Labels filters intents and allocations, which must have every one.
+	// Labels filters intents, machines and allocations, which must have every one.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Allocation keeps the records of the allocation with this name, in any list.
 	Allocation string `json:"allocation,omitempty"`

@@ -196,6 +196,8 @@ type Machine struct {
 	Tags []string `json:"tags"`
 	// Annotations are MAAS's workload annotations, which last until the machine is released.
 	Annotations map[string]string `json:"annotations,omitempty"`
+	// Labels are those of the intents that commissioned it, such as an inventory's rack. Only the agent keeps them.
+	Labels map[string]string `json:"labels,omitempty"`
 
 	// Serial is the system's serial number, or empty where MAAS says Unknown.
 	Serial string `json:"serial"`

@@ -75,7 +75,7 @@ type Request struct {
 	Members []Member `json:"members,omitzero"`
 	// Grow adds to the allocation, or makes it if there is none.
 	Grow bool `json:"grow,omitempty"`
-	// Spread is set to "zone" to balance the machines over zones.
+	// Spread balances the machines over each zone, or over the values of one of their labels, such as rack.
 	Spread string `json:"spread,omitempty"`
 	// Wait is how long to queue for capacity.
 	Wait Duration `json:"wait,omitempty"`

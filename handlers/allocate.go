@@ -181,6 +181,9 @@ func (h *allocateHandler) choose(ctx context.Context, c *engine.Claim, o planner
 	if !complete && r.Spread != "" {
 		return nil, planner.WaitForFleet(c)
 	}
+	if refusal := h.chooser.CheckSpread(c.Intent); refusal != nil {
+		return nil, engine.Fail(refusal)
+	}
 	waitEnds := c.Intent.StoredAt.Add(c.Intent.Allowance + time.Duration(r.Wait))
 	mayWait := time.Now().Before(waitEnds)
 	if !mayWait && r.Wait > 0 {

@@ -39,6 +39,9 @@ func (h *applyHandler) claimApply(ctx context.Context, c *engine.Claim) engine.R
 	if result := h.targets.Begin(c); !result.Passed() {
 		return result
 	}
+	if refusal := h.chooser.CheckSpread(c.Intent); refusal != nil && h.fleet.Status().Complete {
+		return engine.Fail(refusal)
+	}
 	if result := h.targets.WhenFree(ctx, c, h.fleet.Members(c.Allocation)...); !result.Passed() {
 		return result
 	}

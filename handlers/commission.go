@@ -153,6 +153,7 @@ func (h *commissionHandler) previewCommission(ctx context.Context, intent *model
 		d.Steps = []string{"commission", "configure"}
 		d.Task.Note("its settings are worked out once it has been commissioned")
 	default:
+		d.Record = withLabels(*d.Record, intent)
 		if _, err := h.mismatch(ctx, intent, d.Record); err != nil {
 			return err
 		}
@@ -305,6 +306,10 @@ func (h *commissionHandler) startCommissioning(ctx context.Context, t *engine.Ta
 }
 
 func (h *commissionHandler) commissioningFailed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
+	// Whoever mends it needs its rack.
+	if _, err := h.keepLabels(ctx, t, record); err != nil {
+		return ownership.Outcome(err)
+	}
 	if record.Status == model.StatusFailedTesting && t.Phase == phaseCommissioning {
 		return h.testsFailed(ctx, t, record)
 	}

@@ -24,6 +24,9 @@ func (h *commissionHandler) verify(ctx context.Context, t *engine.Task) engine.R
 			return ownership.Outcome(err)
 		}
 	}
+	if record, err = h.keepLabels(ctx, t, record); err != nil {
+		return ownership.Outcome(err)
+	}
 	if err := h.checkHardware(ctx, t, record); err != nil {
 		return ownership.Outcome(err)
 	}

@@ -112,7 +112,7 @@ func (p *printer) machineDetail(m api.Machine) {
 	rows := [][]string{
 		{"Status:", joined(", ", m.Status, m.StatusMessage, only(m.Locked, "locked"), only(m.Placeholder, "a placeholder"))},
 		{"Owner:", m.Owner}, {"Allocation:", m.Allocation}, {"Series:", m.DistroSeries}, {"Description:", m.Description},
-		{"Zone:", m.Zone}, {"Pool:", m.Pool}, {"Tags:", listed(m.Tags)}, {"Annotations:", pairs(m.Annotations)},
+		{"Zone:", m.Zone}, {"Pool:", m.Pool}, {"Tags:", listed(m.Tags)}, {"Labels:", pairs(m.Labels)}, {"Annotations:", pairs(m.Annotations)},
 		{"Power:", joined(", ", m.PowerState, m.PowerType, m.PowerAddress, m.BMCMAC)},
 		{"PXE MAC:", m.PXEMAC}, {"Addresses:", listed(m.IPAddresses)}, {"Serial:", m.Serial}, {"Model:", joined(" ", m.Vendor, m.Product)},
 		{"Hardware:", joined(", ", m.Architecture, only(m.CPUCount > 0, counted(m.CPUCount, "core")), only(m.Memory > 0, fmt.Sprintf("%d MiB", m.Memory)))},

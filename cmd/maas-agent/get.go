@@ -86,6 +86,7 @@ func addMachineFilters(flags *pflag.FlagSet, q *api.Query) {
 	flags.StringVar(&q.Pool, "pool", "", "only this `pool`")
 	flags.StringVar(&q.Zone, "zone", "", "only this `zone`")
 	flags.StringSliceVar(&q.Tags, "tag", nil, "only machines with this `tag`; may be repeated")
+	flags.StringToStringVar(&q.Labels, "label", nil, "only machines with this label, as `KEY=VALUE`; may be repeated")
 	flags.BoolVar(&q.Attention, "attention", false, "only machines that a person should look at")
 }
 

@@ -24,7 +24,7 @@ type verb struct {
 }
 
 var verbs = []verb{
-	{kind: api.KindTest, short: "Run MAAS's hardware tests on machines", example: "--status ready --zone zone-a --script memtester"},
+	{kind: api.KindTest, short: "Run MAAS's hardware tests on machines", example: "--status ready --label rack=r13 --script memtester"},
 	{
 		kind: api.KindMaintain, short: "Take machines out of use, rescue them, or bring them back",
 		example: `out node-7 --reason "fan 2 has failed"`, states: []string{"out", "rescue", "in"},
@@ -143,6 +143,12 @@ func (v verb) read(r *api.Request, names, parameters []string, filter api.Query)
 			r.ScriptParameters = map[string]api.Scalar{}
 		}
 		r.ScriptParameters[name] = api.Scalar(value)
+	}
+	for name, value := range filter.Labels {
+		// To a query an empty value fits every machine that lacks the label.
+		if strings.TrimSpace(name) == "" || strings.TrimSpace(value) == "" {
+			return nil, errors.New("--label needs a name and a value")
+		}
 	}
 	switch filtered := !reflect.ValueOf(filter).IsZero(); {
 	case slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(name) == "" }):

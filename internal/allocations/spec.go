@@ -51,7 +51,8 @@ func (m *Manager) Declare(ctx context.Context, intent *model.Intent, whole api.R
 		} else {
 			allocation.Stock, allocation.Protected = cmp.Or(allocation.Stock, &api.StockLevel{}), false
 		}
-		allocation.Labels, allocation.SpreadZones = whole.Labels, whole.Spread != ""
+		allocation.Labels = whole.Labels
+		allocation.SetSpread(whole.Spread)
 		allocation.DoWithout(func(member api.MachineSummary) bool { return !slices.Contains(replaced, member.SystemID) })
 		return ""
 	})

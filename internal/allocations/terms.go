@@ -88,7 +88,7 @@ func (m *Manager) open(allocation *model.Allocation, intent *model.Intent, name 
 		allocation.SetLease(r.TTL)
 		allocation.Restamp(intent.StoredAt)
 	}
-	allocation.SpreadZones = allocation.SpreadZones || r.Spread != ""
+	allocation.SetSpread(cmp.Or(r.Spread, allocation.Spread()))
 	allocation.Protected = allocation.Protected || m.Protects(intent)
 	if intent.HasSecrets && (r.Members != nil || r.Kind == api.KindApply) {
 		allocation.Secrets = model.With(allocation.Secrets, intent.ID())

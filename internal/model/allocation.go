@@ -30,8 +30,9 @@ type Allocation struct {
 	NextStamp int64 `json:"next_stamp,omitempty"`
 	// MadeUpBy is the last grow that was counted against Missing, so that a crash cannot count it twice.
 	MadeUpBy string `json:"made_up_by,omitempty"`
-	// SpreadZones carries over to replacements.
-	SpreadZones bool `json:"spread_zones,omitempty"`
+	// SpreadZones and SpreadLabel, of which at most one is set, carry over to replacements.
+	SpreadZones bool   `json:"spread_zones,omitempty"`
+	SpreadLabel string `json:"spread_label,omitempty"`
 	// Locked lists the members whose lock has been reported.
 	Locked []string `json:"locked,omitempty"`
 	// Secrets lists the intents whose secrets hold members' user data.

@@ -33,6 +33,8 @@ type MachineRecord struct {
 	Machine `json:"facts"`
 	// Power is nil until it has been read.
 	Power *Power `json:"power,omitempty"`
+	// Labels come from commission intents.
+	Labels map[string]string `json:"labels,omitempty"`
 	// Marked says that the machine has this site's mark.
 	Marked bool `json:"marked,omitempty"`
 	Hold   Hold `json:"hold,omitzero"`
@@ -223,7 +225,7 @@ func (r *MachineRecord) Refresh() {
 		PowerState: r.PowerState, PowerType: r.PowerType, PXEMAC: r.PXEMAC, MACs: r.MACs(), IPAddresses: orEmpty(r.IPAddresses),
 		Pool: r.Pool, Zone: r.Zone, Tags: orEmpty(r.Tags), Serial: r.Serial, Vendor: r.Vendor, Product: r.Product,
 		Architecture: r.Architecture, CPUCount: r.CPUCount, Memory: r.MemoryMiB,
-		Held: r.Held(), Allocation: r.Hold.Allocation, Placeholder: r.IsPlaceholder(), Attention: r.attention(), Revision: r.Revision,
+		Labels: r.Labels, Held: r.Held(), Allocation: r.Hold.Allocation, Placeholder: r.IsPlaceholder(), Attention: r.attention(), Revision: r.Revision,
 	}
 	if r.Quarantined() && r.Quarantine != "" {
 		r.public.Quarantine = &api.Quarantine{Reason: r.Quarantine, By: cmp.Or(r.QuarantinedBy, "agent"), At: r.QuarantinedAt}

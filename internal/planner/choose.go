@@ -123,13 +123,13 @@ func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Re
 }
 
 func (p *Chooser) want(o Order) scheduler.Want {
-	want := scheduler.Want{Facts: p.drafter.memberFacts(o.Intent, o.Allocation, o.Members[0], nil), SpreadZones: o.Intent.Request.Spread != ""}
+	want := scheduler.Want{Facts: p.drafter.memberFacts(o.Intent, o.Allocation, o.Members[0], nil), Spread: o.Intent.Request.Spread}
 	for _, member := range o.Members {
 		want.Slots = append(want.Slots, member.Matches)
 	}
 	if allocation := p.store.Allocations.Get(o.Allocation); allocation.Active() {
-		want.SpreadZones = want.SpreadZones || allocation.SpreadZones
-		want.InZone = p.zonesOf(o.Allocation, o.Members)
+		want.Spread = cmp.Or(want.Spread, allocation.Spread())
+		want.InZone = p.zonesOf(o.Allocation, o.Members, want.Spread)
 	}
 	if list := p.policies(); list.Len() > 0 {
 		facts := want.Facts

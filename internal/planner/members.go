@@ -88,7 +88,7 @@ func (p *Chooser) joining(allocation string) (tasks []*model.Task) {
 }
 
 // zonesOf counts an allocation's machines in each zone, with those that are joining it and without those that are leaving.
-func (p *Chooser) zonesOf(allocation string, wanted []model.Member) map[string]int {
+func (p *Chooser) zonesOf(allocation string, wanted []model.Member, spread string) map[string]int {
 	machines := map[string]*model.MachineRecord{}
 	for _, task := range p.joining(allocation) {
 		machines[task.SystemID] = p.store.Machines.Get(task.SystemID)
@@ -102,7 +102,7 @@ func (p *Chooser) zonesOf(allocation string, wanted []model.Member) map[string]i
 	counts := map[string]int{}
 	for _, record := range machines {
 		if record != nil && !record.Hold.Releasing() {
-			counts[record.Zone]++
+			counts[model.GroupOf(record.Public(), spread)]++
 		}
 	}
 	return counts

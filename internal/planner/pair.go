@@ -25,11 +25,12 @@ func (p Place) Member() model.Member {
 	return p.Lost.Member
 }
 
-func (p Place) zone() string {
+// group is where a spread counts the place. The labels of a lost member are not kept, since those go first anyway.
+func (p Place) group(spread string) string {
 	if p.Record != nil {
-		return p.Record.Zone
+		return model.GroupOf(p.Record.Public(), spread)
 	}
-	return p.Lost.Zone
+	return model.GroupOf(&api.Machine{Zone: p.Lost.Zone}, spread)
 }
 
 // Health orders members from the one that would be missed least.
@@ -63,7 +64,7 @@ func Pair(r api.Request, wanted []model.Member, places []Place) (paired []*Place
 	places = slices.Clone(places)
 	slices.SortStableFunc(places, func(a, b Place) int { return a.Member().Index - b.Member().Index })
 	for r.Members == nil && len(places) > len(wanted) {
-		at := leastMissed(places, r.Spread != "")
+		at := leastMissed(places, r.Spread)
 		surplus, places = append(surplus, places[at]), slices.Delete(places, at, at+1)
 	}
 	paired = make([]*Place, len(wanted))
@@ -105,15 +106,15 @@ func Pair(r api.Request, wanted []model.Member, places []Place) (paired []*Place
 	return paired, append(surplus, places...)
 }
 
-func leastMissed(places []Place, spread bool) (least int) {
-	inZone := map[string]int{}
+func leastMissed(places []Place, spread string) (least int) {
+	inGroup := map[string]int{"": model.Unplaced}
 	for _, place := range places {
-		if spread {
-			inZone[place.zone()]++
+		if spread != "" {
+			inGroup[place.group(spread)]++
 		}
 	}
 	for i, place := range places {
-		if cmp.Or(place.Health()-places[least].Health(), inZone[places[least].zone()]-inZone[place.zone()]) <= 0 {
+		if cmp.Or(place.Health()-places[least].Health(), inGroup[places[least].group(spread)]-inGroup[place.group(spread)]) <= 0 {
 			least = i
 		}
 	}

@@ -60,7 +60,7 @@ func mayFit(intent *model.Intent, query *api.Query) bool {
 func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 	status := model.Status(strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(query.Status)))
 	if err := check(query, "machines", "name", "system_id", "hostname", "mac", "serial", "bmc_mac", "power_address",
-		"status", "pool", "zone", "tags", "allocation", "attention"); err != nil {
+		"status", "pool", "zone", "tags", "labels", "allocation", "attention"); err != nil {
 		return api.Page[api.Machine]{}, err
 	}
 	records := func() []*model.MachineRecord { return v.Store.Machines.After(query.Next) }
@@ -69,7 +69,7 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 			return model.Without([]*model.MachineRecord{v.Store.Machines.Get(query.SystemID)}, nil)
 		}
 	}
-	named := namedBy(query.Name)
+	named, labelled := namedBy(query.Name), labelledAs(query.Labels)
 	keyed, err := keyedBy(query)
 	if err != nil {
 		return api.Page[api.Machine]{}, err
@@ -78,7 +78,7 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 		m := record.Public()
 		return is(query.SystemID, m.SystemID) && is(string(status), m.Status) && is(query.Pool, m.Pool) && is(query.Zone, m.Zone) &&
 			is(query.Allocation, m.Allocation) && (!query.Attention || len(m.Attention) > 0) && hasTags(m.Tags, query.Tags) &&
-			(query.Hostname == "" || hasHostname(m, query.Hostname)) && named(record) && keyed(record)
+			(query.Hostname == "" || hasHostname(m, query.Hostname)) && labelled(m.Labels) && named(record) && keyed(record)
 	}, func(record *model.MachineRecord) (api.Machine, string, bool) {
 		return *record.Public(), record.SystemID, true
 	})

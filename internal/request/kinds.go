@@ -39,8 +39,6 @@ func Choices(field string) []string {
 		return texts(api.Kinds()...)
 	case "boot":
 		return texts(api.BootIfOff, api.BootAlways, api.BootNever)
-	case "spread":
-		return []string{"zone"}
 	case "wait_for":
 		return texts(api.WaitForDeployed, api.WaitForCloudInit)
 	case "on_failure":

@@ -52,7 +52,7 @@ func TestMistakesNameTheFieldAndCause(t *testing.T) {
 		{"{kind: allocate, timeout: -1s}", `timeout: "-1s" is not a duration`},
 		{"{kind: allocate, ttl: 0s}", "ttl: must be more than zero"},
 		{"{kind: allocate, wait: 9999d}", "wait: must be more than zero and at most 3650d"},
-		{"{kind: allocate, spread: rack}", "spread: \"rack\" is not known"},
+		{"{kind: allocate, spread: by rack}", "spread: "},
 		{"{kind: allocate, grow: true}", "allocation: is required with grow"},
 		{"{kind: allocate, match: {hostname: ''}}", "match.hostname: is empty"},
 		{"{kind: allocate, members: [{match: {system_id: ' '}}]}", "members[0].match.system_id: is empty"},

@@ -33,9 +33,10 @@ type Candidate struct {
 // Want is a request for machines.
 type Want struct {
 	// Slots holds, for each machine wanted, the matches that must all fit.
-	Slots       [][]api.Match
-	SpreadZones bool
-	// InZone counts the members that each zone has already.
+	Slots [][]api.Match
+	// Spread is zone, a label's name, or "".
+	Spread string
+	// InZone counts the members that each zone, or each value of that label, has already.
 	InZone map[string]int
 	// Deny names what rules a machine out, or returns "". It may be nil, and is
 	// asked at most once, only about a machine that fits and could be used.
@@ -110,7 +111,7 @@ func (table *fitTable) match(usable func(Candidate) bool) *matcher {
 	m := newMatcher(table)
 	table.offer(m, usable)
 	m.keep(table.want.Prefer)
-	if table.want.SpreadZones {
+	if table.want.Spread != "" {
 		m.spread(table.want.InZone)
 	} else {
 		m.fill()

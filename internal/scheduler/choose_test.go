@@ -61,9 +61,9 @@ func TestChoose(t *testing.T) {
 		"every match must fit":     {scheduler.Want{Slots: slots(1, api.Match{MinCPUCount: 3}, api.Match{Zone: "a"})}, "a2"},
 		"any leaves the only GPU":  {scheduler.Want{Slots: append(slots(1), slots(1, tagged("gpu"))...)}, "a2 a1"},
 		"all or nothing":           {scheduler.Want{Slots: slots(7)}, ""},
-		"spread":                   {scheduler.Want{Slots: slots(4), SpreadZones: true}, "a1 b1 c1 a2"},
-		"spread as far as it goes": {scheduler.Want{Slots: slots(6), SpreadZones: true}, "a1 b1 c1 a2 b2 a3"},
-		"spread when growing":      {scheduler.Want{Slots: slots(2), SpreadZones: true, InZone: map[string]int{"a": 2, "c": 2}}, "b1 b2"},
+		"spread":                   {scheduler.Want{Slots: slots(4), Spread: "zone"}, "a1 b1 c1 a2"},
+		"spread as far as it goes": {scheduler.Want{Slots: slots(6), Spread: "zone"}, "a1 b1 c1 a2 b2 a3"},
+		"spread when growing":      {scheduler.Want{Slots: slots(2), Spread: "zone", InZone: map[string]int{"a": 2, "c": 2}}, "b1 b2"},
 		"preferred in their slots": {scheduler.Want{Slots: slots(4), Prefer: []string{"c1", "c0", "b2", "c1", "gone"}}, "c1 a1 b2 a2"},
 		"preferred must fit":       {scheduler.Want{Slots: slots(1, tagged("gpu")), Prefer: []string{"c1"}}, "a1"},
 		"where reads the intent": {scheduler.Want{
@@ -84,7 +84,7 @@ func TestEachKindOfMemberIsSpread(t *testing.T) {
 		fleet = append(fleet, machine("as"+n, 1, "control"), machine("bs"+n, 2, "control"), machine("cs"+n, 9, "control"),
 			machine("aw"+n, 8, "worker"), machine("bw"+n, 8, "worker"), machine("cw"+n, 8, "worker"))
 	}
-	result := choose(t, scheduler.Want{Slots: append(slots(3, tagged("control")), slots(5, tagged("worker"))...), SpreadZones: true}, fleet...)
+	result := choose(t, scheduler.Want{Slots: append(slots(3, tagged("control")), slots(5, tagged("worker"))...), Spread: "zone"}, fleet...)
 	if got := strings.Join(ids(result.Chosen), " "); got != "as0 bs0 cs0 aw0 bw0 cw0 aw1 bw1" {
 		t.Errorf("got %s", got)
 	}
@@ -163,8 +163,8 @@ func BenchmarkChoose100Of10000(b *testing.B) {
 	for name, want := range map[string]scheduler.Want{
 		"where":            {Slots: slots(100, where)},
 		"where over disks": {Slots: slots(100, api.Match{Where: `machine.disks.filter(d, d.size > 4e11).size() >= 2`})},
-		"spread":           {Slots: slots(100, where), SpreadZones: true},
-		"unlike members":   {Slots: members, SpreadZones: true},
+		"spread":           {Slots: slots(100, where), Spread: "zone"},
+		"unlike members":   {Slots: members, Spread: "zone"},
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

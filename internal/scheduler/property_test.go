@@ -33,7 +33,7 @@ func drawProblem(t *rapid.T) (want scheduler.Want, fleet []scheduler.Candidate) 
 	for range rapid.IntRange(1, 5).Draw(t, "slots") {
 		want.Slots = append(want.Slots, slots(1, tagged(tags(1)...))...)
 	}
-	want.SpreadZones = rapid.Bool().Draw(t, "spread")
+	want.Spread = rapid.SampledFrom([]string{"", "zone"}).Draw(t, "spread")
 	want.InZone = map[string]int{"a": rapid.IntRange(0, 2).Draw(t, "in a")}
 	want.Deny = func(c scheduler.Candidate) string { return c.Facts.Description }
 	if len(fleet) > 0 && rapid.Bool().Draw(t, "prefer") {
@@ -82,7 +82,7 @@ func score(want scheduler.Want, choice []scheduler.Candidate) int {
 	for _, count := range inZone {
 		squares += count * count
 	}
-	if want.SpreadZones {
+	if want.Spread != "" {
 		return squares
 	}
 	return cores

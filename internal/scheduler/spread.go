@@ -3,9 +3,11 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// zone holds the usable machines of one zone, smallest first.
+// zone holds the usable machines of one zone, or with one value of the spread's label, smallest first.
 type zone struct {
 	machines []int
 	// count includes the members that were there already.
@@ -67,9 +69,14 @@ func newSpreader(m *matcher, inZone map[string]int) *spreader {
 			continue
 		}
 		name := m.table.fleet[machine].Facts.Zone
+		if by := m.table.want.Spread; by != model.SpreadZone {
+			name = model.GroupOf(m.table.fleet[machine].Public, by)
+		}
 		z := byName[name]
 		if z == nil {
-			z = &zone{count: inZone[name]}
+			if z = (&zone{count: inZone[name]}); name == "" {
+				z.count += model.Unplaced
+			}
 			byName[name], s.zones = z, append(s.zones, z)
 		}
 		s.zoneOf[machine], z.machines = z, append(z.machines, machine)

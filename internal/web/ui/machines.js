@@ -44,7 +44,7 @@ export function machinePage(picture, route) {
       card("Use", null, facts(
         ["Allocation", link("allocation", machine.allocation) || muted(machine.held ? "Held" : "None")], ["Owner", machine.owner],
         ["System", machine.distro_series], ["Addresses", mono(machine.ip_addresses?.join(", "))],
-        ["Power", words(machine.power_state)], ["Annotations", tags(pairs(machine.annotations))])),
+        ["Power", words(machine.power_state)], ["Labels", tags(pairs(machine.labels))], ["Annotations", tags(pairs(machine.annotations))])),
       card("Hardware", null, facts(
         ["Model", [machine.vendor, machine.product].filter(Boolean).join(" ")], ["Serial", mono(machine.serial)],
         ["Processor", [machine.cpu_count && count(machine.cpu_count, "core"), machine.architecture].filter(Boolean).join(", ")],

@@ -13,7 +13,8 @@ const kinds = {
   machine: {
     draw: machineTable,
     text: (m) => [m.system_id, m.hostname, m.fqdn, m.status, m.pool, m.zone, m.tags, m.ip_addresses, m.power_address, m.serial, m.vendor,
-      m.product, m.owner, m.allocation, m.description, m.distro_series, pairs(m.annotations), m.attention?.map(({ reason }) => reason),
+      m.product, m.owner, m.allocation, m.description, m.distro_series, pairs(m.annotations), pairs(m.labels),
+      m.attention?.map(({ reason }) => reason),
       [m.pxe_mac, m.bmc_mac, ...(m.macs ?? [])].flatMap((mac) => mac && [mac, mac.replaceAll(":", "-"), mac.replaceAll(":", "")])],
   },
   intent: {
