@@ -103,7 +103,9 @@ func addRequestFlags(flags *pflag.FlagSet, r *api.Request, parameters *[]string)
 		case "ttl":
 			flags.Var(durationFlag{&r.TTL}, "ttl", "the new lease, from now, or none to lift it")
 		case "wait":
-			flags.Var(durationFlag{&r.Wait}, "wait", "how long to queue for a machine")
+			if r.Kind != api.KindTest { // A test waits only for a match, and a verb names its machines.
+				flags.Var(durationFlag{&r.Wait}, "wait", "how long to queue for a machine")
+			}
 		case "reason":
 			flags.StringVar(&r.Reason, "reason", "", "`text` that says why, for the machine's history")
 		case "comment":
