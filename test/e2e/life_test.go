@@ -1,0 +1,75 @@
+//go:build unix
+
+package e2e
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/simulator"
+)
+
+// saysEach is says for parts that may be on different lines.
+func (p *process) saysEach(parts ...string) {
+	for _, part := range parts {
+		p.says(part)
+	}
+}
+
+func TestAServersHistoryTellsOfItsWholeLife(t *testing.T) {
+	t.Parallel()
+	s, a := startSite(t, 0)
+	must(t, s.maas.Rack(simulator.Server{
+		PowerType: "ipmi", PowerAddress: "192.0.2.21", Serial: "SN-21", PoweredOn: true,
+		Disks: []simulator.Disk{{Name: "sda", Size: 100e9, Serial: "DISK-A"}, {Name: "sdb", Size: 100e9, Serial: "DISK-B"}},
+	}))
+	eventually(t, "the server to enlist", func() bool { return s.inStatus("new") == 1 && s.maas.Machines()[0].Serial != "" })
+	id := s.maas.Machines()[0].SystemID
+	must(t, s.maas.Fault(id, "testing"))
+	sheet := s.write("delivery.csv", "Hostname,BMC IP,BMC User,BMC Password,Serial,Rack\nr13-01,192.0.2.21,root,bmc-secret,SN-21,r13\n")
+	delivery := []string{"import", sheet, "--apply", "--burn-in", "smartctl-validate"}
+
+	s.run(1, delivery...).saysEach("smartctl-validate")
+	s.run(0, "get", "machines", "SN-21").saysEach("Quarantine:", "(by operator", "rack=r13")
+	s.maas.ClearFault(id)
+	s.run(0, append(delivery, "--retry", "--recommission")...)
+	s.run(0, "test", "r13-01", "--script", "smartctl-validate").saysEach("test smartctl-validate on", "passed")
+	s.input("{id: web, kind: deploy, match: {}, user_data: data-secret, set: {hostname: 'web-{{.Machine.Labels.rack}}'}}").run(0, "submit", "-")
+	s.run(0, "release", "web-r13")
+	mac := s.maas.Machines()[0].MACs[0]
+	a.kill()
+	a = s.startAgent().awaitReady()
+
+	history := decodeLines[api.HistoryEntry](t, s.run(0, "get", "history", id, "-o", "json").stdout.String())
+	var story []string
+	for _, e := range history {
+		if e.What == api.HistoryIntent && e.By != "operator" {
+			t.Errorf("%s was by %q", e.Intent, e.By)
+		}
+		if e.What == api.HistoryIntent {
+			story = append(story, strings.Join(strings.Fields(string(e.Kind)+" "+string(e.State)+" "+string(e.Outcome)+" "+e.Reason), " "))
+		} else if e.What == api.HistoryDiscovered {
+			story = append(story, string(e.What))
+		}
+	}
+	if want := []string{
+		"discovered", "commission failed", "commission succeeded", "test succeeded",
+		"deploy succeeded", "release succeeded",
+	}; !slices.Equal(story, want) {
+		t.Errorf("the history is %q, want %q", story, want)
+	}
+	text := s.run(0, "get", "history", id)
+	text.saysEach("smartctl-validate on", "failed", "quarantined", "quarantine lifted", "tests passed", "was r13-01")
+	text.neverSaid("bmc-secret", "data-secret")
+	for _, key := range []string{"SN-21", strings.ToUpper(mac), "r13-01", "web-r13.maas"} {
+		if got := s.run(0, "get", "history", key).stdout.String(); got != text.stdout.String() {
+			t.Errorf("the history of %s is\n%s", key, got)
+		}
+	}
+	a.get("/v1/machines/web-r13/history").is(http.StatusOK, "smartctl-validate")
+	a.get("/v1/machines/nobody/history").is(http.StatusNotFound)
+	s.run(1, "get", "erasures", "SN-21").saysEach("no erasure record")
+}
