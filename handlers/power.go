@@ -34,7 +34,7 @@ func init() {
 			Name:   api.KindPower,
 			Fields: []string{"machine", "allocation", "state", "force", "approve"},
 			Check: func(r *api.Request) *api.Error {
-				return cmp.Or(request.NeedsOneTarget(r), request.Required("state", r.State != ""))
+				return cmp.Or(request.NeedsOneTarget(r), request.NeedsState(r, api.PowerOn, api.PowerOff, api.PowerCycle))
 			},
 			Selectors: targetSelectors,
 		},
@@ -183,13 +183,8 @@ func (h *powerHandler) switchTo(want api.Power, call func(context.Context, *engi
 
 // beforeSwitch returns the task's machine. Unless the step is only watching, MAAS says how it stands now, and whose it is.
 func (h *powerHandler) beforeSwitch(ctx context.Context, t *engine.Task, watching bool) (*model.MachineRecord, error) {
-	if !watching && t.Allocation != "" {
-		return h.owner.Confirm(ctx, t)
+	if watching {
+		return h.owner.Known(ctx, t.SystemID)
 	}
-	if !watching {
-		if err := h.fleet.Read(ctx, t.SystemID); err != nil {
-			return nil, err
-		}
-	}
-	return h.owner.Known(ctx, t.SystemID)
+	return h.owner.Current(ctx, t)
 }

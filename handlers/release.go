@@ -227,14 +227,18 @@ func (h *releaseHandler) releaseUnheld(c *engine.Claim, d *planner.Draft) engine
 	case record.Locked:
 		return engine.Fail(ownership.Locked(record))
 	case idle && (record.EraseOwed.Erase || ownership.ErasingOf(r).Erase):
-		// MAAS erases only what is allocated, and whatever the agent allocates is in an allocation.
-		name := fmt.Sprintf("auto-erase-%.6x", sha256.Sum256([]byte(c.Intent.ID())))
-		d.Task.Token, d.Task.Allocation, c.Allocation = newToken(), name, name
-		c.Commit = func(ctx context.Context) error { return h.allocations.Open(ctx, c.Intent, name) }
+		takeToErase(c, d, h.allocations)
 	case record.Status == model.StatusNew, commissioning(record):
 		return engine.Refuse(api.CodeWrongState, "a commission intent makes it Ready", "%s is %s, and there is nothing to release", record.Hostname, record.Status)
 	}
 	return engine.Done()
+}
+
+// takeToErase has a task take a free machine: MAAS erases only what is allocated, and whatever the agent allocates is in an allocation.
+func takeToErase(c *engine.Claim, d *planner.Draft, manager *allocations.Manager) {
+	name := fmt.Sprintf("auto-erase-%.6x", sha256.Sum256([]byte(c.Intent.ID())))
+	d.Task.Token, d.Task.Allocation, c.Allocation = newToken(), name, name
+	c.Commit = func(ctx context.Context) error { return manager.Open(ctx, c.Intent, name) }
 }
 
 func previewRelease(r api.Request, d *planner.Draft) {

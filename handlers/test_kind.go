@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -117,16 +116,8 @@ func (h *testHandler) machines(ctx context.Context, c *engine.Claim) ([]*model.M
 	case r.Machine == nil:
 		return h.targets.Idle(ctx, c)
 	}
-	records, result := h.targets.All(ctx, c)
-	if !result.Passed() {
-		return nil, result
-	}
-	id := records[0].SystemID
-	records, err := h.targets.Reread(ctx, records)
-	if err == nil && len(records) == 0 {
-		err = ownership.Deleted(id)
-	}
-	return records, ownership.Outcome(err)
+	record, result := h.targets.Named(ctx, c)
+	return []*model.MachineRecord{record}, result
 }
 
 // testable refuses a machine that is someone else's, or that a pass would not leave as it was.
@@ -213,12 +204,8 @@ func (h *testHandler) start(ctx context.Context, t *engine.Task) engine.Result {
 }
 
 // asClaimed reads the machine, and refuses one that has found another use since the claim.
-func (h *testHandler) asClaimed(ctx context.Context, t *engine.Task) (record *model.MachineRecord, err error) {
-	if t.Allocation != "" {
-		record, err = h.owner.Confirm(ctx, t)
-	} else if err = h.fleet.Read(ctx, t.SystemID); err == nil {
-		record, err = h.owner.Known(ctx, t.SystemID)
-	}
+func (h *testHandler) asClaimed(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
+	record, err := h.owner.Current(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -228,8 +215,7 @@ func (h *testHandler) asClaimed(ctx context.Context, t *engine.Task) (record *mo
 	case record.Locked:
 		return nil, ownership.Locked(record)
 	case record.Owner != state.Owner || record.Status != state.From && !overridden:
-		return nil, model.Hinted(api.CodeWrongState, "if it is still meant, send it again under a new id",
-			"%s was %s, and has become %s for %s", record.Hostname, state.From, record.Status, cmp.Or(record.Owner, "nobody"))
+		return nil, ownership.Changed(record, state.From)
 	}
 	return record, nil
 }

@@ -31,7 +31,8 @@ func (c *Controller) badMembers(allocation *model.Allocation) (bad []badMember) 
 		}
 	}
 	for _, record := range c.fleet.Members(allocation.Name) {
-		if alerts := record.Hold.Alerts; len(alerts) > 0 {
+		// A person is seeing to one that is quarantined, and its alerts come of that.
+		if alerts := record.Hold.Alerts; len(alerts) > 0 && !record.Quarantined() {
 			bad = append(bad, badMember{record.SystemID, record.Zone, fmt.Sprintf("the alert %.200s is firing", alerts[0].Name), alerts[0].Since, true})
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -107,6 +108,18 @@ const (
 	EraseIncomplete
 	EraseDone
 )
+
+// Evidence puts in words how an event has shown this result.
+func (r EraseResult) Evidence(event Event) []string {
+	logged := fmt.Sprintf("event %d at %s: %s", event.ID, event.Created, strings.TrimSuffix(event.Type, "."))
+	switch {
+	case event.Type == "Disks erased":
+		return []string{logged}
+	case r == EraseDone:
+		return []string{logged, "the script wipe-disks passed, and its output names no disk that failed"}
+	}
+	return []string{logged, "the output of the script wipe-disks says that the quick erase failed on a disk"}
+}
 
 // EraseShownBy tells whether an event is the end of an erase, and of what kind.
 func (c *Client) EraseShownBy(ctx context.Context, event Event) (EraseResult, error) {

@@ -31,9 +31,18 @@ var Statuses = [...]Status{
 	StatusNew, StatusCommissioning, StatusFailedCommissioning, "missing", StatusReady, "reserved",
 	StatusDeployed, "retired", StatusBroken, StatusDeploying, StatusAllocated,
 	StatusFailedDeployment, StatusReleasing, StatusFailedReleasing, StatusDiskErasing,
-	StatusFailedDiskErasing, "rescue_mode", "entering_rescue_mode", "failed_entering_rescue_mode",
-	"exiting_rescue_mode", "failed_exiting_rescue_mode", StatusTesting, StatusFailedTesting,
+	StatusFailedDiskErasing, StatusRescue, StatusEnteringRescue, StatusFailedEnteringRescue,
+	StatusExitingRescue, StatusFailedExitingRescue, StatusTesting, StatusFailedTesting,
 }
+
+// The statuses of rescue mode.
+const (
+	StatusRescue               Status = "rescue_mode"
+	StatusEnteringRescue       Status = "entering_rescue_mode"
+	StatusFailedEnteringRescue Status = "failed_entering_rescue_mode"
+	StatusExitingRescue        Status = "exiting_rescue_mode"
+	StatusFailedExitingRescue  Status = "failed_exiting_rescue_mode"
+)
 
 // InRescue reports whether a machine is in rescue mode, or on its way in or out.
 func (s Status) InRescue() bool { return strings.HasSuffix(string(s), "rescue_mode") }

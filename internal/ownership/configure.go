@@ -194,6 +194,9 @@ func (m *Manager) writable(ctx context.Context, t *engine.Task) (*model.MachineR
 	return m.Confirm(ctx, t)
 }
 
+// In unusedStatuses an owner means nothing: MAAS leaves one on a machine whose commissioning could not start.
+var unusedStatuses = []model.Status{model.StatusNew, model.StatusReady, model.StatusFailedCommissioning, model.StatusFailedTesting}
+
 // MayChange says why an intent may not change a machine that no allocation holds, or nil.
 func MayChange(intent *model.Intent, record *model.MachineRecord) *api.Error {
 	if intent.Trigger == model.TriggerExternalAllocate {
@@ -202,9 +205,7 @@ func MayChange(intent *model.Intent, record *model.MachineRecord) *api.Error {
 		}
 		return model.Errorf(api.CodeWrongState, "%s is %s, and external_allocate policies write only while it is Allocated", record.Hostname, record.Status)
 	}
-	// MAAS leaves an owner on a machine whose commissioning could not start.
-	unused := []model.Status{model.StatusNew, model.StatusReady, model.StatusFailedCommissioning, model.StatusFailedTesting}
-	if record.Owner == "" && record.Status != model.StatusDeployed || slices.Contains(unused, record.Status) {
+	if record.Owner == "" && record.Status != model.StatusDeployed || slices.Contains(unusedStatuses, record.Status) {
 		return nil
 	}
 	return model.Hinted(api.CodeForbidden, "allocate it with adopt: true first, if the agent's MAAS user holds it",

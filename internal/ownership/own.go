@@ -206,3 +206,32 @@ func (m *Manager) Settled(ctx context.Context, record *model.MachineRecord) (*mo
 	}
 	return nil, err
 }
+
+// Current reads the task's machine, and fails if its allocation no longer holds it.
+func (m *Manager) Current(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
+	if t.Allocation != "" {
+		return m.Confirm(ctx, t)
+	}
+	if err := m.fleet.Read(ctx, t.SystemID); err != nil {
+		return nil, err
+	}
+	return m.Known(ctx, t.SystemID)
+}
+
+// Unused reports whether a machine that no allocation holds is nobody else's either.
+// MAAS leaves our user as the owner of one that the agent has set aside.
+func (m *Manager) Unused(record *model.MachineRecord) bool {
+	switch {
+	case record.Status == model.StatusBroken, record.Status.InRescue():
+		return record.Owner == "" || record.Quarantined() && m.fleet.OwnUser(record.Owner)
+	case record.HasSystem():
+		return false
+	}
+	return record.Owner == "" || slices.Contains(unusedStatuses, record.Status)
+}
+
+// Changed is the error for a machine that has found another use since an intent claimed it.
+func Changed(record *model.MachineRecord, from model.Status) *api.Error {
+	return model.Hinted(api.CodeWrongState, "if it is still meant, send it again under a new id",
+		"%s was %s, and has become %s for %s", record.Hostname, from, record.Status, cmp.Or(record.Owner, "nobody"))
+}

@@ -246,5 +246,5 @@ func Locked(record *model.MachineRecord) *api.Error {
 
 // InRescue is the error for a machine in rescue mode.
 func InRescue(record *model.MachineRecord) *api.Error {
-	return model.Hinted(api.CodeWrongState, "exit rescue mode in MAAS first", "%s is %s", record.Hostname, record.Status)
+	return model.Hinted(api.CodeWrongState, "end rescue mode first: a maintain intent with state: in", "%s is %s", record.Hostname, record.Status)
 }

@@ -23,6 +23,19 @@ func (m *Manager) Abort(ctx context.Context, t *engine.Task, record *model.Machi
 	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Abort(ctx, record.SystemID) })
 }
 
+// Rescue reboots a machine that has just been read into rescue mode.
+func (m *Manager) Rescue(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	if err := m.mayStop(ctx, t, record, false); err != nil {
+		return err
+	}
+	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Rescue(ctx, record.SystemID) })
+}
+
+// ExitRescue ends rescue mode, which reboots the machine or switches it off.
+func (m *Manager) ExitRescue(ctx context.Context, t *engine.Task) error {
+	return m.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return m.maas.ExitRescue(ctx, t.SystemID) })
+}
+
 // mayStop is asked before every release and power-off, with the machine as just read. It refuses one that would
 // rest on an inference: a time-out, or an intent from records that MAAS has since left behind.
 func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.MachineRecord, ownDeployment bool) error {

@@ -155,7 +155,7 @@ func (p *Chooser) candidates(o Order) []scheduler.Candidate {
 
 func (p *Chooser) candidate(o Order, r *scheduler.Request, record *model.MachineRecord) scheduler.Candidate {
 	c := scheduler.Candidate{Facts: &record.Machine, Public: record.Public(), Unavailable: scheduler.Unavailable(record)}
-	if o.Adopt && !record.Held() && !record.Quarantined() {
+	if o.Adopt && !record.Held() && !record.Quarantined() && !record.Retired() {
 		c.Unavailable = p.unadoptable(record)
 	}
 	c.NeedsErase = !o.Adopt && len(record.DataOf) > 0 && p.owner.HasOthersData(record, p.PartyOf(o))
@@ -180,7 +180,7 @@ func (p *Chooser) candidate(o Order, r *scheduler.Request, record *model.Machine
 			c.Loan = loan
 		}
 	}
-	c.Later = !record.Quarantined() && !record.IsPlaceholder() && record.Status != model.StatusBroken &&
+	c.Later = !record.Quarantined() && !record.Retired() && !record.IsPlaceholder() && record.Status != model.StatusBroken &&
 		record.Hold.Allocation != o.Allocation && (record.Held() || !strings.HasPrefix(string(record.Status), "failed_"))
 	if c.Later && c.Unavailable != "" && !o.Adopt {
 		p.foresee(r, record, &c)

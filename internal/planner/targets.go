@@ -323,3 +323,20 @@ func (p *Targets) afterSlowClaims(ctx context.Context, c *engine.Claim, same fun
 	}
 	return engine.Done()
 }
+
+// Named returns the one machine that an intent names, as just read.
+func (p *Targets) Named(ctx context.Context, c *engine.Claim) (*model.MachineRecord, engine.Result) {
+	records, result := p.All(ctx, c)
+	if !result.Passed() {
+		return nil, result
+	}
+	id := records[0].SystemID
+	records, err := p.Reread(ctx, records)
+	if err != nil {
+		return nil, ownership.Outcome(err)
+	}
+	if len(records) == 0 {
+		return nil, engine.Fail(ownership.Deleted(id))
+	}
+	return records[0], engine.Done()
+}

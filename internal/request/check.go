@@ -82,7 +82,7 @@ func checkValues(r *api.Request) *api.Error {
 	}
 	return cmp.Or(
 		checkName("id", r.ID), checkName("allocation", r.Allocation), checkName("intent", r.Intent), checkName("from", r.From),
-		checkChoice("boot", r.Boot), checkName("spread", r.Spread), checkChoice("state", r.State),
+		checkChoice("boot", r.Boot), checkName("spread", r.Spread),
 		checkChoice("wait_for", r.WaitFor), checkChoice("on_failure", r.OnFailure), checkChoice("gate", r.Gate),
 		checkRollout(model.Deref(r.Rollout)), checkRepair(model.Deref(r.Repair)),
 		checkNotHidden(*r),

@@ -2,6 +2,7 @@
 package request
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -46,7 +47,7 @@ func Choices(field string) []string {
 	case "gate":
 		return texts(api.GateDrain, api.GateReady)
 	case "state":
-		return texts(api.PowerOn, api.PowerOff, api.PowerCycle)
+		return texts(api.PowerOn, api.PowerOff, api.PowerCycle, api.MaintainOut, api.MaintainRescue, api.MaintainIn)
 	}
 	return nil
 }
@@ -61,7 +62,15 @@ func texts[T ~string](values ...T) []string {
 
 // checkChoice lets the empty value pass.
 func checkChoice[T ~string](field string, value T) *api.Error {
-	choices := Choices(field)
+	return oneOf(field, value, Choices(field))
+}
+
+// NeedsState wants one of the states that a kind takes.
+func NeedsState(r *api.Request, states ...api.Power) *api.Error {
+	return cmp.Or(Required("state", r.State != ""), oneOf("state", r.State, texts(states...)))
+}
+
+func oneOf[T ~string](field string, value T, choices []string) *api.Error {
 	if value == "" || slices.Contains(choices, string(value)) {
 		return nil
 	}

@@ -195,6 +195,8 @@ func Unavailable(record *model.MachineRecord) string {
 	switch {
 	case record.Held():
 		return "held by an allocation"
+	case record.Retired():
+		return "retired"
 	case record.Quarantined():
 		return "quarantined"
 	case !record.Idle():

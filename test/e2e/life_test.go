@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/csv"
 	"net/http"
 	"slices"
 	"strings"
@@ -33,13 +34,18 @@ func TestAServersHistoryTellsOfItsWholeLife(t *testing.T) {
 	delivery := []string{"import", sheet, "--apply", "--burn-in", "smartctl-validate"}
 
 	s.run(1, delivery...).saysEach("smartctl-validate")
-	s.run(0, "get", "machines", "SN-21").saysEach("Quarantine:", "(by operator", "rack=r13")
+	s.run(0, "maintain", "out", "--label", "rack=r13", "--reason", "new disk ordered")
+	s.run(0, "get", "machines", "SN-21").saysEach("new disk ordered (by operator", "rack=r13")
 	s.maas.ClearFault(id)
 	s.run(0, append(delivery, "--retry", "--recommission")...)
+	s.run(0, "maintain", "in", "SN-21")
 	s.run(0, "test", "r13-01", "--script", "smartctl-validate").saysEach("test smartctl-validate on", "passed")
 	s.input("{id: web, kind: deploy, match: {}, user_data: data-secret, set: {hostname: 'web-{{.Machine.Labels.rack}}'}}").run(0, "submit", "-")
+	s.run(0, "maintain", "rescue", "web-r13", "--reason", "will not boot")
+	s.run(0, "maintain", "in", "web-r13")
 	s.run(0, "release", "web-r13")
 	mac := s.maas.Machines()[0].MACs[0]
+	s.run(0, "retire", "r13-01", "--delete", "--reason", "=end of lease").saysEach("DISK-B", "Not checked:")
 	a.kill()
 	a = s.startAgent().awaitReady()
 
@@ -56,20 +62,26 @@ func TestAServersHistoryTellsOfItsWholeLife(t *testing.T) {
 		}
 	}
 	if want := []string{
-		"discovered", "commission failed", "commission succeeded", "test succeeded",
-		"deploy succeeded", "release succeeded",
+		"discovered", "commission failed", "maintain out succeeded new disk ordered", "commission succeeded", "maintain in succeeded", "test succeeded",
+		"deploy succeeded", "maintain rescue succeeded will not boot", "maintain in succeeded", "release succeeded", "retire succeeded =end of lease",
 	}; !slices.Equal(story, want) {
 		t.Errorf("the history is %q, want %q", story, want)
 	}
 	text := s.run(0, "get", "history", id)
-	text.saysEach("smartctl-validate on", "failed", "quarantined", "quarantine lifted", "tests passed", "was r13-01")
+	text.saysEach("smartctl-validate on", "failed", "quarantined", "quarantine lifted", "tests passed", "was r13-01", "deleted", "(secure) verified")
 	text.neverSaid("bmc-secret", "data-secret")
 	for _, key := range []string{"SN-21", strings.ToUpper(mac), "r13-01", "web-r13.maas"} {
 		if got := s.run(0, "get", "history", key).stdout.String(); got != text.stdout.String() {
 			t.Errorf("the history of %s is\n%s", key, got)
 		}
 	}
-	a.get("/v1/machines/web-r13/history").is(http.StatusOK, "smartctl-validate")
+	a.get("/v1/machines/web-r13/history").is(http.StatusOK, "will not boot", "DISK-A")
 	a.get("/v1/machines/nobody/history").is(http.StatusNotFound)
-	s.run(1, "get", "erasures", "SN-21").saysEach("no erasure record")
+
+	rows, err := csv.NewReader(strings.NewReader(s.run(0, "get", "erasures", "-o", "csv").stdout.String())).ReadAll()
+	must(t, err)
+	if len(rows) != 3 || !slices.Contains(rows[2], "DISK-B") || !slices.Contains(rows[2], "true") || !slices.Contains(rows[2], "'=end of lease") {
+		t.Errorf("the erasures are %q", rows)
+	}
+	s.run(0, "get", "erasures", "SN-21").saysEach("DISK-A", "Evidence:", "Not checked:")
 }

@@ -141,7 +141,7 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 			trespass, l.raced[c.machine] = false, true
 			l.races++
 		}
-		if done := (act{c.intent, c.machine, c.op}); c.op == "deploy" || c.op == "commission" || c.op == "test" || strings.HasPrefix(c.op, "power_") {
+		if done := (act{c.intent, c.machine, c.op}); c.op == "deploy" || c.op == "commission" || c.op == "test" || strings.HasSuffix(c.op, "rescue_mode") || strings.HasPrefix(c.op, "power_") {
 			twice, l.acts[done] = l.acts[done], true
 		}
 		if c.op == "allocate" {

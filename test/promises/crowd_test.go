@@ -79,6 +79,8 @@ func (c *crowd) act() {
 		c.wear()
 	case roll < 88:
 		c.test()
+	case roll < 91:
+		c.maintain()
 	default:
 		c.interfere()
 	}

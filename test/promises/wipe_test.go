@@ -3,6 +3,7 @@ package promises
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func (r *rig) noteFirstOutcome(intent api.Intent) {
 
 // auditWipe judges a release or power-off of a Deployed machine by what really happened, whatever the records say.
 func (r *rig) auditWipe(c call, before simulator.Snapshot) {
-	if before.Status != "deployed" || c.op != "release" && c.op != "power_off" && c.op != "mark_broken" && c.op != "test" {
+	if before.Status != "deployed" || !slices.Contains([]string{"release", "power_off", "mark_broken", "test", "rescue_mode"}, c.op) {
 		return
 	}
 	var why string
@@ -50,7 +51,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 			}
 		case first.ID != "" && record.StoredAt.Before(first.EndedAt) && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
 			why = "it was deployed after that intent had ended"
-		case request.Kind == api.KindRelease || request.Kind == api.KindPower || request.Kind == api.KindTest:
+		case slices.Contains([]api.Kind{api.KindRelease, api.KindPower, api.KindTest, api.KindMaintain, api.KindRetire}, request.Kind):
 		case (record.Request.Kind == api.KindApply || record.Request.Kind == api.KindReplace) && !l.acts[act{c.intent, c.machine, "deploy"}]:
 		case !l.acts[act{c.intent, c.machine, "deploy"}] && !l.acts[act{c.intent, c.machine, "take"}]:
 			why = "that intent did not deploy it"
