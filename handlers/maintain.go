@@ -141,15 +141,24 @@ func (h *maintainHandler) checkFit(ctx context.Context, record *model.MachineRec
 	}
 	// MAAS would call it Deployed again, for nobody. Giving up what is on its disks is for a release to ask.
 	events, err := h.maas.MachineEvents(ctx, record.SystemID, 200)
-	for _, event := range slices.Backward(events) {
-		if event.To == model.StatusBroken {
-			if event.From == model.StatusDeployed {
-				return wrongState(record, ", with the system that it ran still on its disks", releaseFirst)
-			}
-			break
-		}
+	switch {
+	case statusWhenMarkedBroken(events) == model.StatusDeployed:
+		return wrongState(record, ", with the system that it ran still on its disks", releaseFirst)
+	case record.PowerState == "on":
+		return wrongState(record, ", and still on", "switch it off first: a power intent with force")
 	}
 	return err
+}
+
+// statusWhenMarkedBroken looks before the request, since MAAS takes a machine through Releasing on its way to Broken.
+func statusWhenMarkedBroken(events []maas.Event) (marked model.Status) {
+	var status model.Status
+	for _, event := range events {
+		if status = cmp.Or(event.To, status); event.Type == "User marking node broken" {
+			marked = status
+		}
+	}
+	return marked
 }
 
 const releaseFirst = "release it first, with force"
@@ -242,8 +251,8 @@ func (h *maintainHandler) markFixed(ctx context.Context, t *engine.Task) engine.
 	switch {
 	case !result.Passed():
 		return result
-	case record.Status == model.StatusDeployed && record.Owner == "":
-		return engine.Fail(wrongState(record, " for nobody", releaseFirst))
+	case record.Status == model.StatusDeployed && (t.Try.Rounds > 0 || record.Owner == ""):
+		return engine.Fail(wrongState(record, " only in name", releaseFirst))
 	case record.Status != model.StatusBroken:
 		return outcome(t.Try.Rounds > 0, nil)
 	case t.Try.Accepted():

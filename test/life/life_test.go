@@ -31,6 +31,11 @@ func outsider(w *sitetest.World, key, id, op string) {
 	w.Outsider(key, http.MethodPost, "machines/"+id+"/?op="+op)
 }
 
+func markBroken(w *sitetest.World, id string) {
+	w.Outsider(simulator.UserKey, http.MethodPost, "machines/?op=allocate", "system_id", id)
+	outsider(w, simulator.UserKey, id, "mark_broken")
+}
+
 func othersDeploy(w *sitetest.World, id string) {
 	outsider(w, simulator.UserKey, id, "deploy")
 	w.Eventually("it is deployed", func() bool { return w.Machine(id).Status == "deployed" })
@@ -97,10 +102,10 @@ func TestBringingInNeverGivesUpASystem(t *testing.T) {
 	sitetest.RunBoth(t, 2, func(w *sitetest.World) {
 		empty, ran := first(w), w.MAAS.Machines()[1].SystemID
 		othersDeploy(w, ran)
-		outsider(w, simulator.AdminKey, empty, "mark_broken")
-		outsider(w, simulator.AdminKey, ran, "mark_broken")
-		w.Must(maintain, empty, "in")
-		expect(w, empty, "ready")
+		markBroken(w, empty)
+		outsider(w, simulator.UserKey, ran, "mark_broken")
+		w.Must(maintain, empty, "in, force: true")
+		w.Must(`{kind: allocate, match: {system_id: %s}}`, empty)
 		w.Failed(w.Do(maintain, ran, "in, force: true"), api.CodeWrongState, "still on its disks")
 		expect(w, ran, "broken")
 	})
@@ -125,8 +130,8 @@ func TestRetireErasesFromAnyState(t *testing.T) {
 			return ""
 		},
 		"broken": func(w *sitetest.World, id string) string {
-			outsider(w, simulator.AdminKey, id, "mark_broken")
-			return ""
+			markBroken(w, id)
+			return "force: true"
 		},
 		"another's": func(w *sitetest.World, id string) string { othersDeploy(w, id); return "force: true" },
 		"failed testing": func(w *sitetest.World, id string) string {
@@ -176,7 +181,7 @@ func TestRetireSparesAMachineTakenSinceItsErase(t *testing.T) {
 		id := first(w)
 		intent := w.Submit(retire, id, "delete: true")
 		w.Eventually("it is erasing", func() bool { return w.Machine(id).Status == "disk_erasing" })
-		w.Kill()
+		w.Stop()
 		w.Eventually("it is erased", func() bool { return w.Machine(id).Status == "ready" })
 		othersDeploy(w, id)
 		w.Start()
@@ -185,4 +190,19 @@ func TestRetireSparesAMachineTakenSinceItsErase(t *testing.T) {
 			w.T.Error("it was switched off")
 		}
 	})
+}
+
+func TestReplacedMemberComesBackOrIsRetired(t *testing.T) {
+	for _, end := range []string{"retire", "maintain, state: in"} {
+		t.Run(end, func(t *testing.T) {
+			sitetest.RunBoth(t, 2, func(w *sitetest.World) {
+				id := w.Must(`{kind: apply, allocation: web, count: 1, protect: false, set: {hostname: web}}`).Machines[0].SystemID
+				w.Must(`{kind: replace, machine: {system_id: %s}}`, id)
+				w.Must(`{kind: %s, machine: {system_id: %s}}`, end, id)
+				if m := w.Machine(id); (end == "retire") == m.Unerased {
+					w.T.Errorf("it is left as %+v", m)
+				}
+			})
+		})
+	}
 }

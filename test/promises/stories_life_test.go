@@ -13,7 +13,7 @@ func rescued(r *rig) { r.do(`{kind: maintain, state: rescue, machine: {system_id
 var lifeStories = []story{
 	{name: "rescue a member", machines: 1, given: deployed, when: asks(`kind: maintain, state: rescue, reason: no boot`), ends: "succeeded"},
 	{name: "end a rescue", machines: 1, given: then(deployed, rescued), when: asks(`kind: maintain, state: in`), ends: "succeeded"},
-	{name: "mark fixed", machines: 1, given: outsiderDoes("mark_broken"), when: asks(`kind: maintain, state: in`), ends: "succeeded"},
+	{name: "mark fixed", machines: 1, given: then(did(`{id: web, kind: allocate, count: 1}`), outsiderDoes("mark_broken"), after(time.Minute)), when: asks(`kind: maintain, state: in, force: true`), ends: "succeeded"},
 	{name: "retire a member", machines: 1, given: deployed, when: asks(`kind: retire`), ends: "succeeded"},
 	{name: "retire after a failed test", machines: 1, given: failedTest, when: asks(`kind: retire`), ends: "succeeded"},
 	{name: "retire and delete", machines: 2, when: asks(`kind: retire, delete: true`), ends: "succeeded"},
