@@ -41,7 +41,7 @@ func TestMistakesNameTheFieldAndCause(t *testing.T) {
 		{"{kind: allocate, id: auto-1}", "id: ids that start with auto-"},
 		{"{kind: allocate, allocation: '*'}", "allocation: must be 1 to 64"},
 		{"{kind: allocate, cuont: 2}", `cuont: unknown field; did you mean "count"?`},
-		{"{kind: allocate, erase: false}", "erase: is not a field of allocate (it is for release, apply)"},
+		{"{kind: allocate, erase: false}", "erase: is not a field of allocate (it is for release, apply, retire)"},
 		{"{kind: allocate, count: 0}", "count: must be from 1 to 256"},
 		{"{kind: allocate, count: -1}", "count: must be from 1 to 256"},
 		{"{kind: allocate, count: 257}", "count: must be from 1 to 256"},
