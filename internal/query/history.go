@@ -74,8 +74,9 @@ func (v View) everKnownAs(ctx context.Context, name string) (ids []string, err e
 	}
 	former, err := v.Store.FormerlyKnownAs(ctx, name)
 	// Former hostnames are kept without their domain.
-	if _, notIP := netip.ParseAddr(name); err == nil && len(former) == 0 && notIP != nil && strings.Contains(name, ".") {
-		former, err = v.Store.FormerlyKnownAs(ctx, name[:strings.Index(name, ".")])
+	hostname, _, hasDomain := strings.Cut(name, ".")
+	if _, notIP := netip.ParseAddr(name); err == nil && len(former) == 0 && notIP != nil && hasDomain {
+		former, err = v.Store.FormerlyKnownAs(ctx, hostname)
 	}
 	return model.With(ids, former...), err
 }

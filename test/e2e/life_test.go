@@ -55,9 +55,10 @@ func TestAServersHistoryTellsOfItsWholeLife(t *testing.T) {
 		if e.What == api.HistoryIntent && e.By != "operator" {
 			t.Errorf("%s was by %q", e.Intent, e.By)
 		}
-		if e.What == api.HistoryIntent {
+		switch e.What {
+		case api.HistoryIntent:
 			story = append(story, strings.Join(strings.Fields(string(e.Kind)+" "+string(e.State)+" "+string(e.Outcome)+" "+e.Reason), " "))
-		} else if e.What == api.HistoryDiscovered {
+		case api.HistoryDiscovered:
 			story = append(story, string(e.What))
 		}
 	}
