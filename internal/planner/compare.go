@@ -328,6 +328,9 @@ func (c *Comparer) inPlace(ctx context.Context, d *Difference) (err error) {
 	} else if record.Status != model.StatusDeployed && record.Status != model.StatusDeploying {
 		d.Task.Note("MAAS reports %s; a new revision would reinstall it", record.Status)
 	}
+	if service := model.Deref(record.Hold.Service); service.Status != 0 {
+		d.Task.Note("its script failed with exit status %d when it was taken from stock; a new revision would reinstall it", service.Status)
+	}
 	// A name that the agent has given, and someone has changed in MAAS, is still the system's own.
 	if d.was == nil || !slices.Contains(model.Deref(d.was.Baseline).Fields["hostname"].Ours, set.Hostname) || set.Hostname == record.Hostname {
 		set.Hostname, d.Task.Locks = "", TaskFor(record).Locks

@@ -101,3 +101,13 @@ func TestAShortfallSaysWhatTheStockGives(t *testing.T) {
 		}
 	})
 }
+
+func TestAnApplyTellsOfAMembersFailedScript(t *testing.T) {
+	run(t, 2, func(w world) {
+		const spec = `allocation: keep, user_data: "#!/bin/sh\nexit 7"`
+		w.apply(`stock: {}, count: 1`)
+		w.Failed(w.Do(`{kind: deploy, from: w, on_failure: keep, %s}`, spec), api.CodeMAASFailed)
+		applied := w.Must(`{kind: apply, count: 1, %s}`, spec)
+		w.expect(strings.Contains(strings.Join(applied.Machines[0].Notes, " "), "exit status 7"), "a note about the script", applied)
+	})
+}
