@@ -168,6 +168,9 @@ func commissionable(record *model.MachineRecord) *api.Error {
 	unused := []model.Status{
 		model.StatusNew, model.StatusCommissioning, model.StatusTesting, model.StatusReady, model.StatusFailedCommissioning, model.StatusFailedTesting,
 	}
+	if record.Retired() {
+		return model.Hinted(api.CodeWrongState, "remove the tag "+model.RetiredTag+" first", "%s (%s) is retired", record.Hostname, record.SystemID)
+	}
 	if record.Held() {
 		return model.Hinted(api.CodeWrongState, "release it first", "%s (%s) is %s in allocation %s", record.Hostname, record.SystemID, record.Status, record.Hold.Allocation)
 	}

@@ -22,7 +22,7 @@ func skipsTests(t *engine.Task) bool { return slices.Contains(testingScripts(t),
 func (h *commissionHandler) burnInPassed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
 	switch {
 	case t.Phase != phaseCommissioning && burnsIn(t):
-		t.Note("it was Ready already, so no tests were run; recommission or a test intent runs them")
+		t.Note("it was Ready already, so no tests were run; a test intent runs them")
 		return engine.Done()
 	case t.Phase != phaseCommissioning, skipsTests(t), !burnsIn(t) && record.FailedTests == nil:
 		return engine.Done()

@@ -106,8 +106,10 @@ func (h *deployHandler) claimNamed(ctx context.Context, c *engine.Claim) engine.
 
 func wayToFree(record *model.MachineRecord) string {
 	switch {
+	case record.Retired():
+		return "to use it again, remove the tags " + model.RetiredTag + " and " + model.QuarantineTag
 	case record.Quarantined():
-		return "mend it, then remove the tag " + model.QuarantineTag + " in MAAS"
+		return "mend it, then remove the tag " + model.QuarantineTag + ", as maintain in does"
 	case record.Idle() && record.EraseOwed.Erase:
 		return "the operator can have it erased with a release intent that names it"
 	}

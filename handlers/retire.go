@@ -157,7 +157,7 @@ func newErasure(record *model.MachineRecord, asked, applied api.Erasing) *api.Er
 		erasure.Evidence = append(erasure.Evidence, "MAAS's own settings choose the method: "+eraseMethod(applied))
 	}
 	if applied.QuickErase {
-		erasure.NotChecked = append(erasure.NotChecked, "what a quick erase has left readable")
+		erasure.NotChecked = append(erasure.NotChecked, "what a quick erase has left readable", "that it worked on every disk: MAAS may log one that failed as done")
 	}
 	for _, disk := range record.Storage.Devices {
 		if !disk.Virtual {

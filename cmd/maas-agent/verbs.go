@@ -79,6 +79,9 @@ and follows as submit does. Off a terminal, a filter that would wipe or stop sev
 			default:
 				err = c.review(ctx, conn, requests, yes)
 			}
+			if err == nil && len(names) == 0 && !yes && c.onTerminal() {
+				err = stillChosen(ctx, conn, r, filter, requests)
+			}
 			if err != nil {
 				return err
 			}
@@ -164,87 +167,6 @@ func (v verb) read(r *api.Request, names, parameters []string, filter api.Query)
 		return nil, refusal
 	}
 	return names, nil
-}
-
-// aimed is the request for one machine, or for a renew its allocation.
-func aimed(r api.Request, m api.Machine) api.Request {
-	if r.ID = randomID(r.Kind); r.Kind == api.KindRenew {
-		r.Allocation = m.Allocation
-	} else {
-		r.Machine = &api.MachineRef{SystemID: m.SystemID}
-	}
-	return r
-}
-
-// requestsFor finds all the machines before anything is sent, and gives each one intent.
-func requestsFor(ctx context.Context, conn *connection, r api.Request, names []string, filter api.Query) (requests []api.Request, err error) {
-	// Releasing each member would leave the allocation declared, and repair would fill it again.
-	if (r.Kind == api.KindRelease || r.Kind == api.KindRenew) && len(names) == 0 && reflect.DeepEqual(filter, api.Query{Allocation: filter.Allocation}) {
-		r.ID, r.Allocation = randomID(r.Kind), filter.Allocation
-		return []api.Request{r}, nil
-	}
-	var machines []api.Machine
-	if len(names) == 0 {
-		if machines, err = filterMachines(ctx, conn, filter); err != nil {
-			return nil, err
-		}
-	}
-	for _, name := range names {
-		m, err := findTarget(ctx, conn, r.Kind, strings.TrimSpace(name))
-		if err != nil {
-			return nil, err
-		}
-		machines = append(machines, m)
-	}
-	for _, m := range machines {
-		next := aimed(r, m)
-		if r.Kind == api.KindRenew && m.Allocation == "" {
-			return nil, fmt.Errorf("%s (%s) is in no allocation, so nothing was sent", m.Hostname, m.SystemID)
-		}
-		if !slices.ContainsFunc(requests, func(other api.Request) bool {
-			return other.Allocation == next.Allocation && reflect.DeepEqual(other.Machine, next.Machine)
-		}) {
-			requests = append(requests, next)
-		}
-	}
-	return requests, nil
-}
-
-func filterMachines(ctx context.Context, conn *connection, filter api.Query) ([]api.Machine, error) {
-	machines, complete, err := listAll(ctx, conn.Machines, filter)
-	switch {
-	case err != nil:
-		return nil, asBadInput(err)
-	case !complete:
-		return nil, errors.New("the agent is still learning the fleet, so machines might be missing; try again when it has")
-	case len(machines) == 0:
-		return nil, errors.New("no machine fits the filters, so nothing was sent")
-	}
-	return machines, nil
-}
-
-// findTarget finds the one machine with a key. For a renew, an allocation of that name comes first.
-func findTarget(ctx context.Context, conn *connection, kind api.Kind, name string) (api.Machine, error) {
-	if kind == api.KindRenew {
-		if page, err := conn.Allocations(ctx, api.Query{Name: name}); err != nil || len(page.Items) > 0 {
-			return api.Machine{Allocation: name}, err
-		}
-	}
-	found, complete, err := listAll(ctx, conn.Machines, api.Query{Name: name})
-	if at := slices.IndexFunc(found, func(m api.Machine) bool { return m.SystemID == name }); at >= 0 {
-		return found[at], nil
-	}
-	switch {
-	case err != nil:
-		return api.Machine{}, asBadInput(err)
-	case !complete:
-		return api.Machine{}, fmt.Errorf("the agent is still learning the fleet, and cannot yet tell which machine %q is; try again when it has", name)
-	case len(found) == 0:
-		return api.Machine{}, fmt.Errorf("found no %smachine %q, so nothing was sent", only(kind == api.KindRenew, "allocation or "), name)
-	case len(found) > 1:
-		return api.Machine{}, fmt.Errorf("%q fits %d machines, such as %s and %s; give a system id", name, len(found), found[0].SystemID, found[1].SystemID)
-	}
-	return found[0], nil
 }
 
 func (c *cli) showPlans(ctx context.Context, conn *connection, requests []api.Request) error {

@@ -117,7 +117,7 @@ func (m *Manager) follow(ctx context.Context, t *engine.Task, record *model.Mach
 		if err != nil {
 			return Outcome(err), true
 		}
-		return engine.Fail(model.Hinted(api.CodeMAASFailed, "mend the cause and send a release again; any erase is still owed",
+		return engine.Fail(model.Hinted(api.CodeMAASFailed, "mend the cause and send a release or retire again; any erase is still owed",
 			"%s is %s: %s", record.Hostname, record.Status, reason)), true
 	case record.Idle() && !record.EraseOwed.Erase && (t.Try.Accepted() || record.Hold.State == model.HoldReserved):
 		return engine.Done(), true

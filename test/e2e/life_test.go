@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/csv"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -85,4 +86,26 @@ func TestAServersHistoryTellsOfItsWholeLife(t *testing.T) {
 		t.Errorf("the erasures are %q", rows)
 	}
 	s.run(0, "get", "erasures", "SN-21").saysEach("DISK-A", "Evidence:", "Not checked:")
+}
+
+// MAAS logs no change of a name or tag, so the agent's records are behind each time.
+func TestVerbsActOnMachinesAsTheyAreNow(t *testing.T) {
+	t.Parallel()
+	s, _ := startSite(t, 2)
+	kept, meant := s.maas.Machines()[0], s.maas.Machines()[1]
+	inMAAS := func(method, path, key, value string) {
+		if status, body := s.maas.Do(simulator.AdminKey, method, path, url.Values{key: {value}}); status != http.StatusOK {
+			t.Fatalf("%s: %d %s", path, status, body)
+		}
+	}
+	s.input("{id: scrap, kind: configure, machine: {system_id: "+kept.SystemID+"}, set: {tags: [scrap]}}").run(0, "submit", "-")
+	inMAAS(http.MethodPost, "tags/scrap/?op=update_nodes", "remove", kept.SystemID)
+	s.run(1, "retire", "--tag", "scrap", "--delete").says("no machine fits")
+
+	inMAAS(http.MethodPut, "machines/"+kept.SystemID+"/", "hostname", "prod")
+	inMAAS(http.MethodPut, "machines/"+meant.SystemID+"/", "hostname", kept.Hostname)
+	s.run(0, "retire", kept.Hostname, "--delete", "--quick-erase")
+	if left := s.maas.Machines(); len(left) != 1 || left[0].SystemID != kept.SystemID || left[0].Erases != 0 {
+		t.Errorf("MAAS is left with %+v", left)
+	}
 }

@@ -152,6 +152,7 @@ func TestRetireErasesFromAnyState(t *testing.T) {
 					w.T.Errorf("the erasure is %+v", erasure)
 				}
 				w.Failed(w.Do(maintain, id, "in"), api.CodeWrongState, "retired")
+				w.Failed(w.Do(`{kind: commission, machine: {system_id: %s}}`, id), api.CodeWrongState, "retired")
 				w.Must(`{kind: configure, machine: {system_id: %s}, set: {remove_tags: [%s]}}`, id, model.QuarantineTag)
 				w.Failed(w.Do(`{kind: allocate}`), api.CodeNoCapacity)
 			})
