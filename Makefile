@@ -15,20 +15,24 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 # Property tests get the same inputs in each run. RAPID_SEED=0 draws new ones, and RAPID_CHECKS says how many.
 export RAPID_SEED ?= 1
 
-# The race detector needs cgo, which Go turns off where there is no C compiler.
-RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# The race detector makes whole-site tests eight times slower. So it gets the packages that share memory
+# between goroutines, and two of the whole-site suites.
+RACED ?= ./agent ./api ./cmd/... $(addprefix ./internal/,bus engine maas queue scheduler store web) ./test/life ./test/testing
 # Without VERSION, Go takes the version from git.
 VERSION ?=
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-browser lint bench soak dist generate vuln clean help
+.PHONY: build test test-race test-browser lint bench soak dist generate vuln clean help
 
 build: ## Build bin/maas-agent
 	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/maas-agent ./cmd/maas-agent
 
 # -count=1, since the test cache cannot see the sources of the binary that some tests build.
-test: $(NATS) ## Run the tests, with the race detector if there is a C compiler
-	MAAS_AGENT_TEST_NATS='$(CURDIR)/$(NATS)' go test $(RACE) -count=1 -timeout 20m ./...
+test: $(NATS) ## Run the tests
+	MAAS_AGENT_TEST_NATS='$(CURDIR)/$(NATS)' go test -count=1 -timeout 20m ./...
+
+test-race: ## Run the packages in RACED with the race detector, which needs a C compiler
+	go test -race -count=1 -timeout 0 $(RACED)
 
 test-browser: ## Test the dashboard in Chromium
 	go test -count=1 -tags browser -run Browser ./internal/web

@@ -2,7 +2,6 @@
 package deployment
 
 import (
-	"hash/crc32"
 	"io"
 	"net/http"
 	"slices"
@@ -24,8 +23,6 @@ type world struct {
 	ids []string
 }
 
-var oneVersionEach bool
-
 func run(t *testing.T, machines int, test func(world)) {
 	t.Helper()
 	runWith(t, simulator.Options{Machines: machines}, test)
@@ -33,11 +30,7 @@ func run(t *testing.T, machines int, test func(world)) {
 
 func runWith(t *testing.T, options simulator.Options, test func(world)) {
 	t.Helper()
-	versions := sitetest.Versions
-	if oneVersionEach {
-		versions = versions[crc32.ChecksumIEEE([]byte(t.Name()))%2:][:1]
-	}
-	for _, options.Version = range versions {
+	for _, options.Version = range sitetest.Versions {
 		t.Run(options.Version, func(t *testing.T) {
 			sitetest.Run(t, options, func(site *sitetest.World) {
 				w := world{World: site}
