@@ -19,7 +19,9 @@ import (
 
 func TestMain(m *testing.M) {
 	runChildServer()
-	goleak.VerifyTestMain(m)
+	// Now and then a NATS server that has shut down leaves a file store running.
+	const server = "github.com/nats-io/nats-server/v2/server"
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction(server+"/ats.Register.func1"), goleak.IgnoreTopFunction(server+".(*fileStore).flushStreamStateLoop"))
 }
 
 func must(t testing.TB, err error) {

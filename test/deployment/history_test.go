@@ -18,7 +18,7 @@ func TestAHostnamesHistoryGoesThroughDriftAndReplacement(t *testing.T) {
 		w.admin(old, "mark_broken")
 		w.Pass(10 * time.Minute)
 		w.Must(`{kind: replace, machine: {hostname: w-1}, reason: bad fan, approve: [all]}`)
-		w.Crash(time.Minute)
+		w.Restart()
 
 		told := map[string][]string{}
 		for query := (api.Query{Name: "w-1", Limit: 2}); ; {

@@ -139,7 +139,8 @@ func (p *picture) apply(event api.Event) (err error) {
 func (p *picture) differsFrom(fresh *picture) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return gocmp.Diff(fresh, p, cmpopts.IgnoreUnexported(picture{}), cmpopts.EquateEmpty())
+	// Only queries have the position.
+	return gocmp.Diff(fresh, p, cmpopts.IgnoreUnexported(picture{}), cmpopts.EquateEmpty(), cmpopts.IgnoreFields(api.Queue{}, "Position"))
 }
 
 // followSSE hangs up after every few events, and resumes from the last id.
