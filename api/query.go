@@ -124,3 +124,6 @@ type RuledOut struct {
 	// Examples are a few of their hostnames.
 	Examples []string `json:"examples,omitempty"`
 }
+
+// WaitingForMAAS is the message of an intent that cannot begin for want of MAAS.
+const WaitingForMAAS = "waiting for MAAS, which cannot be reached or refuses the API key"

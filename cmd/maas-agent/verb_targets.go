@@ -64,7 +64,10 @@ func reread(ctx context.Context, conn *connection, r api.Request, refs ...api.Ma
 		r.ID, r.Machine = randomID(r.Kind), &ref
 		requests = append(requests, r)
 	}
-	_, err := planAll(ctx, conn, requests)
+	plans, err := planAll(ctx, conn, requests)
+	if slices.ContainsFunc(plans, func(plan api.Plan) bool { return plan.Message == api.PlanQueued+api.WaitingForMAAS }) {
+		return errors.New("the agent cannot ask MAAS how these machines stand now, so nothing was sent")
+	}
 	return err
 }
 

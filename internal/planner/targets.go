@@ -274,7 +274,7 @@ func (p *Targets) NeedMAAS(c *engine.Claim) engine.Result {
 	case errors.Is(trouble, fleet.ErrUnfamiliar):
 		return engine.Wait("waiting for the operator: MAAS, or the agent's user in it, is not the same as before")
 	}
-	return engine.Wait("waiting for MAAS, which cannot be reached or refuses the API key")
+	return engine.Wait(api.WaitingForMAAS)
 }
 
 // WaitForFleet waits until the whole fleet has been read.

@@ -106,6 +106,7 @@ func TestWithMAASDownTheAgentIsNotReadyAndIntentsWait(t *testing.T) {
 	})
 	a.post("/v1/intents", operatorToken, `{"id": "patient", "kind": "allocate", "match": {}}`).is(202, `"state":"queued"`)
 	a.get("/v1/machines").is(200, `"status":"ready"`)
+	s.run(1, "retire", "--status", "ready").says("cannot ask MAAS")
 
 	s.maas.Intercept(nil)
 	s.await("patient", api.StateSucceeded)
