@@ -168,9 +168,12 @@ func wrongState(record *model.MachineRecord, more, hint string) *api.Error {
 }
 
 func (h *maintainHandler) quarantine(ctx context.Context, t *engine.Task) engine.Result {
-	record, err := h.owner.Known(ctx, t.SystemID)
+	record, err := h.owner.Current(ctx, t)
 	if err != nil {
 		return ownership.Outcome(err)
+	}
+	if claimed := engine.State[maintainState](t); !record.Held() && record.Owner != claimed.Owner {
+		return engine.Fail(ownership.Changed(record, claimed.From))
 	}
 	return ownership.Outcome(h.owner.Quarantine(ctx, t, record, cmp.Or(t.Intent.Request.Reason, record.Quarantine, "under maintenance")))
 }

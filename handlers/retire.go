@@ -118,6 +118,9 @@ func failedEmpty(record *model.MachineRecord) bool {
 
 func (h *retireHandler) quarantine(ctx context.Context, t *engine.Task) engine.Result {
 	record, err := h.fleet.Fresh(ctx, t.SystemID)
+	if err == nil && t.Allocation != "" && !took(t) {
+		record, err = h.owner.Confirm(ctx, t)
+	}
 	if err != nil {
 		return ownership.Outcome(err)
 	}

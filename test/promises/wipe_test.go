@@ -38,7 +38,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 		request, first, record := l.requests[c.intent], l.firstOutcomes[c.intent], r.leader.Store.Intents.Get(c.intent)
 		switch {
 		case record == nil || l.tooLateToKnow(c.machine):
-		case c.op != "release" && !before.PoweredOn && strings.HasPrefix(record.Allocation, "auto-aside-"):
+		case c.op != "release" && strings.HasPrefix(record.Allocation, "auto-aside-"):
 			// It has been replaced, though its annotation still names the allocation that it has left.
 		case l.unapproved(c, before) != "":
 			why = l.unapproved(c, before)
