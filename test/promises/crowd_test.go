@@ -130,7 +130,10 @@ func (c *crowd) wear() {
 // repair is an operator's last round. MAAS 3.7 leaves a machine erasing for ever if it then cannot power it off.
 func (c *crowd) repair() {
 	for _, id := range c.fleet {
-		c.MAAS.ClearFault(id)
+		// The agent releases nothing from rescue mode.
+		if c.MAAS.ClearFault(id); model.Status(c.Machine(id).Status).InRescue() {
+			c.submit(`{kind: maintain, state: in, force: true, machine: {system_id: %s}}`, id)
+		}
 	}
 	c.Pass(2 * time.Minute)
 	for _, m := range c.InStatus("disk_erasing") {
