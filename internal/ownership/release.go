@@ -167,6 +167,10 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 	} else if record.Status.InRescue() {
 		return engine.Fail(InRescue(record))
 	}
+	// Arriving after a second one, it would release what the task has allocated again.
+	if settled := t.Try.SentAt.Add(m.options.LateWrite); o.KeepSettings && t.Try.Answer == model.AnswerPending && time.Now().Before(settled) {
+		return engine.Wait("a release call got no answer, and MAAS may yet act on it").Until(settled)
+	}
 	if t.Try.Releases >= maxReleases {
 		return engine.Fail(model.Hinted(api.CodeMAASFailed, "see its events in MAAS; any erase is still owed",
 			"MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
