@@ -9,6 +9,7 @@ import (
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/fleet"
 	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/planner"
 	"github.com/maas-agent/maas-agent/internal/request"
@@ -93,3 +94,25 @@ func outcome(worked bool, err error) engine.Result {
 
 // targetSelectors are for a kind that acts on all of an allocation unless it names a machine.
 func targetSelectors(api.Request) []string { return []string{"machine", "match", "members"} }
+
+// again has a step look at what its call has done.
+func again(err error) engine.Result {
+	if err != nil {
+		return ownership.Outcome(err)
+	}
+	return engine.Again()
+}
+
+func wrongState(record *model.MachineRecord, more, hint string) *api.Error {
+	return model.Hinted(api.CodeWrongState, hint, "%s is %s%s", record.Hostname, record.Status, more)
+}
+
+// asFound is a machine as the claim found it. The intent means no other.
+type asFound struct {
+	From  model.Status `json:"from"`
+	Owner string       `json:"owner,omitempty"`
+}
+
+func found(record *model.MachineRecord) asFound {
+	return asFound{From: record.Status, Owner: record.Owner}
+}

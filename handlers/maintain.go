@@ -19,12 +19,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/store"
 )
 
-// maintainState is the machine as the claim found it. The intent means no other.
-type maintainState struct {
-	From  model.Status `json:"from"`
-	Owner string       `json:"owner,omitempty"`
-}
-
 func init() {
 	declare(Kind{
 		Kind: request.Kind{
@@ -86,7 +80,7 @@ func (h *maintainHandler) claimMaintain(ctx context.Context, c *engine.Claim) en
 		return planner.NotHeld(record)
 	}
 	d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Steps: []string{"quarantine"}}
-	d.Task.State = engine.Encode(maintainState{From: record.Status, Owner: record.Owner})
+	d.Task.State = engine.Encode(found(record))
 	var err error
 	switch r.State {
 	case api.MaintainRescue:
@@ -163,16 +157,12 @@ func statusWhenMarkedBroken(events []maas.Event) (marked model.Status) {
 
 const releaseFirst = "release it first, with force"
 
-func wrongState(record *model.MachineRecord, more, hint string) *api.Error {
-	return model.Hinted(api.CodeWrongState, hint, "%s is %s%s", record.Hostname, record.Status, more)
-}
-
 func (h *maintainHandler) quarantine(ctx context.Context, t *engine.Task) engine.Result {
 	record, err := h.owner.Current(ctx, t)
 	if err != nil {
 		return ownership.Outcome(err)
 	}
-	if claimed := engine.State[maintainState](t); !record.Held() && record.Owner != claimed.Owner {
+	if claimed := engine.State[asFound](t); !record.Held() && record.Owner != claimed.Owner {
 		return engine.Fail(ownership.Changed(record, claimed.From))
 	}
 	return ownership.Outcome(h.owner.Quarantine(ctx, t, record, cmp.Or(t.Intent.Request.Reason, record.Quarantine, "under maintenance")))
@@ -195,7 +185,7 @@ func (h *maintainHandler) look(ctx context.Context, t *engine.Task) (*model.Mach
 
 func (h *maintainHandler) rescue(ctx context.Context, t *engine.Task) engine.Result {
 	record, result := h.look(ctx, t)
-	switch claimed := engine.State[maintainState](t); {
+	switch claimed := engine.State[asFound](t); {
 	case !result.Passed():
 		return result
 	case record.Status == model.StatusRescue:
@@ -204,7 +194,7 @@ func (h *maintainHandler) rescue(ctx context.Context, t *engine.Task) engine.Res
 		return engine.Wait("MAAS reports %s", record.Status)
 	case t.Try.Accepted(), record.Status == model.StatusFailedEnteringRescue && t.Try.Answer != "":
 		return h.failed(ctx, t, record)
-	case record.Status != claimed.From || record.Owner != claimed.Owner:
+	case found(record) != *claimed:
 		return engine.Fail(ownership.Changed(record, claimed.From))
 	case record.Locked:
 		return engine.Fail(ownership.Locked(record))
@@ -213,7 +203,7 @@ func (h *maintainHandler) rescue(ctx context.Context, t *engine.Task) engine.Res
 }
 
 func (h *maintainHandler) exitRescue(ctx context.Context, t *engine.Task) engine.Result {
-	if !engine.State[maintainState](t).From.InRescue() {
+	if !engine.State[asFound](t).From.InRescue() {
 		return engine.Skip()
 	}
 	record, result := h.look(ctx, t)
@@ -230,14 +220,6 @@ func (h *maintainHandler) exitRescue(ctx context.Context, t *engine.Task) engine
 	return again(h.owner.ExitRescue(ctx, t))
 }
 
-// again has a step look at what its call has done.
-func again(err error) engine.Result {
-	if err != nil {
-		return ownership.Outcome(err)
-	}
-	return engine.Again()
-}
-
 func (h *maintainHandler) failed(ctx context.Context, t *engine.Task, record *model.MachineRecord) engine.Result {
 	reason, err := h.owner.Explain(ctx, t, t.SystemID)
 	if err != nil {
@@ -247,7 +229,7 @@ func (h *maintainHandler) failed(ctx context.Context, t *engine.Task, record *mo
 }
 
 func (h *maintainHandler) markFixed(ctx context.Context, t *engine.Task) engine.Result {
-	if from := engine.State[maintainState](t).From; from != model.StatusBroken && !from.InRescue() {
+	if from := engine.State[asFound](t).From; from != model.StatusBroken && !from.InRescue() {
 		return engine.Skip()
 	}
 	record, result := h.look(ctx, t)

@@ -19,9 +19,7 @@ import (
 )
 
 type retireState struct {
-	// From and Owner are as the claim found the machine. The intent means no other.
-	From  model.Status `json:"from"`
-	Owner string       `json:"owner,omitempty"`
+	asFound
 	// Since is the machine's last event before the erase. Nothing older is evidence.
 	Since int `json:"since,omitempty"`
 	// Erased is the event that shows the erase.
@@ -98,7 +96,7 @@ func (h *retireHandler) claimRetire(ctx context.Context, c *engine.Claim) engine
 		return ownership.Outcome(err)
 	}
 	d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Wipes: true, Steps: []string{"quarantine", "erase", "verify", "power-off", "tag"}}
-	d.Task.State = engine.Encode(retireState{From: record.Status, Owner: record.Owner})
+	d.Task.State = engine.Encode(retireState{asFound: found(record)})
 	if r.Delete {
 		d.Steps = append(d.Steps, "delete")
 	}
@@ -128,7 +126,7 @@ func (h *retireHandler) quarantine(ctx context.Context, t *engine.Task) engine.R
 		return engine.Fail(ownership.Deleted(t.SystemID))
 	}
 	state := engine.State[retireState](t)
-	if !record.Held() && (record.Status != state.From || record.Owner != state.Owner) {
+	if !record.Held() && found(record) != state.asFound {
 		return engine.Fail(ownership.Changed(record, state.From))
 	}
 	if err := h.owner.Quarantine(ctx, t, record, cmp.Or(t.Intent.Request.Reason, "to be retired")); err != nil {

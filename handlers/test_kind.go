@@ -25,9 +25,7 @@ const (
 )
 
 type testState struct {
-	// From and Owner are as the claim found the machine. The intent means no other.
-	From  model.Status `json:"from"`
-	Owner string       `json:"owner,omitempty"`
+	asFound
 	// Run is the id of the machine's results from before the call, and in phaseTesting that of our own.
 	Run     int       `json:"run,omitempty"`
 	AskedAt time.Time `json:"asked_at,omitzero"`
@@ -100,7 +98,7 @@ func (h *testHandler) claimTest(ctx context.Context, c *engine.Claim) engine.Res
 			return result
 		}
 		d := &planner.Draft{Task: planner.TaskFor(record), Record: record, Stops: true, Steps: []string{"test"}}
-		d.Task.State, d.Task.Policies = engine.Encode(testState{From: record.Status, Owner: record.Owner}), c.Intent.Policies
+		d.Task.State, d.Task.Policies = engine.Encode(testState{asFound: found(record)}), c.Intent.Policies
 		drafts = append(drafts, d)
 	}
 	return planner.ProposeApproved(c, h.owner.Protects, drafts...)
@@ -123,7 +121,7 @@ func (h *testHandler) machines(ctx context.Context, c *engine.Claim) ([]*model.M
 // testable refuses a machine that is someone else's, or that a pass would not leave as it was.
 func (h *testHandler) testable(intent *model.Intent, record *model.MachineRecord) engine.Result {
 	refuse := func(hint, why string) engine.Result {
-		return engine.Refuse(api.CodeWrongState, hint, "%s is %s%s", record.Hostname, record.Status, why)
+		return engine.Fail(wrongState(record, why, hint))
 	}
 	failed := record.Status == model.StatusFailedTesting
 	free := record.Status == model.StatusReady || failed && !record.HasSystem() && h.fleet.OwnUser(record.Owner)
@@ -186,10 +184,7 @@ func (h *testHandler) start(ctx context.Context, t *engine.Task) engine.Result {
 	}
 	if record.Status == model.StatusFailedTesting && record.HasSystem() {
 		// A pass returns a machine to where it was, so it goes back to Deployed first.
-		if err := h.owner.LeaveFailedTesting(ctx, t, record); err != nil {
-			return ownership.Outcome(err)
-		}
-		return engine.Again()
+		return again(h.owner.LeaveFailedTesting(ctx, t, record))
 	}
 	state := engine.State[testState](t)
 	t.Phase, state.Run, state.AskedAt = phaseTestAsked, record.TestingID, time.Now()
