@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +14,6 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/model"
-	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/internal/site"
 	"github.com/maas-agent/maas-agent/internal/web"
 )
@@ -134,17 +134,18 @@ func (b backend) Events(ctx context.Context, after uint64, each func(api.Event) 
 }
 
 // Submit refuses at once what the leader would reject, so that a mistake over HTTP uses up no id.
-func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent api.Intent, created bool, err error) {
+func (b backend) Submit(ctx context.Context, sender string, body []byte) (intent api.Intent, created bool, err error) {
 	a := b.agent
 	r, refusal := handlers.Requests.Parse("", body)
 	if refusal == nil {
-		refusal = site.Admit(a.config, caller, r)
+		refusal = site.Admit(a.config, sender, r)
 	}
 	if refusal != nil {
 		return intent, false, refusal
 	}
-	sent := time.Now()
-	sequence, err := a.bus.StoreIntent(ctx, r.Kind, caller, body)
+	sent := site.IntentFrom(a.config, sender, r)
+	sent.Phase, sent.StoredAt = model.PhaseClaim, time.Now().UTC()
+	sequence, err := a.bus.StoreIntent(ctx, r.Kind, sender, body)
 	if err != nil {
 		return intent, false, unavailable("the intent may not have been stored; sending it again is safe: %v", err)
 	}
@@ -154,7 +155,7 @@ func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent
 	for delay := time.Millisecond; pause(ctx, delay); delay = min(2*delay, 100*time.Millisecond) {
 		if records := a.records.Load(); records != nil {
 			if first, _ := records.FindIntent(ctx, r.ID); first != nil {
-				if first.Digest != request.Digest(caller, r) {
+				if first.Digest != sent.Digest {
 					return intent, false, api.ErrConflict
 				}
 				return records.PublicIntent(first), first.Sequence == sequence, nil
@@ -162,8 +163,19 @@ func (b backend) Submit(ctx context.Context, caller string, body []byte) (intent
 		}
 	}
 	// It is stored, and the next leader will take it up.
-	waiting := model.Intent{Request: r, Caller: caller, Phase: model.PhaseClaim, StoredAt: sent.UTC()}
-	return waiting.Public(nil), true, nil
+	return sent.Public(nil), true, nil
+}
+
+// Sender answers while the records are loading too, since it is how a person signs in.
+func (b backend) Sender(name string) api.Sender {
+	cfg := b.agent.config
+	caller := cfg.Callers[name]
+	sender := api.Sender{Name: cmp.Or(name, api.ByOperator), Caller: cfg.CallerOf(name), MayAct: true, MaxMachines: caller.MaxMachines, MaxTTL: caller.MaxTTL}
+	sender.Kinds = slices.DeleteFunc(api.Kinds(), func(kind api.Kind) bool { return site.Admit(cfg, name, api.Request{Kind: kind}) != nil })
+	if records := b.agent.records.Load(); records != nil {
+		sender.Held = records.HeldByCaller()[sender.Caller]
+	}
+	return sender
 }
 
 func (b backend) Power(ctx context.Context, systemID, action string) (string, error) {

@@ -11,13 +11,16 @@ import (
 
 func (a *Agent) listen() (serve func(context.Context) error, err error) {
 	settings := a.config.HTTP
-	callers := map[string]string{}
+	operators, callers := map[string]string{}, map[string]string{}
+	for name, operator := range a.config.Operators {
+		operators[name] = string(operator.Token)
+	}
 	for name, caller := range a.config.Callers {
 		callers[name] = string(caller.Token)
 	}
 	server, err := web.New(web.Options{
 		Backend: backend{a}, Token: string(settings.Token), HookToken: string(settings.HookToken), HookSecret: string(settings.HookSecret),
-		Callers: callers, Metrics: a.metrics.Handler(), TLSCert: settings.TLSCert, TLSKey: settings.TLSKey, Logger: a.log,
+		Operators: operators, Callers: callers, Metrics: a.metrics.Handler(), TLSCert: settings.TLSCert, TLSKey: settings.TLSKey, Logger: a.log,
 	})
 	if err != nil {
 		return nil, err

@@ -49,7 +49,7 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 type ClientOptions struct {
 	// Site defaults to DefaultSite.
 	Site Site
-	// Caller is empty for the operator.
+	// Caller is a caller's name or a named operator's, and empty for the operator.
 	Caller string
 	// Domain is the JetStream domain that keeps the site's streams. It is needed only across a leaf node.
 	Domain string

@@ -27,7 +27,7 @@ type HistoryEntry struct {
 	Action Action `json:"action,omitempty"`
 	// Outcome is the intent's: succeeded, failed or cancelled.
 	Outcome State `json:"outcome,omitempty"`
-	// By is the caller who asked for it, operator, or what made the agent do it, such as expiry.
+	// By is who asked for it, as in an intent.
 	By string `json:"by,omitempty"`
 	// Allocation names the allocation that held the machine.
 	Allocation string `json:"allocation,omitempty"`

@@ -38,7 +38,7 @@ func (r ScriptResult) Failed() bool {
 type Quarantine struct {
 	// Reason is its author's, or the agent's own.
 	Reason string `json:"reason"`
-	// By is the caller who asked for it, operator, or what made the agent do it, such as repair.
+	// By is who asked for it, as in an intent.
 	By string `json:"by"`
 	// At is when it began.
 	At time.Time `json:"at,omitzero"`

@@ -10,6 +10,8 @@ type Query struct {
 	State string `json:"state,omitempty"`
 	// Caller filters intents and allocations by who sent or holds them.
 	Caller string `json:"caller,omitempty"`
+	// By filters intents by who sent them, and allocations by who made or holds them.
+	By string `json:"by,omitempty"`
 	// Labels filters intents, machines and allocations, which must have every one.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Allocation keeps the records of the allocation with this name, in any list.

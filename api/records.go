@@ -28,6 +28,8 @@ type Intent struct {
 	Kind Kind `json:"kind"`
 	// Caller is empty for the operator.
 	Caller string `json:"caller,omitempty"`
+	// By is who sent it: a caller, a named operator, or operator. The agent's own say why: expiry, repair, stock, clean_up or a policy's name.
+	By string `json:"by"`
 	// State is queued, running, or an outcome that never changes: succeeded, failed, cancelled or rejected.
 	State State `json:"state"`
 	// Allocation names the allocation that the intent makes or acts on.
@@ -286,6 +288,8 @@ type Allocation struct {
 	Name string `json:"name"`
 	// Caller is who holds the machines, and is empty for the operator.
 	Caller string `json:"caller,omitempty"`
+	// By is who sent the intent that made the allocation.
+	By string `json:"by"`
 	// State is active or released.
 	State string `json:"state"`
 	// Intent is the id of the intent that made the allocation.

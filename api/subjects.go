@@ -8,7 +8,7 @@ const DefaultSite Site = "default"
 
 func (s Site) subject(rest string) string { return "maas." + string(s) + "." + rest }
 
-// IntentSubject is where a caller publishes an intent. The operator's caller is "".
+// IntentSubject is where a caller, or a named operator, publishes an intent. The operator's caller is "".
 func (s Site) IntentSubject(kind Kind, caller string) string {
 	if caller == "" {
 		return s.subject("intent." + string(kind))

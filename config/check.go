@@ -80,6 +80,7 @@ func check(c Config, given func(key string) bool) []problem {
 	k.choice("erase_between_callers", c.EraseBetweenCallers, "secure", "quick", "full", "off")
 	k.credentials(c.Credentials)
 	k.callers(c.Callers)
+	k.operators(c)
 	k.tokens(c)
 	return k.problems
 }
@@ -184,6 +185,16 @@ func (k *checker) callers(callers map[string]Caller) {
 	}
 }
 
+// operators checks that each name, as an intent's by, can mean only that operator.
+func (k *checker) operators(c Config) {
+	reserved := []string{api.ByOperator, api.ByExpiry, api.ByRepair, api.ByStock, api.ByCleanUp, api.ByAgent}
+	for _, name := range slices.Sorted(maps.Keys(c.Operators)) {
+		_, isCaller := c.Callers[name]
+		k.require(!isCaller, "operators."+name, "is also a caller's name; give each a name of its own")
+		k.require(!slices.Contains(reserved, name), "operators."+name, "is a name that the agent itself gives as by; choose another")
+	}
+}
+
 // tokens checks that each token says who is calling. Only the operator's two may be the same.
 func (k *checker) tokens(c Config) {
 	owners := map[Secret]string{}
@@ -200,6 +211,9 @@ func (k *checker) tokens(c Config) {
 	claim("nats.token", c.NATS.Token)
 	claim("http.token", c.HTTP.Token)
 	claim("http.hook_token", c.HTTP.HookToken)
+	for _, name := range slices.Sorted(maps.Keys(c.Operators)) {
+		claim("operators."+name+".token", c.Operators[name].Token)
+	}
 	for _, name := range slices.Sorted(maps.Keys(c.Callers)) {
 		claim("callers."+name+".token", c.Callers[name].Token)
 	}

@@ -23,6 +23,8 @@ type Config struct {
 	Log       Log       `json:"log"`
 	// Credentials are BMC logins, by the name that intents use.
 	Credentials map[string]Credential `json:"credentials,omitempty"`
+	// Operators are the people and systems that have the operator's rights under a name.
+	Operators map[string]Operator `json:"operators,omitempty"`
 	// Callers are the named senders of intents.
 	Callers map[string]Caller `json:"callers,omitempty"`
 	// EraseBetweenCallers is how disks are erased before they pass to another caller or the operator: secure, quick, full (as erase: true) or off.
@@ -181,6 +183,12 @@ type Credential struct {
 	User string `json:"user"`
 	// Password goes to MAAS, and appears in no event, answer or log.
 	Password Secret `json:"password"`
+}
+
+// Operator has the operator's rights under a name, which its intents record.
+type Operator struct {
+	// Token is the named operator's token for HTTP and the embedded NATS server.
+	Token Secret `json:"token"`
 }
 
 // Caller is a named sender of intents, and what it may do.

@@ -43,7 +43,7 @@ func settingFlag(flags *pflag.FlagSet, name, key, usage string) {
 func (c *cli) addGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVarP(&c.configFile, "config", "c", "", "the YAML config `file` (default $MAAS_AGENT_CONFIG)")
-	flags.StringVar(&c.caller, "caller", "", "send intents as this caller; without a `name`, as the operator")
+	flags.StringVar(&c.caller, "caller", "", "send intents as this caller or named operator; without a `name`, as the operator")
 	flags.StringVarP(&c.output, "output", "o", "text", "the `format`: text, or json for one record a line")
 	settingFlag(flags, "site", "site", "the site's `name`")
 	settingFlag(flags, "state-dir", "state_dir", "the `directory` with the embedded NATS server's data and token")
@@ -122,7 +122,7 @@ func (c *cli) connect() (*connection, error) {
 
 func connectAs(cfg config.Config, caller string) (*connection, error) {
 	// With the agent's own config, --caller acts with that caller's rights alone.
-	if token := cfg.Callers[caller].Token; token != "" && cfg.NATS.URL == "" {
+	if token := cfg.TokenOf(caller); token != "" && cfg.NATS.URL == "" {
 		cfg.NATS.Token = token
 	}
 	nc, err := bus.Connect(cfg, "maas-agent command line")

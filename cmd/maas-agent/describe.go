@@ -93,7 +93,7 @@ func (p *printer) result(intent api.Intent) {
 func (p *printer) intentDetail(intent api.Intent) {
 	p.result(intent)
 	p.fields("  ", [][]string{
-		{"Caller:", intent.Caller}, {"Labels:", pairs(intent.Labels)}, {"Created:", when(intent.CreatedAt)}, {"Ended:", when(intent.EndedAt)},
+		{"By:", intent.By}, {"Labels:", pairs(intent.Labels)}, {"Created:", when(intent.CreatedAt)}, {"Ended:", when(intent.EndedAt)},
 	})
 	rows := [][]string{{"MACHINE", "STEP", "STARTED", "TOOK"}}
 	for _, m := range intent.Machines {
@@ -141,7 +141,7 @@ func (p *printer) machineDetail(m api.Machine) {
 func (p *printer) allocationDetail(a api.Allocation) {
 	p.line("%s: %s", a.Name, a.State)
 	rows := [][]string{
-		{"Caller:", a.Caller}, {"Intent:", a.Intent}, {"Labels:", pairs(a.Labels)}, {"Created:", when(a.CreatedAt)}, {"Expires:", when(a.ExpiresAt)},
+		{"Caller:", a.Caller}, {"By:", only(a.By != a.Caller, a.By)}, {"Intent:", a.Intent}, {"Labels:", pairs(a.Labels)}, {"Created:", when(a.CreatedAt)}, {"Expires:", when(a.ExpiresAt)},
 		{"Grace until:", when(a.GraceUntil)}, {"Protected:", only(a.Protected, "yes")}, {"Stock:", stockLevel(a.Stock)},
 	}
 	if e := a.OnRelease; e != nil {

@@ -29,11 +29,11 @@ func (c *cli) getCommand() *cobra.Command {
 	intents := listCommand(c, &q, list[api.Intent]{
 		noun: "intent", short: "List intents, or show the one with this id",
 		fetch: (*api.Client).Intents, detail: (*printer).intentDetail,
-		header: []string{"ID", "KIND", "STATE", "CALLER", "ALLOCATION", "MACHINES", "CREATED", "WAIT", "ERROR"},
+		header: []string{"ID", "KIND", "STATE", "BY", "ALLOCATION", "MACHINES", "CREATED", "WAIT", "ERROR"},
 		row: func(i api.Intent) []string {
 			code := cmp.Or(i.Error, &api.Error{}).Code
 			wait := cmp.Or(queueText(i.Queue), only(i.Waited > 0, i.Waited.String()))
-			return []string{i.ID, string(i.Kind), string(i.State), i.Caller, i.Allocation, strconv.Itoa(len(i.Machines)), when(i.CreatedAt), wait, string(code)}
+			return []string{i.ID, string(i.Kind), string(i.State), i.By, i.Allocation, strconv.Itoa(len(i.Machines)), when(i.CreatedAt), wait, string(code)}
 		},
 	})
 	intents.Flags().StringVar((*string)(&q.Kind), "kind", "", "only intents of this `kind`")
@@ -52,17 +52,17 @@ func (c *cli) getCommand() *cobra.Command {
 	allocations := listCommand(c, &q, list[api.Allocation]{
 		noun: "allocation", short: "List allocations, or show the one with this name",
 		fetch: (*api.Client).Allocations, detail: (*printer).allocationDetail, related: c.membersInTrouble,
-		header: []string{"NAME", "STATE", "CALLER", "MACHINES", "STOCK", "CREATED", "EXPIRES", "PROTECTED", "ATTENTION"},
+		header: []string{"NAME", "STATE", "BY", "MACHINES", "STOCK", "CREATED", "EXPIRES", "PROTECTED", "ATTENTION"},
 		row: func(a api.Allocation) []string {
 			return []string{
-				a.Name, a.State, a.Caller, strconv.Itoa(len(a.Machines)), stockLevel(a.Stock),
+				a.Name, a.State, a.By, strconv.Itoa(len(a.Machines)), stockLevel(a.Stock),
 				when(a.CreatedAt), when(a.ExpiresAt), only(a.Protected, "yes"), reasons(a.Attention),
 			}
 		},
 	})
 	allocations.Flags().StringVar(&q.State, "state", "", "only this `state`: active (default) or released")
 	for _, cmd := range []*cobra.Command{intents, allocations} {
-		cmd.Flags().StringVar(&q.Caller, "by", "", "only those of this `caller`")
+		cmd.Flags().StringVar(&q.By, "by", "", "only those by this `name`: a caller, an operator, or a reason of the agent's such as expiry")
 		cmd.Flags().StringToStringVar(&q.Labels, "label", nil, "only those with this label, as `KEY=VALUE`; may be repeated")
 	}
 

@@ -76,7 +76,7 @@ func (m *Manager) open(allocation *model.Allocation, intent *model.Intent, name 
 	sameTTL := r.Kind == api.KindApply && r.TTL == model.Deref(allocation.Spec).TTL
 	if !allocation.Active() {
 		*allocation = model.Allocation{Secrets: allocation.Secrets, Allocation: api.Allocation{
-			Name: name, Caller: intent.Caller, State: model.AllocationActive, Intent: intent.ID(), Labels: r.Labels, CreatedAt: time.Now().UTC(),
+			Name: name, Caller: intent.Caller, By: intent.By(), State: model.AllocationActive, Intent: intent.ID(), Labels: r.Labels, CreatedAt: time.Now().UTC(),
 		}}
 		if model.Deref(r.OnRelease).Erase {
 			allocation.OnRelease = r.OnRelease

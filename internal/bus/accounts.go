@@ -3,7 +3,9 @@ package bus
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"text/template"
 
@@ -13,10 +15,22 @@ import (
 	"github.com/maas-agent/maas-agent/config"
 )
 
-const (
-	operatorAccount = "MAAS"
-	callerAccount   = "CALLER_"
-)
+// sender is a caller, a named operator or, with no name, the operator.
+type sender struct {
+	Name     string
+	Operator bool
+}
+
+// Account is the sender's own. A named operator's adds the name to the operator's subjects, and reaches no other name's.
+func (s sender) Account() string {
+	switch {
+	case s.Name == "":
+		return "MAAS"
+	case s.Operator:
+		return "OPERATOR_" + s.Name
+	}
+	return "CALLER_" + s.Name
+}
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 
@@ -41,20 +55,23 @@ accounts {
       {service: "$JS.API.INFO"}
       {service: "$JS.API.STREAM.INFO.{{$events}}"}
       {service: "$JS.API.DIRECT.GET.{{$events}}", response_type: stream, response_threshold: "10s"}
-      {{- range .Callers}}
-      {service: "{{$site.IntentSubject "*" .}}", accounts: ["CALLER_{{.}}"]}
+      {{- range .Senders}}
+      {service: "{{$site.IntentSubject "*" .Name}}", accounts: ["{{.Account}}"]}
       {{- end}}
     ]
   }
-  {{- range .Callers}}
-  "CALLER_{{.}}" {
+  {{- range .Senders}}
+  "{{.Account}}" {
     imports: [
       {stream: {account: MAAS, subject: "{{$site.EventsSubject}}"}}
       {service: {account: MAAS, subject: "{{$site.QuerySubject "*"}}"}}
       {service: {account: MAAS, subject: "$JS.API.INFO"}}
       {service: {account: MAAS, subject: "$JS.API.STREAM.INFO.{{$events}}"}}
       {service: {account: MAAS, subject: "$JS.API.DIRECT.GET.{{$events}}"}}
-      {service: {account: MAAS, subject: "{{$site.IntentSubject "*" .}}"}}
+      {service: {account: MAAS, subject: "{{$site.IntentSubject "*" .Name}}"}}
+      {{- if .Operator}}
+      {service: {account: MAAS, subject: "{{$site.IntentSubject "*" .Name}}"}, to: "{{$site.IntentSubject "*" ""}}"}
+      {{- end}}
     ]
   }
   {{- end}}
@@ -63,66 +80,65 @@ accounts {
 
 // authenticator sends each client to the account that its token is for.
 type authenticator struct {
-	// callers is keyed by a token's hash, so that the time of a lookup tells nothing
-	// of a token. The operator's name is "".
-	callers map[[sha256.Size]byte]string
+	// senders is keyed by a token's hash, so that the time of a lookup tells nothing of a token.
+	senders map[[sha256.Size]byte]sender
 	open    bool
 	server  *server.Server
 }
 
-// newAuthenticator also gives options the accounts. A caller with no token cannot connect, and gets none.
+// newAuthenticator also gives options the accounts. A sender with no token cannot connect, and gets none.
 func newAuthenticator(options *server.Options, cfg config.Config, operatorToken string, open bool) (*authenticator, error) {
 	if err := checkName("site", string(cfg.Site)); err != nil {
 		return nil, err
 	}
-	a := &authenticator{callers: map[[sha256.Size]byte]string{}, open: open}
+	a := &authenticator{senders: map[[sha256.Size]byte]sender{}, open: open}
 	if operatorToken != "" {
-		a.callers[sha256.Sum256([]byte(operatorToken))] = ""
+		a.senders[sha256.Sum256([]byte(operatorToken))] = sender{}
 	}
-	var names []string
-	for name, caller := range cfg.Callers {
-		if err := checkName("caller", name); err != nil {
+	var named []sender
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(cfg.Operators)), maps.Keys(cfg.Callers)) {
+		next, what := sender{name, cfg.CallerOf(name) != name}, "caller"
+		if next.Operator {
+			what = "operator"
+		}
+		if err := checkName(what, name); err != nil {
 			return nil, err
 		}
-		if caller.Token == "" {
+		if cfg.TokenOf(name) == "" {
 			continue
 		}
-		hash := sha256.Sum256([]byte(caller.Token))
-		if _, taken := a.callers[hash]; taken {
-			return nil, fmt.Errorf("callers.%s.token is also the operator's or another caller's; give each its own", name)
+		hash := sha256.Sum256([]byte(cfg.TokenOf(name)))
+		if _, taken := a.senders[hash]; taken {
+			return nil, fmt.Errorf("%ss.%s.token is also the operator's or another caller's; give each its own", what, name)
 		}
-		a.callers[hash], names = name, append(names, name)
+		a.senders[hash], named = next, append(named, next)
 	}
 	var text strings.Builder
 	err := accountsTemplate.Execute(&text, struct {
 		Site    api.Site
-		Callers []string
-	}{cfg.Site, names})
+		Senders []sender
+	}{cfg.Site, named})
 	if err != nil {
 		return nil, err
 	}
 	return a, options.ProcessConfigString(text.String())
 }
 
-// Check implements server.Authentication. A caller gives its token alone, or as the password of its name.
+// Check implements server.Authentication. A sender gives its token alone, or as the password of its name.
 func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	given := client.GetOpts()
 	token := given.Token
 	if token == "" {
 		token = given.Password
 	}
-	name, known := a.callers[sha256.Sum256([]byte(token))]
-	if !known && !a.open || given.Token == "" && given.Username != name && !a.open {
+	who, known := a.senders[sha256.Sum256([]byte(token))]
+	if !known && !a.open || given.Token == "" && given.Username != who.Name && !a.open {
 		return false
 	}
-	accountName := operatorAccount
-	if name != "" {
-		accountName = callerAccount + name
-	}
-	account, err := a.server.LookupAccount(accountName)
+	account, err := a.server.LookupAccount(who.Account())
 	if err != nil {
 		return false
 	}
-	client.RegisterUser(&server.User{Username: name, Account: account})
+	client.RegisterUser(&server.User{Username: who.Name, Account: account})
 	return true
 }

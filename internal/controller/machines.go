@@ -115,9 +115,13 @@ func (c *Controller) checkErase(ctx context.Context, record *model.MachineRecord
 func (c *Controller) applyPolicies(ctx context.Context, record *model.MachineRecord) error {
 	due := record.Due
 	id := fmt.Sprintf("auto-%s-%s-%d", strings.ReplaceAll(string(due.Trigger), "_", "-"), record.SystemID, due.Revision)
-	ended, err := c.sendOnce(ctx, &model.Intent{Trigger: due.Trigger, Request: api.Request{
+	intent := &model.Intent{Trigger: due.Trigger, Request: api.Request{
 		ID: id, Kind: api.KindConfigure, Machine: &api.MachineRef{SystemID: record.SystemID},
-	}})
+	}}
+	if names := c.options.Policies().Decide(policies.Trigger(due.Trigger), rule.Facts{Machine: record.Public()}).Policies; len(names) > 0 {
+		intent.Author = names[0]
+	}
+	ended, err := c.sendOnce(ctx, intent)
 	if !ended {
 		return err
 	}

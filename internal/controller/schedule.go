@@ -122,7 +122,7 @@ func (c *Controller) cancelTest(ctx context.Context, test *model.Intent) error {
 	if test.Outcome != "" {
 		return nil
 	}
-	return c.options.Submit(ctx, &model.Intent{Trigger: model.TriggerGiveWay, Request: api.Request{
+	return c.options.Submit(ctx, &model.Intent{Trigger: model.TriggerGiveWay, Author: test.By(), Request: api.Request{
 		ID: fmt.Sprintf("auto-give-way-%s-%.6x", test.Request.Machine.SystemID, sha256.Sum256([]byte(test.ID()))), Kind: api.KindCancel, Intent: test.ID(),
 	}})
 }

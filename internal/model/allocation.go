@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -64,7 +65,7 @@ func (a *Allocation) Active() bool { return a != nil && a.State == AllocationAct
 // Public is the allocation as others see it.
 func (a *Allocation) Public() api.Allocation {
 	public := a.Allocation
-	public.Machines = orEmpty(public.Machines)
+	public.Machines, public.By = orEmpty(public.Machines), cmp.Or(a.By, a.Caller, api.ByOperator)
 	return public
 }
 

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -46,6 +47,8 @@ type Intent struct {
 	Caller     string      `json:"caller,omitempty"`
 	Digest     string      `json:"digest"`
 	Trigger    Trigger     `json:"trigger,omitempty"`
+	// Author is a named operator, or the policy that the agent acts on.
+	Author string `json:"author,omitempty"`
 	// Policies are those that made the agent send this intent.
 	Policies   []string `json:"policies,omitempty"`
 	Allocation string   `json:"allocation,omitempty"`
@@ -84,8 +87,24 @@ type Intent struct {
 // ID is the intent's id.
 func (i *Intent) ID() string { return i.Request.ID }
 
-// By is who has sent the intent: a caller, the operator, or what made the agent do so.
-func (i *Intent) By() string { return cmp.Or(string(i.Trigger), i.Caller, "operator") }
+// By is who has sent the intent, or what made the agent do so.
+func (i *Intent) By() string {
+	switch {
+	case i.Author != "":
+		return i.Author
+	case i.Trigger == TriggerRefill, i.Trigger == TriggerGiveWay:
+		return api.ByStock
+	case i.Trigger != "" && len(i.Policies) > 0:
+		return i.Policies[0]
+	case i.Trigger != "":
+		return string(i.Trigger)
+	case i.Sequence != 0 || !strings.HasPrefix(i.ID(), "auto-"):
+		return cmp.Or(i.Caller, api.ByOperator)
+	case strings.HasPrefix(i.ID(), "auto-expire-"): // A tombstone of format 1 has only its id to tell.
+		return api.ByExpiry
+	}
+	return api.ByAgent
+}
 
 // Open reports whether the intent has yet to end.
 func (i *Intent) Open() bool { return i.Phase != PhaseEnded }
@@ -104,6 +123,9 @@ func (i *Intent) Tombstone() *Intent {
 		Request: api.Request{ID: i.ID(), Kind: i.Request.Kind}, Caller: i.Caller, Digest: i.Digest, Allocation: i.Allocation,
 		Sequence: i.Sequence, StoredAt: i.StoredAt, Phase: PhaseEnded, Outcome: i.Outcome, EndedAt: i.EndedAt, Revision: i.Revision,
 	}
+	if stone.By() != i.By() {
+		stone.Author = i.By()
+	}
 	if i.Error != nil {
 		stone.Error = Errorf(i.Error.Code, "%.200s", i.Error.Message)
 	}
@@ -113,7 +135,7 @@ func (i *Intent) Tombstone() *Intent {
 // Public is the intent as others see it. An open intent shows its tasks.
 func (i *Intent) Public(tasks []*Task) api.Intent {
 	public := api.Intent{
-		ID: i.ID(), Kind: i.Request.Kind, Caller: i.Caller, State: i.state(tasks), Allocation: i.Allocation,
+		ID: i.ID(), Kind: i.Request.Kind, Caller: i.Caller, By: i.By(), State: i.state(tasks), Allocation: i.Allocation,
 		Labels: i.Request.Labels, Revision: i.Revision, Message: i.Message, Machines: orEmpty(i.Result),
 		Policies: i.Policies, Error: i.Error, CreatedAt: i.StoredAt, EndedAt: i.EndedAt, Waited: api.Duration(i.Waited.Round(time.Second)),
 	}

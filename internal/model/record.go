@@ -228,7 +228,7 @@ func (r *MachineRecord) Refresh() {
 		Labels: r.Labels, Held: r.Held(), Allocation: r.Hold.Allocation, Placeholder: r.IsPlaceholder(), Attention: r.attention(), Revision: r.Revision,
 	}
 	if r.Quarantined() && r.Quarantine != "" {
-		r.public.Quarantine = &api.Quarantine{Reason: r.Quarantine, By: cmp.Or(r.QuarantinedBy, "agent"), At: r.QuarantinedAt}
+		r.public.Quarantine = &api.Quarantine{Reason: r.Quarantine, By: cmp.Or(r.QuarantinedBy, api.ByAgent), At: r.QuarantinedAt}
 	}
 	if r.Power != nil {
 		r.public.PowerAddress, r.public.BMCMAC = r.Power.Address, r.Power.BMCMAC

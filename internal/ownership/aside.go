@@ -37,7 +37,7 @@ func (m *Manager) moveAside(ctx context.Context, t *engine.Task, record *model.M
 	_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		if !allocation.Active() {
 			*allocation = model.Allocation{Allocation: api.Allocation{
-				Name: name, State: model.AllocationActive, Intent: t.Intent.ID(), CreatedAt: time.Now().UTC(),
+				Name: name, By: api.ByCleanUp, State: model.AllocationActive, Intent: t.Intent.ID(), CreatedAt: time.Now().UTC(),
 			}}
 			// The stamp that the machine brings is news only if it was to the allocation that it leaves.
 			allocation.Stamp = stamp

@@ -58,7 +58,7 @@ func (p *Drafter) facts(intent *model.Intent, allocation string, record *model.M
 		facts.Allocation = &stored.Allocation
 	} else if allocation != "" {
 		facts.Allocation = &api.Allocation{
-			Name: allocation, Caller: intent.Caller, Intent: intent.ID(), Labels: intent.Request.Labels, State: model.AllocationActive,
+			Name: allocation, Caller: intent.Caller, By: intent.By(), Intent: intent.ID(), Labels: intent.Request.Labels, State: model.AllocationActive,
 		}
 	}
 	return facts
@@ -74,6 +74,7 @@ func (p *Drafter) memberFacts(intent *model.Intent, allocation string, member mo
 		*facts.Intent = source.Public(nil)
 	} else {
 		facts.Intent.ID, facts.Intent.Caller, facts.Intent.Labels = member.Source, facts.Allocation.Caller, facts.Allocation.Labels
+		facts.Intent.By = facts.Allocation.By
 	}
 	return facts
 }

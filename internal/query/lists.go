@@ -16,7 +16,7 @@ var intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucce
 // Intents lists intents. One that is asked for by id is found however old it is.
 func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error) {
 	err := cmp.Or(
-		check(query, "intents", "id", "name", "kind", "state", "caller", "labels", "allocation", "system_id"),
+		check(query, "intents", "id", "name", "kind", "state", "caller", "by", "labels", "allocation", "system_id"),
 		oneOf("state", api.State(query.State), intentStates), oneOf("kind", query.Kind, api.Kinds()),
 	)
 	if err != nil {
@@ -48,7 +48,7 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 // mayFit judges an intent as far as its own record goes. State and machines may need its tasks.
 func mayFit(intent *model.Intent, query *api.Query) bool {
 	switch {
-	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.Allocation, intent.Allocation):
+	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.By, intent.By()), !is(query.Allocation, intent.Allocation):
 		return false
 	case intent.Phase == model.PhaseClaim:
 		return is(query.State, api.StateQueued) && query.SystemID == ""
@@ -142,7 +142,7 @@ func atHost(power *model.Power, host string) bool {
 // Allocations lists the active allocations, unless a name or a state asks for released ones.
 func (v View) Allocations(query api.Query) (api.Page[api.Allocation], error) {
 	err := cmp.Or(
-		check(query, "allocations", "name", "allocation", "state", "caller", "labels", "system_id"),
+		check(query, "allocations", "name", "allocation", "state", "caller", "by", "labels", "system_id"),
 		oneOf("state", query.State, []string{model.AllocationActive, model.AllocationReleased}),
 	)
 	if err != nil {
@@ -157,6 +157,6 @@ func (v View) Allocations(query api.Query) (api.Page[api.Allocation], error) {
 	return page(v, query, records, func(a *model.Allocation) bool {
 		holds := query.SystemID == "" || slices.ContainsFunc(a.Machines, func(m api.MachineSummary) bool { return m.SystemID == query.SystemID })
 		return holds && is(query.Name, a.Name) && is(query.Allocation, a.Name) && is(state, a.State) &&
-			is(query.Caller, a.Caller) && labelled(a.Labels)
+			is(query.Caller, a.Caller) && (is(query.By, a.Caller) || is(query.By, a.Public().By)) && labelled(a.Labels)
 	}, func(a *model.Allocation) (api.Allocation, string, bool) { return a.Public(), a.Name, true }), nil
 }

@@ -22,8 +22,8 @@ func (s *Site) read(message Message, pending *room) (*model.Intent, *api.Error) 
 	if r.ID == "" {
 		return nil, refusal
 	}
-	intent := &model.Intent{Request: r, Caller: fmt.Sprintf("%.64s", message.Caller), Sequence: message.Sequence}
-	if intent.Digest = request.Digest(message.Caller, r); refusal != nil {
+	intent := IntentFrom(s.options.Config, message.Caller, r)
+	if intent.Sequence = message.Sequence; refusal != nil {
 		intent.Digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, message.Kind, 0, message.Caller, 0, message.Data)))
 	}
 	s.begin(intent, message.StoredAt)
@@ -42,6 +42,16 @@ func (s *Site) read(message Message, pending *room) (*model.Intent, *api.Error) 
 		reject(intent, refusal)
 	}
 	return intent, nil
+}
+
+// IntentFrom is a request as that of a caller, a named operator or, for "", the operator.
+func IntentFrom(cfg config.Config, sender string, r api.Request) *model.Intent {
+	caller := cfg.CallerOf(sender)
+	intent := &model.Intent{Request: r, Caller: fmt.Sprintf("%.64s", caller), Digest: request.Digest(caller, r)}
+	if caller != sender {
+		intent.Author = sender
+	}
+	return intent
 }
 
 // begin fills in what every new intent has.
@@ -70,9 +80,9 @@ func reject(intent *model.Intent, cause *api.Error) {
 	intent.Phase, intent.Outcome, intent.Error, intent.EndedAt = model.PhaseEnded, api.StateRejected, cause, time.Now()
 }
 
-// Admit says why the config does not let a caller send a well-formed intent, or nil.
-func Admit(cfg config.Config, name string, r api.Request) *api.Error {
-	if name != "" {
+// Admit says why the config does not let a sender send a well-formed intent, or nil.
+func Admit(cfg config.Config, sender string, r api.Request) *api.Error {
+	if name := cfg.CallerOf(sender); name != "" {
 		caller, known := cfg.Callers[name]
 		switch {
 		case !known:
@@ -106,12 +116,12 @@ func Admit(cfg config.Config, name string, r api.Request) *api.Error {
 }
 
 // Plan says what an intent would do now. It runs the intent's own claim, and writes nothing to MAAS.
-func (s *Site) Plan(ctx context.Context, caller string, body []byte) (api.Plan, error) {
+func (s *Site) Plan(ctx context.Context, sender string, body []byte) (api.Plan, error) {
 	r, refusal := parsePlan(body)
 	if refusal != nil {
 		return api.Plan{}, refusal
 	}
-	if refusal := Admit(s.options.Config, caller, r); refusal != nil {
+	if refusal := Admit(s.options.Config, sender, r); refusal != nil {
 		return api.Plan{ID: r.ID, Kind: r.Kind, Machines: []api.PlannedMachine{}, Error: refusal}, nil
 	}
 	select {
@@ -121,7 +131,7 @@ func (s *Site) Plan(ctx context.Context, caller string, body []byte) (api.Plan, 
 		return api.Plan{}, ctx.Err()
 	}
 	// It is never stored, so it keeps its secrets for the claim to judge.
-	intent := &model.Intent{Caller: caller, Request: r}
+	intent := IntentFrom(s.options.Config, sender, r)
 	intent.Request.ID = cmp.Or(r.ID, "plan")
 	s.begin(intent, time.Now())
 	intent.Arrival = math.MaxUint64 // It would come after every intent there is.

@@ -124,7 +124,7 @@ func (s *Site) add(ctx context.Context, intent *model.Intent) (first *model.Inte
 		}
 	}
 	if first, err = s.Store.AddIntent(ctx, &record, stored); err == nil && first == nil && record.Open() {
-		s.options.Logger.Info("intent accepted", "intent", record.ID(), "kind", public.Kind, "caller", record.Caller)
+		s.options.Logger.Info("intent accepted", "intent", record.ID(), "kind", public.Kind, "caller", record.Caller, "by", record.By())
 	}
 	return first, err
 }

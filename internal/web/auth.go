@@ -24,6 +24,8 @@ const (
 	roleHook
 )
 
+const senderTokens = "http.token, operators.NAME.token or callers.NAME.token" //nolint:gosec // These are the names of settings.
+
 // key is a configured token. Hashing it gives every comparison the same length.
 type key struct {
 	hash   [sha256.Size]byte
@@ -45,6 +47,9 @@ func newKeyring(options Options) (keyring, error) {
 	}
 	add(options.Token, key{role: roleOperator, setting: "http.token"})
 	add(options.HookToken, key{role: roleHook, setting: "http.hook_token"})
+	for _, name := range slices.Sorted(maps.Keys(options.Operators)) {
+		add(options.Operators[name], key{role: roleOperator, caller: name, setting: "operators." + name + ".token"})
+	}
 	for _, name := range slices.Sorted(maps.Keys(options.Callers)) {
 		if name == "" {
 			return nil, errors.New("a caller has no name, which would make it the operator")
@@ -67,11 +72,11 @@ func (ring keyring) reader(r *http.Request) (string, error) {
 	if bearer(r) == "" && isLocal(r) {
 		return "", nil
 	}
-	return ring.admit(r, roleOperator|roleCaller, "http.token or callers.NAME.token")
+	return ring.admit(r, roleOperator|roleCaller, senderTokens)
 }
 
 func (ring keyring) writer(r *http.Request) (string, error) {
-	return ring.admit(r, roleOperator|roleCaller, "http.token or callers.NAME.token")
+	return ring.admit(r, roleOperator|roleCaller, senderTokens)
 }
 
 func (ring keyring) hook(r *http.Request) (string, error) {
@@ -103,6 +108,13 @@ func (ring keyring) admit(r *http.Request, roles role, settings string) (string,
 		return "", refuse(http.StatusUnauthorized, api.CodeForbidden, "this request needs a token", send)
 	}
 	return "", refuse(http.StatusUnauthorized, api.CodeForbidden, "the token is not known", send)
+}
+
+func (s *Server) whoami(w http.ResponseWriter, r *http.Request, name string) error {
+	if bearer(r) == "" {
+		return writeJSON(w, http.StatusOK, api.Sender{Kinds: []api.Kind{}})
+	}
+	return writeJSON(w, http.StatusOK, s.backend.Sender(name))
 }
 
 func bearer(r *http.Request) string {

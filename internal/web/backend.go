@@ -8,11 +8,13 @@ import (
 )
 
 // Backend is the agent, as HTTP sees it. An *api.Error from it is shown to the
-// client; any other error is only logged. The operator's caller is "".
+// client; any other error is only logged. A caller here may also be a named operator; the operator's is "".
 type Backend interface {
 	// Submit stores an intent and waits briefly for its record. It returns
 	// api.ErrConflict for a known id with other content.
 	Submit(ctx context.Context, caller string, body []byte) (intent api.Intent, created bool, err error)
+	// Sender says what the holder of a name's token may do.
+	Sender(name string) api.Sender
 	Intents(ctx context.Context, query api.Query) (api.Page[api.Intent], error)
 	Machines(ctx context.Context, query api.Query) (api.Page[api.Machine], error)
 	Allocations(ctx context.Context, query api.Query) (api.Page[api.Allocation], error)

@@ -106,6 +106,10 @@ func (a *fakeAgent) Submit(_ context.Context, caller string, body []byte) (inten
 	return intent, created, nil
 }
 
+func (a *fakeAgent) Sender(name string) api.Sender {
+	return api.Sender{Name: name, MayAct: true, Kinds: api.Kinds()}
+}
+
 func fakePage[T any](a *fakeAgent, records map[string]T, query api.Query, keep func(T) bool) (api.Page[T], error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

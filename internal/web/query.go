@@ -32,7 +32,7 @@ func parseQuery(raw string) (api.Query, error) {
 	}
 	var attention, limit string
 	single := map[string]*string{
-		"id": &query.ID, "kind": (*string)(&query.Kind), "state": &query.State, "caller": &query.Caller,
+		"id": &query.ID, "kind": (*string)(&query.Kind), "state": &query.State, "caller": &query.Caller, "by": &query.By,
 		"allocation": &query.Allocation, "system_id": &query.SystemID, "name": &query.Name,
 		"hostname": &query.Hostname, "status": &query.Status, "pool": &query.Pool, "zone": &query.Zone,
 		"mac": &query.MAC, "serial": &query.Serial, "bmc_mac": &query.BMCMAC, "power_address": &query.PowerAddress,

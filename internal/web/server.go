@@ -35,8 +35,8 @@ type Options struct {
 	HookToken string
 	// HookSecret checks Standard Webhooks signatures on the machine hook.
 	HookSecret string
-	// Callers maps names to tokens. A caller with no token cannot use HTTP.
-	Callers map[string]string
+	// Operators and Callers map names to tokens. One with no token cannot use HTTP.
+	Operators, Callers map[string]string
 	// Metrics serves /metrics.
 	Metrics http.Handler
 	// TLSCert and TLSKey are PEM files, read again when they change.

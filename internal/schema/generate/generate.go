@@ -89,6 +89,7 @@ func (g generator) config() *jsonschema.Schema {
 	settings := definitions["Config"].Properties
 	settings.Set("policies", policyList())
 	settings.Value("callers").PropertyNames = name()
+	settings.Value("operators").PropertyNames = name()
 	settings.Value("credentials").PropertyNames = name()
 	addDefaults(definitions, reflect.ValueOf(config.Default()))
 	return top("maas-agent config", definitions, ref("Config"))
