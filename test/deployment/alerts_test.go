@@ -11,10 +11,10 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-func (w world) hear(t *testing.T, notices ...model.AlertNotice) {
-	t.Helper()
-	if err := w.Site().Allocations.NoteAlerts(t.Context(), notices); err != nil {
-		t.Fatal(err)
+func (w world) hear(notices ...model.AlertNotice) {
+	w.T.Helper()
+	if err := w.Site().Allocations.NoteAlerts(w.T.Context(), notices); err != nil {
+		w.T.Fatal(err)
 	}
 }
 
@@ -50,12 +50,12 @@ func TestWhichLabelsNameAMember(t *testing.T) {
 			{Hostname: free.Hostname, Instance: "web-1:80"}: false,
 		} {
 			notice.ID, notice.Firing = "a", true
-			w.hear(t, notice)
+			w.hear(notice)
 			if got := w.unhealthy(); names != slices.Equal(got, w.ids[:1]) || !names && got != nil {
 				t.Errorf("%+v made %v unhealthy", notice, got)
 			}
 			notice.Firing = false
-			w.hear(t, notice)
+			w.hear(notice)
 			w.expect(w.unhealthy() == nil, "the alert resolved", notice)
 		}
 	})
@@ -69,20 +69,20 @@ func TestAlertsLastUntilEachIsResolved(t *testing.T) {
 			return model.AlertNotice{ID: strconv.Itoa(n), Name: "Down", Firing: firing, Hostname: "web-1"}
 		}
 		first := time.Now()
-		w.hear(t, notice(0, true))
+		w.hear(notice(0, true))
 		w.Restart()
 		w.Pass(time.Minute)
 		for n := range 40 {
-			w.hear(t, notice(n, true))
+			w.hear(notice(n, true))
 		}
 		w.expect(len(alerts()) == 16 && alerts()[0].Since.Equal(first), "16 alerts, the first from its first hearing", alerts())
 
 		w.Must(`{kind: configure, machine: {system_id: '%s'}, set: {hostname: old}}`, w.ids[0])
 		w.Must(`{id: next, kind: allocate, match: {}, set: {hostname: web-1}}`)
-		w.hear(t, notice(0, true))
+		w.hear(notice(0, true))
 		for n := range 40 {
 			w.expect(slices.Equal(w.unhealthy(), w.ids[:1]) == (n < 16), "the alerts to stay with the machine, not with its name", n, w.unhealthy())
-			w.hear(t, notice(n, false))
+			w.hear(notice(n, false))
 		}
 	})
 }

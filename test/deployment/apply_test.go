@@ -152,7 +152,7 @@ func TestScalingDownTakesTheUnhealthyFirstAndKeepsTheSpread(t *testing.T) {
 		const fields = `approve: [all], spread: zone, set: {hostname: 'w-{{.Index}}'}, count: %d`
 		w.apply(fields, 6)
 		sick := w.members()[0]
-		w.hear(t, model.AlertNotice{ID: "a", Firing: true, SystemID: sick.SystemID})
+		w.hear(model.AlertNotice{ID: "a", Firing: true, SystemID: sick.SystemID})
 		w.apply(fields, 4)
 		left := w.members()
 		inZone := slices.DeleteFunc(slices.Clone(left), func(m simulator.Snapshot) bool { return m.Zone != sick.Zone })

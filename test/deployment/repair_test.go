@@ -138,10 +138,10 @@ func TestANameIsNeverTakenFromSomeoneElsesMachine(t *testing.T) {
 	})
 }
 
-func (w world) alert(t *testing.T, firing bool, machines ...simulator.Snapshot) {
-	t.Helper()
+func (w world) alert(firing bool, machines ...simulator.Snapshot) {
+	w.T.Helper()
 	for _, machine := range machines {
-		w.hear(t, model.AlertNotice{ID: machine.SystemID, Name: "NodeDown", Firing: firing, Hostname: machine.Hostname})
+		w.hear(model.AlertNotice{ID: machine.SystemID, Name: "NodeDown", Firing: firing, Hostname: machine.Hostname})
 	}
 }
 
@@ -149,20 +149,20 @@ func TestRepairReplacesOneBadMemberAnHour(t *testing.T) {
 	run(t, 8, func(w world) {
 		w.apply(`count: 5, repair: {after: 10m}, user_data: "#!/bin/sh\njoin", ` + named)
 		before := w.members()
-		w.alert(t, true, before[4])
+		w.alert(true, before[4])
 		w.untouched(func() {
 			w.Pass(9 * time.Minute)
-			w.alert(t, false, before[4])
+			w.alert(false, before[4])
 			w.Pass(time.Hour)
 		})
-		w.alert(t, true, before[0])
+		w.alert(true, before[0])
 		w.Pass(time.Minute)
 		w.admin(before[1].SystemID, "mark_broken")
 		w.Pass(40 * time.Minute)
 		w.Restart()
 		w.Pass(25 * time.Minute)
 		w.expect(len(w.members()) == 4 && w.members()[0].SystemID != before[0].SystemID, "only the first replaced", identities(w.members()))
-		w.alert(t, true, before[0]) // Alertmanager repeats itself.
+		w.alert(true, before[0]) // Alertmanager repeats itself.
 		w.Pass(3 * time.Hour)
 		w.replacedBy(before[0], 0)
 		w.replacedBy(before[1], 1)
@@ -174,7 +174,7 @@ func TestRepairReplacesOneBadMemberAnHour(t *testing.T) {
 func TestWithoutRepairMembersAreOnlyReported(t *testing.T) {
 	run(t, 5, func(w world) {
 		w.apply(cluster)
-		w.alert(t, true, w.members()[0])
+		w.alert(true, w.members()[0])
 		w.untouched(func() { w.Pass(5 * time.Hour) })
 	})
 }
@@ -196,7 +196,7 @@ func TestAnOutageReplacesNothing(t *testing.T) {
 					for _, machine := range dark {
 						w.fault(machine.SystemID, "power")
 					}
-					w.alert(t, true, alerting...)
+					w.alert(true, alerting...)
 					w.Pass(3 * time.Hour)
 					attention := w.Allocation("w").Attention
 					w.expect(len(attention) == 1 && attention[0].Reason == "outage", "attention", w.Allocation("w"))
@@ -206,7 +206,7 @@ func TestAnOutageReplacesNothing(t *testing.T) {
 					// They come back one by one.
 					for _, machine := range alerting {
 						w.Pass(4 * time.Minute)
-						w.alert(t, false, machine)
+						w.alert(false, machine)
 					}
 					w.Pass(time.Hour)
 				})
@@ -222,11 +222,11 @@ func TestTimeWithoutMAASDoesNotCountTowardsARepair(t *testing.T) {
 		member := w.members()[0]
 		w.MAAS.Intercept(func(*http.Request, func() *http.Response) (*http.Response, error) { return nil, syscall.ECONNREFUSED })
 		w.untouched(func() {
-			w.alert(t, true, member)
+			w.alert(true, member)
 			w.Pass(2 * time.Hour)
 			w.MAAS.Intercept(nil)
 			w.Pass(8 * time.Minute)
-			w.alert(t, false, member)
+			w.alert(false, member)
 			w.Pass(time.Hour)
 		})
 	})
@@ -237,7 +237,7 @@ func TestARepairThatCannotBeMadeGetsAttention(t *testing.T) {
 		w.apply(`repair: {}, ` + cluster)
 		old := w.members()[0]
 		w.fault(old.SystemID, "power")
-		w.alert(t, true, old)
+		w.alert(true, old)
 		w.untouched(func() { w.Pass(25 * time.Minute) })
 		attention := w.Allocation("w").Attention
 		w.expect(len(attention) == 1 && strings.Contains(attention[0].Message, "may still be running"), "attention", w.Allocation("w"))
