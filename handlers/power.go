@@ -171,7 +171,7 @@ func (h *powerHandler) switchTo(want api.Power, call func(context.Context, *engi
 		}
 		t.Phase = phaseSwitched
 		if err := call(ctx, t, record); err != nil {
-			if !maas.IsUncertain(err) {
+			if t.Try.Answer != model.AnswerPending {
 				t.Try.SentAt = time.Time{}
 			}
 			return ownership.Outcome(err)

@@ -54,6 +54,14 @@ func New(records *store.Store, machines *fleet.Fleet, client *maas.Client, optio
 	return &Manager{records, machines, client, options}
 }
 
+// tooEarly puts a write off.
+type tooEarly struct {
+	why   string
+	until time.Time
+}
+
+func (e tooEarly) Error() string { return e.why }
+
 // Outcome is a step's answer after err, which may be nil.
 func Outcome(err error) engine.Result {
 	refusal, fromMAAS := errors.AsType[*maas.Error](err)

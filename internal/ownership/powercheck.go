@@ -25,10 +25,9 @@ const StepAllocate = "allocate"
 
 var errUndone = errors.New("MAAS has undone the allocation")
 
-// tooEarly puts a write off.
-type tooEarly struct{ until time.Time }
-
-func (tooEarly) Error() string { return "waiting for MAAS's power check, which would undo a write" }
+func waitForCheck(until time.Time) error {
+	return tooEarly{"waiting for MAAS's power check, which would undo a write", until}
+}
 
 // afterPowerCheck returns tooEarly for as long as a write to the machine could be lost.
 func (m *Manager) afterPowerCheck(ctx context.Context, id string) error {
@@ -39,17 +38,17 @@ func (m *Manager) afterPowerCheck(ctx context.Context, id string) error {
 	due := record.PowerCheckFrom.Add(powerCheckAfter)
 	switch late := time.Since(due); {
 	case record.Status != model.StatusReady && late.Abs() < powerCheckSlack:
-		return tooEarly{due.Add(powerCheckSlack)}
+		return waitForCheck(due.Add(powerCheckSlack))
 	case record.Status != model.StatusReady || record.PowerState == "off":
 		return nil
 	case late < powerCheckPoll:
 		// It has just shut itself down, so the check will save. Work of ours that began before it would run into it.
-		return tooEarly{due.Add(powerCheckPoll)}
+		return waitForCheck(due.Add(powerCheckPoll))
 	case late < 2*powerCheckSlack:
 		if record, err := m.fleet.Fresh(ctx, id); err != nil || record == nil || record.PowerCheckFrom.IsZero() {
 			return err
 		}
-		return tooEarly{time.Now().Add(powerCheckPoll)}
+		return waitForCheck(time.Now().Add(powerCheckPoll))
 	}
 	// Once MAAS knows the power state, a check that comes late has nothing to save.
 	_, _ = m.maas.QueryPower(ctx, id) // A BMC that does not answer gives the check nothing to save either.

@@ -167,10 +167,6 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 	} else if record.Status.InRescue() {
 		return engine.Fail(InRescue(record))
 	}
-	// Arriving after a second one, it would release what the task has allocated again.
-	if settled := t.Try.SentAt.Add(m.options.LateWrite); o.KeepSettings && t.Try.Answer == model.AnswerPending && time.Now().Before(settled) {
-		return engine.Wait("a release call got no answer, and MAAS may yet act on it").Until(settled)
-	}
 	if t.Try.Releases >= maxReleases {
 		return engine.Fail(model.Hinted(api.CodeMAASFailed, "see its events in MAAS; any erase is still owed",
 			"MAAS accepts the release of %s, but does not release and erase it as asked", record.Hostname))
@@ -194,7 +190,7 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 		}
 		return engine.Again()
 	}
-	err = m.Send(ctx, t, t.SystemID, func() (*model.Machine, error) {
+	err = m.sendStop(ctx, t, t.SystemID, func() (*model.Machine, error) {
 		return m.maas.Release(ctx, t.SystemID, askable(record, record.EraseOwed), o.Comment, o.Scripts...)
 	})
 	switch {

@@ -19,7 +19,7 @@ func (m *Manager) Test(ctx context.Context, t *engine.Task, record *model.Machin
 			return err
 		}
 	}
-	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) {
+	return m.sendStop(ctx, t, record.SystemID, func() (*model.Machine, error) {
 		return m.maas.Test(ctx, record.SystemID, r.Scripts, r.ScriptParameters)
 	})
 }

@@ -204,7 +204,7 @@ func (m *Manager) freeAddresses(ctx context.Context, t *engine.Task, id string, 
 	if needed := common(addresses, record.StaticAddresses()); len(needed) > 0 {
 		only = func(change model.Change) bool { return change.AnyState() || change.Network() }
 		if changes.Allowed(&record.Machine, []model.Change{{Op: model.OpUnlink}}) != nil {
-			err := m.Send(ctx, t, id, func() (*model.Machine, error) { return m.maas.MarkBroken(ctx, id, "replaced by "+t.SystemID) })
+			err := m.sendStop(ctx, t, id, func() (*model.Machine, error) { return m.maas.MarkBroken(ctx, id, "replaced by "+t.SystemID) })
 			if err != nil {
 				return fmt.Errorf("%s must be marked broken to free %s: %w", record.Hostname, needed[0], err)
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
@@ -15,12 +16,12 @@ func (m *Manager) PowerOff(ctx context.Context, t *engine.Task, record *model.Ma
 	if err := m.mayStop(ctx, t, record, false); err != nil {
 		return err
 	}
-	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.PowerOff(ctx, record.SystemID) })
+	return m.sendStop(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.PowerOff(ctx, record.SystemID) })
 }
 
 // Abort stops the commissioning of a machine that has just been read, which switches it off.
 func (m *Manager) Abort(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
-	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Abort(ctx, record.SystemID) })
+	return m.sendStop(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Abort(ctx, record.SystemID) })
 }
 
 // Rescue reboots a machine that has just been read into rescue mode.
@@ -28,12 +29,21 @@ func (m *Manager) Rescue(ctx context.Context, t *engine.Task, record *model.Mach
 	if err := m.mayStop(ctx, t, record, false); err != nil {
 		return err
 	}
-	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Rescue(ctx, record.SystemID) })
+	return m.sendStop(ctx, t, record.SystemID, func() (*model.Machine, error) { return m.maas.Rescue(ctx, record.SystemID) })
 }
 
 // ExitRescue ends rescue mode, which reboots the machine or switches it off.
 func (m *Manager) ExitRescue(ctx context.Context, t *engine.Task) error {
-	return m.Send(ctx, t, t.SystemID, func() (*model.Machine, error) { return m.maas.ExitRescue(ctx, t.SystemID) })
+	return m.sendStop(ctx, t, t.SystemID, func() (*model.Machine, error) { return m.maas.ExitRescue(ctx, t.SystemID) })
+}
+
+// sendStop is Send for a call that stops or reboots a machine. It first waits out one that got no answer,
+// which could otherwise arrive after this one, and reach the machine's next user.
+func (m *Manager) sendStop(ctx context.Context, t *engine.Task, id string, write func() (*model.Machine, error)) error {
+	if settled := t.Try.SentAt.Add(m.options.LateWrite); t.Try.Answer == model.AnswerPending && time.Now().Before(settled) {
+		return tooEarly{"a call got no answer, and MAAS may yet act on it", settled}
+	}
+	return m.Send(ctx, t, id, write)
 }
 
 // mayStop is asked before every release and power-off, with the machine as just read. It refuses one that would

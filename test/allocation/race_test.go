@@ -185,3 +185,30 @@ func TestTheEndOfOurOwnReleaseDoesNotStopARestore(t *testing.T) {
 		equal(w, "a step was tried again", strings.Contains(w.Log(), "tried again"), false)
 	})
 }
+
+func TestAReleaseThatArrivesLateDoesNotReachTheNextUser(t *testing.T) {
+	both(t, 1, func(w *world) {
+		w.Must(`{id: a, kind: deploy, match: {}}`)
+		w.Pass(time.Hour)
+		id, onItsWay := only(w).SystemID, make(chan func() *http.Response, 1)
+		var held atomic.Bool
+		w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+			if op("release")(r) && held.CompareAndSwap(false, true) {
+				onItsWay <- next
+				return &http.Response{StatusCode: http.StatusGatewayTimeout, Header: http.Header{}, Body: http.NoBody}, nil
+			}
+			return next(), nil
+		})
+		release := w.Submit(`{kind: release, allocation: a}`)
+		arrive := <-onItsWay
+		w.Pass(time.Duration(w.Config.MAAS.Timeout) - 10*time.Second)
+		equal(w, "the status while the first call may yet arrive", w.Machine(id).Status, "deployed")
+
+		_ = arrive().Body.Close()
+		w.Eventually("the machine is Ready", func() bool { return w.Machine(id).Status == "ready" })
+		allocateAs(w, simulator.UserKey, id)
+		w.Succeeded(w.Await(release))
+		w.Pass(time.Hour)
+		equal(w, "the next user's machine", w.Machine(id).Status, "allocated")
+	})
+}
