@@ -104,7 +104,7 @@ Exit status: 0 success, 1 an intent or check did not succeed, 2 bad usage or inp
 		{"Serve:", []*cobra.Command{c.runCommand(), c.repairCommand(), c.demoCommand(), c.simulateCommand()}},
 		{"Ask for work:", []*cobra.Command{c.submitCommand(), c.applyCommand(), c.planCommand(), c.importCommand(), c.leaseCommand(), c.cancelCommand()}},
 		{"Act on machines:", c.verbCommands()},
-		{"Look:", []*cobra.Command{c.getCommand(), c.watchCommand(), c.exportCommand(), c.checkCommand(), c.healthCommand()}},
+		{"Look:", []*cobra.Command{c.getCommand(), c.watchCommand(), c.exportCommand(), c.inventoryCommand(), c.checkCommand(), c.healthCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

@@ -52,6 +52,8 @@ func (s *Server) Handler(serving context.Context) http.Handler {
 	get("/v1/allocations", reader, list(s.backend.Allocations))
 	get("/v1/allocations/{name}", reader, s.allocation)
 	get("/v1/whoami", reader, s.whoami)
+	get("/v1/inventory/ansible", reader, s.ansibleInventory)
+	get("/v1/inventory/prometheus", reader, s.prometheusInventory)
 	get("/v1/health", reader, s.health)
 	add(http.MethodGet, "/v1/events", s.handle(reader, s.events(serving)))
 

@@ -17,19 +17,13 @@ import (
 var asyncAPITemplate string
 
 // event is the events about one sort of record. Key is the parameter that names the record.
-type event struct {
-	Record, Key, Data string
-	What              []string
-}
+type event struct{ Record, Key, Data string }
 
 type query struct{ Name, Question, Answer string }
 
 var (
 	events = []event{
-		{"intent", "id", "Intent", []string{"accepted", "progress", "waiting", "succeeded", "failed", "cancelled", "rejected", "duplicate", "conflict"}},
-		{"machine", "system_id", "Machine", []string{"discovered", "status", "changed", "unmatched", "booted", "quarantined", "removed"}},
-		{"allocation", "name", "Allocation", []string{"created", "changed", "drifted", "expiring", "released"}},
-		{"agent", "", "Health", []string{"leader", "maas_unreachable", "maas_reachable", "unreadable"}},
+		{"intent", "id", "Intent"}, {"machine", "system_id", "Machine"}, {"allocation", "name", "Allocation"}, {"agent", "", "Health"},
 	}
 	queries = []query{
 		{"intents", "Query", "IntentPage"}, {"machines", "Query", "MachinePage"}, {"allocations", "Query", "AllocationPage"},
@@ -37,6 +31,16 @@ var (
 		{"plan", "Request", "Plan"}, {"health", "", "Health"},
 	}
 )
+
+// What lists the last parts of the events' types.
+func (e event) What() (whats []string) {
+	for _, eventType := range api.EventTypes() {
+		if record, what := (api.Event{Type: eventType}).Split(); record == e.Record {
+			whats = append(whats, what)
+		}
+	}
+	return whats
+}
 
 // Subject is the event's subject with its parameters in braces.
 func (e event) Subject(site api.Site) string {
