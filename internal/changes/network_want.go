@@ -209,13 +209,17 @@ func (w *networkPlanner) dropConflicts() *api.Error {
 		}
 		master := w.target.master(key)
 		switch {
-		case master == "":
-		case len(addressing(iface.Links)) == 0:
-			iface.Links = nil
+		case master == "" || len(addressing(iface.Links)) == 0:
 		case w.needed(master):
 			return invalid(w.field(key)+".links", "%s is part of %s, so the links belong there", iface.Name, master)
 		default:
 			w.target.remove(master)
+		}
+	}
+	// Only now is it known which bonds and bridges stay.
+	for _, key := range w.listed() {
+		if w.target.master(key) != "" {
+			w.target[key].Links = nil
 		}
 	}
 	return nil

@@ -268,3 +268,13 @@ func TestApplyStopsAtTheFirstRefusalAndNamesTheChange(t *testing.T) {
 		equal(t, "writes", s.sim.Stats().Writes, 1)
 	})
 }
+
+func TestANICKeepsItsLinkWhenALaterEntryDropsItsBond(t *testing.T) {
+	s := newSite(t, "3.4", bigServer)
+	s.set(`{"interfaces": [{"name": "bond0", "type": "bond", "parents": ["eth0", "eth3"]}]}`)
+	changes := s.set(`{"interfaces": [{"name": "eth0", "links": [{"subnet": "pxe", "mode": "link_up"}]},
+		{"type": "vlan", "parents": ["eth3"], "fabric": "fabric-0", "vid": 100}]}`)
+	if want := "link eth0: => link_up on 198.51.100.0/24"; !slices.Contains(words(changes), want) {
+		t.Errorf("no %q in %q", want, words(changes))
+	}
+}
