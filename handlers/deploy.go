@@ -81,7 +81,7 @@ func (h *deployHandler) handler() engine.Handler {
 			engine.When(warm, h.handoverSteps()...),
 			engine.When(pending, h.allocate.allocateSteps()...),
 			engine.When(pending, engine.Step{Name: "assemble", Run: assemble}, engine.Step{Name: stepDeploy, Run: h.deploy}),
-			[]engine.Step{{Name: "cloud-init", Run: h.awaitBoot}},
+			[]engine.Step{{Name: "cloud-init", Run: h.awaitBoot}, {Name: "hand-over-cold", Run: h.handOverCold}},
 			engine.When(pending, h.replaceSteps()...),
 		),
 		Undo: slices.Concat(
@@ -228,7 +228,9 @@ func (h *deployHandler) startDeployment(ctx context.Context, t *engine.Task) eng
 			record.Hold.BootTokens = model.With(record.Hold.BootTokens, digests.boot)
 		}
 		if digests.service != "" {
-			record.Hold.Service = &model.Service{Tokens: model.With(model.Deref(record.Hold.Service).Tokens, digests.service)}
+			record.Hold.Service = &model.Service{Tokens: model.With(model.Deref(record.Hold.Service).Tokens, digests.service), State: digests.serviceState}
+		} else {
+			record.Hold.Service = nil
 		}
 	})
 	if err != nil {

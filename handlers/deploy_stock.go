@@ -127,7 +127,7 @@ func (h *deployHandler) chooseWarm(ctx context.Context, o planner.Order, from *m
 	}
 	whole, err := planner.WholeRequest(ctx, h.store, o.Intent)
 	if err == nil {
-		why, err = planner.NeedsInstallation(ctx, h.maas, whole, from, ready[0])
+		why, err = planner.NeedsInstallation(ctx, h.maas, whole, from, ready[0].DistroSeries, ready[0].HWEKernel)
 	}
 	if err != nil || why != "" {
 		return nil, why, err
@@ -246,15 +246,8 @@ func (h *deployHandler) handOver(ctx context.Context, t *engine.Task) engine.Res
 		}
 	}
 	switch service := record.Hold.Service; {
-	case service.State == model.ServiceReported && service.Status != 0:
-		hint := "on_failure: keep would leave the machine to look into"
-		if t.Intent.Request.OnFailure == api.OnFailureKeep {
-			hint = afterKeptScript
-		}
-		return engine.Refuse(api.CodeMAASFailed, hint, "%s", scriptFailure(record))
 	case service.State == model.ServiceReported:
-		t.Phase = phaseDeployed
-		return engine.Done()
+		return reported(t, record)
 	case service.Claim == "":
 		t.Phase, t.Try.SentAt = phaseDeploying, time.Now()
 		if err := h.stock.Offer(ctx, t, record); err != nil {
@@ -267,6 +260,59 @@ func (h *deployHandler) handOver(ctx context.Context, t *engine.Task) engine.Res
 	}
 	noteStarted(t, record)
 	return engine.Done()
+}
+
+// reported ends a handover by its script's exit status.
+func reported(t *engine.Task, record *model.MachineRecord) engine.Result {
+	if record.Hold.Service.Status == 0 {
+		t.Phase = phaseDeployed
+		return engine.Done()
+	}
+	hint := "on_failure: keep would leave the machine to look into"
+	if t.Intent.Request.OnFailure == api.OnFailureKeep {
+		hint = afterKeptScript
+	}
+	return engine.Refuse(api.CodeMAASFailed, hint, "%s", scriptFailure(record))
+}
+
+// inPlaceOfWarm reports whether a machine is deployed from cold only because its stock is short.
+// It then gets the waiting service too, so that the result does not depend on the stock's level.
+func (h *deployHandler) inPlaceOfWarm(ctx context.Context, t *engine.Task) (bool, error) {
+	from := h.store.Allocations.Get(t.Intent.Request.From)
+	if !from.IsStock() {
+		return false, nil
+	}
+	whole, err := planner.WholeRequest(ctx, h.store, t.Intent)
+	if err != nil {
+		return false, err
+	}
+	why, err := planner.NeedsInstallation(ctx, h.maas, whole, from, from.Spec.DistroSeries, from.Spec.HWEKernel)
+	return why == "" && err == nil, err
+}
+
+// handOverCold gives such a machine its claim, and waits for its report. No silence is counted, since cloud-init has yet to finish.
+func (h *deployHandler) handOverCold(ctx context.Context, t *engine.Task) engine.Result {
+	record := h.store.Machines.Get(t.SystemID)
+	if t.Warm || t.Intent.Request.From == "" || !deployed(&t.Task) || record.Held() && record.Hold.Service == nil {
+		return engine.Skip()
+	}
+	if !record.Held() || !h.owner.LooksOurs(record) || record.Status != model.StatusDeployed {
+		var err error
+		if record, err = h.owner.Confirm(ctx, t); err != nil {
+			return ownership.Outcome(err)
+		}
+	}
+	switch service := model.Deref(record.Hold.Service); {
+	case service.State == model.ServiceReported:
+		return reported(t, record)
+	case record.Status != model.StatusDeployed:
+		return engine.Refuse(api.CodeWrongState, "see its events in MAAS", "%s became %s before it had reported", record.Hostname, record.Status)
+	case service.Claim == "":
+		if err := h.stock.Offer(ctx, t, record); err != nil {
+			return ownership.Outcome(err)
+		}
+	}
+	return engine.Wait("waiting for the machine to report to %s", h.home)
 }
 
 // noteStarted warns, of a machine that is being given up, that the next will not be the first to run the script.

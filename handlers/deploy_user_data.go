@@ -12,7 +12,11 @@ import (
 )
 
 // tokens are digests of those in one deploy call's user data.
-type tokens struct{ boot, service string }
+type tokens struct {
+	boot, service string
+	// serviceState is how the service starts out.
+	serviceState model.ServiceState
+}
 
 // userData is what the machine gets, with new tokens where it is to call the agent, and its license key. It fills in the deployment's digests.
 func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *model.MachineRecord, deployment *model.Deployment) (data []byte, licenseKey string, digests tokens, err error) {
@@ -40,13 +44,20 @@ func (h *deployHandler) userData(ctx context.Context, t *engine.Task, record *mo
 		include(stock.Name, model.Member{}, model.Deployment{Source: stock.SpecIntent, Template: stock.Spec.UserDataTemplate, Series: deployment.Series})
 	}
 	deployment.UserData = texts.Digest(record.Hold, *deployment, include(t.Allocation, t.Member, *deployment))
+	inPlace := false
+	if err == nil {
+		inPlace, err = h.inPlaceOfWarm(ctx, t)
+	}
+	if inPlace {
+		parts, digests.serviceState = parts[:len(parts)-1], model.ServiceClaimed // Its script comes with its claim.
+	}
 	deployment.License = texts.LicenseDigest(record.Hold, *deployment)
 	if waitsForBoot(t) {
 		var token string
 		token, digests.boot = ownership.NewBootToken(t.SystemID)
 		add.PhoneHome = h.home + "/hooks/phone-home/" + token
 	}
-	if fillsStock(t) && err == nil {
+	if (fillsStock(t) || inPlace) && err == nil {
 		add.Service = &cloudinit.Service{URL: h.home}
 		add.Service.Token, digests.service = ownership.NewBootToken(t.SystemID)
 		add.Service.CACert, err = h.http.TrustedCert()

@@ -88,8 +88,8 @@ func DeploymentFrom(intent *model.Intent, stock *model.Allocation) model.Deploym
 	return own
 }
 
-// NeedsInstallation says why no machine in a stock could be made what a request, given whole, asks for, or "".
-func NeedsInstallation(ctx context.Context, client *maas.Client, r api.Request, stock *model.Allocation, sample *model.MachineRecord) (string, error) {
+// NeedsInstallation says why no machine in a stock, which runs that series and kernel, could be made what a request, given whole, asks for, or "".
+func NeedsInstallation(ctx context.Context, client *maas.Client, r api.Request, stock *model.Allocation, series, kernel string) (string, error) {
 	for _, member := range append([]api.Member{{UserData: r.UserData, Set: r.Set}}, r.Members...) {
 		switch set := model.Deref(member.Set); {
 		case member.UserData != "" && !strings.HasPrefix(member.UserData, "#!"):
@@ -105,12 +105,12 @@ func NeedsInstallation(ctx context.Context, client *maas.Client, r api.Request, 
 	if r.LicenseKey != "" {
 		return "license_key takes an installation", nil
 	}
-	if r.HWEKernel != "" && r.HWEKernel != sample.HWEKernel {
-		return "it runs the kernel " + sample.HWEKernel, nil
+	if r.HWEKernel != "" && r.HWEKernel != kernel {
+		return "it runs the kernel " + kernel, nil
 	}
-	if r.DistroSeries != "" && r.DistroSeries != sample.DistroSeries {
-		if image, err := client.FindImage(ctx, r.DistroSeries); err != nil || image.Series != sample.DistroSeries {
-			return "it runs " + sample.DistroSeries, err
+	if r.DistroSeries != "" && r.DistroSeries != series {
+		if image, err := client.FindImage(ctx, r.DistroSeries); err != nil || image.Series != series {
+			return "it runs " + series, err
 		}
 	}
 	return "", nil

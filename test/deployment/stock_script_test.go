@@ -7,6 +7,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/simulator"
 )
 
 func TestAKeptMachineWhoseScriptFailedIsNeverCalledDeployed(t *testing.T) {
@@ -22,6 +23,23 @@ func TestAKeptMachineWhoseScriptFailedIsNeverCalledDeployed(t *testing.T) {
 		w.Must(`{kind: release, allocation: keep}`)
 		w.only(w.Do(take, "keep-r3", "true"), true)
 		w.Must(`{kind: deploy, allocation: keep}`)
+	})
+}
+
+func TestAScriptHasTheSameResultWhenTheStockIsShort(t *testing.T) {
+	const take = `{kind: deploy, from: w, count: 2, user_data: "#!/bin/sh\n%s"}`
+	run(t, 2, func(w world) {
+		w.apply(`stock: {}, count: 1`)
+		for _, machine := range w.Must(take, "sleep 300").Machines {
+			w.expect(w.Machine(machine.SystemID).ScriptRuns == 1, "one run, warm or cold", machine)
+		}
+	})
+	run(t, 1, func(w world) {
+		w.apply(`stock: {}, count: 1`)
+		w.MAAS.AddReady(simulator.Server{Zone: "zone-a"})
+		w.Pass(10 * time.Minute)
+		failed := w.Failed(w.Do(`{kind: deploy, from: w, match: {zone: zone-a}, user_data: "#!/bin/sh\nexit 7"}`), api.CodeMAASFailed, "exit status 7")
+		w.expect(!failed.Machines[0].Warm && !failed.Machines[0].Held, "a cold machine, given back", failed)
 	})
 }
 

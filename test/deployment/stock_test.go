@@ -104,7 +104,8 @@ func TestWhatNeedsAnInstallationIsDeployedFromTheStocksSpec(t *testing.T) {
 				got := w.only(w.Do(`{kind: deploy, from: w, ssh_keys: [ssh-ed25519 AAAA], %s}`, fields), false)
 				data := string(got.UserData)
 				w.expect(got.Hostname == "ci-2" && (got.Series == "noble") != strings.Contains(fields, "jammy") && strings.Contains(data, "ssh-ed25519 AAAA") &&
-					strings.Contains(data, base64.StdEncoding.EncodeToString([]byte("#!/bin/sh\nbase"))) && !strings.Contains(data, "hooks/stock"), "the stock's spec, and no service", got.Hostname, data)
+					strings.Contains(data, base64.StdEncoding.EncodeToString([]byte("#!/bin/sh\nbase"))) && strings.Contains(data, "hooks/stock") == (why == "zone"),
+					"the stock's spec, and the service only where no installation was asked for", got.Hostname, data)
 			})
 		})
 	}

@@ -93,6 +93,10 @@ var clusterStories = []story{
 		when: sends(`{id: a, kind: deploy, from: web, `+userData+`}`, `{id: b, kind: deploy, from: web, `+userData+`}`),
 	},
 	{
+		name: "stock is short", machines: 2, given: did(`{id: web, ` + cluster + `count: 1, stock: {}}`), ends: "succeeded",
+		when: sends(`{id: job, kind: deploy, from: web, count: 2, ` + userData + `}`),
+	},
+	{
 		name: "stock runs a script that fails", machines: 1, given: did(`{id: web, ` + cluster + `count: 1, stock: {}}`), ends: "maas_failed",
 		when: sends(`{id: job, kind: deploy, from: web, user_data: "#!/bin/sh\nexit 3"}`),
 	},
