@@ -75,6 +75,11 @@ func (a *Agent) lead(leased, process context.Context, held func() error) error {
 	if err != nil {
 		return err
 	}
+	notifier, receivers, err := a.openNotifier(leased, held)
+	if err != nil {
+		return err
+	}
+	defer a.metrics.Lead(a.config.Site, leader.Store, receivers.failing)()
 	current := &leadership{leader, held}
 	group, ctx := errgroup.WithContext(leased)
 	stopAnswering, err := a.answerCalls(ctx, current)
@@ -88,6 +93,7 @@ func (a *Agent) lead(leased, process context.Context, held func() error) error {
 	group.Go(func() error { return leader.Run(ctx) })
 	group.Go(func() error { return a.bus.WatchStreams(ctx, leader.Store.Sequence) })
 	group.Go(func() error { return a.bus.Intake(ctx, current.accept, a.faults.intake.set) })
+	group.Go(func() error { notifier.Run(ctx); return nil })
 	err = group.Wait()
 	stopAnswering()
 	if process.Err() == nil {

@@ -21,12 +21,16 @@ func EventTypes() []string {
 	return types
 }
 
-// EventPattern is an event's type, with or without "maas." in front. A * in it stands for any text, as in intent.*.
+// EventPattern is an event's type, with or without "maas." in front. A * stands for any text, and intent alone for intent.*.
 type EventPattern string
 
 // Fits reports whether an event of this type is meant.
 func (p EventPattern) Fits(eventType string) bool {
-	fits, _ := path.Match("maas."+strings.TrimPrefix(string(p), "maas."), eventType) // A malformed one fits nothing.
+	pattern := strings.TrimPrefix(string(p), "maas.")
+	if !strings.Contains(pattern, ".") {
+		pattern += ".*"
+	}
+	fits, _ := path.Match("maas."+pattern, eventType) // A malformed one fits nothing.
 	return fits
 }
 

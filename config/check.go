@@ -82,6 +82,7 @@ func check(c Config, given func(key string) bool) []problem {
 	k.callers(c.Callers)
 	k.operators(c)
 	k.tokens(c)
+	k.receivers(c.Notify)
 	return k.problems
 }
 

@@ -27,6 +27,8 @@ type Config struct {
 	Operators map[string]Operator `json:"operators,omitempty"`
 	// Callers are the named senders of intents.
 	Callers map[string]Caller `json:"callers,omitempty"`
+	// Notify has the receivers of events, by name.
+	Notify map[string]Receiver `json:"notify,omitempty"`
 	// EraseBetweenCallers is how disks are erased before they pass to another caller or the operator: secure, quick, full (as erase: true) or off.
 	EraseBetweenCallers string `json:"erase_between_callers"`
 	// PolicyFiles are the paths or globs of policy files.

@@ -105,3 +105,52 @@ groups:
         annotations:
           summary: "{{ $value }} machines at site {{ $labels.site }} need a person: {{ $labels.reason }}"
           description: The dashboard lists them under "Needs a person".
+
+      - alert: MAASStockEmpty
+        # A stock gives way to other work and takes a deployment to refill, so a short dip is normal.
+        expr: max by (site, stock) (maas_agent_stock_ready) == 0 and max by (site, stock) (maas_agent_stock_count) > 0
+        for: 45m
+        labels: {severity: warning}
+        annotations:
+          summary: Stock {{ $labels.stock }} at site {{ $labels.site }} has no machine ready
+          description: Requests are deployed from cold. Check that free machines fit it, and that they can reach the agent.
+
+      - alert: MAASRepairStopped
+        expr: max by (site, allocation, reason) (maas_agent_repair_stopped) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Members of {{ $labels.allocation }} at site {{ $labels.site }} are not being replaced: {{ $labels.reason }}"
+          description: Run maas-agent get allocations {{ $labels.allocation }} to see why.
+
+      - alert: MAASMembersMissing
+        expr: max by (site, allocation) (maas_agent_members_missing) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.allocation }} at site {{ $labels.site }} has lost {{ $value }} of its members"
+          description: Apply its file again, or give it repair.
+
+      - alert: MAASRolloutStalled
+        expr: max by (site, allocation) (maas_agent_rollout_idle_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of {{ $labels.allocation }} at site {{ $labels.site }} has not moved for {{ $value | humanizeDuration }}
+          description: A gate may be waiting for a resume. See maas-agent get intents --allocation {{ $labels.allocation }}.
+
+      - alert: MAASRolloutFailed
+        expr: max by (site, allocation) (maas_agent_rollout_failed) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of {{ $labels.allocation }} at site {{ $labels.site }} has failed
+          description: Apply its file again to go on, or the old one to go back.
+
+      - alert: MAASAgentReceiverFailing
+        expr: max by (site, receiver) (maas_agent_receiver_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Site {{ $labels.site }} cannot notify {{ $labels.receiver }}
+          description: The agent's log says why. Events wait for it until retention.events has passed.

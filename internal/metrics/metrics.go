@@ -30,6 +30,7 @@ type Metrics struct {
 	requestSeconds *prometheus.HistogramVec
 	reloads        *prometheus.CounterVec
 	stockAsked     *prometheus.CounterVec
+	posts          *prometheus.CounterVec
 	policiesValid  prometheus.Gauge
 }
 
@@ -58,6 +59,7 @@ func New(version string) *Metrics {
 		requests:       counter("maas_requests_total", `Requests to MAAS, by HTTP status or "none" for no answer.`, "op", "status"),
 		requestSeconds: histogram("maas_request_duration_seconds", "Time that MAAS took to answer.", requestBuckets, "op"),
 		stockAsked:     counter("stock_machines_total", "Machines asked of a stock: a hit was handed over, a miss deployed from cold.", "stock", "result"),
+		posts:          counter("notifications_total", "Posts to a receiver, delivered or failed.", "receiver", "result"),
 		reloads:        counter("policy_reloads_total", "Edits of the policies, loaded or refused.", "result"),
 		policiesValid: with.NewGauge(prometheus.GaugeOpts{
 			Name: prefix + "policies_valid", Help: "0 while the last edit of the policies stands refused.",
@@ -133,6 +135,15 @@ func (m *Metrics) PoliciesReloaded(ok bool) {
 	}
 	m.reloads.WithLabelValues(result).Inc()
 	m.policiesValid.Set(oneIf(ok))
+}
+
+// Notified counts a post to one of the config's receivers.
+func (m *Metrics) Notified(receiver string, ok bool) {
+	result := "failed"
+	if ok {
+		result = "delivered"
+	}
+	m.posts.WithLabelValues(receiver, result).Inc()
 }
 
 // Gauges sets where each scrape reads the agent's present state. A later call replaces it.

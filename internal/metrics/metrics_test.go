@@ -2,9 +2,12 @@ package metrics_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -15,6 +18,9 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/metrics"
+	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
+	"github.com/maas-agent/maas-agent/internal/store/storetest"
 )
 
 func scrape(m *metrics.Metrics) string {
@@ -30,6 +36,8 @@ func use(m *metrics.Metrics) *metrics.Metrics {
 	m.MAASRequest("machines.list", 200, time.Second)
 	m.MAASRequest("machines.list", 0, time.Second)
 	m.PoliciesReloaded(false)
+	m.StockAsked("ci", 1, 0)
+	m.Notified("chat", false)
 	polled := time.Now().Add(-7 * time.Second)
 	m.Gauges(func() metrics.Snapshot {
 		return metrics.Snapshot{
@@ -37,6 +45,8 @@ func use(m *metrics.Metrics) *metrics.Metrics {
 			IntentsByState:    map[string]int{"queued": 4},
 			MachinesByStatus:  map[string]int{"deployed": 9},
 			AttentionByReason: map[string]int{"failed": 2},
+			StockReady:        map[string]int{"ci": 1},
+			StockWanted:       map[string]int{"ci": 2},
 			Allocations:       3, Backlog: 5, UnpublishedEvents: 6,
 		}
 	})
@@ -57,6 +67,7 @@ func TestScrapeShowsWhatHappened(t *testing.T) {
 			`maas_requests_total{op="machines.list",status="none"} 1`,
 			`policy_reloads_total{result="refused"} 1`,
 			`policies_valid 0`,
+			`notifications_total{receiver="chat",result="failed"} 1`,
 			`leader{site="lab"} 1`,
 			`ready{site="lab"} 1`,
 			`nats_connected{site="lab"} 0`,
@@ -94,7 +105,16 @@ func TestDashboardAndAlertsUseRealNames(t *testing.T) {
 		grouping = regexp.MustCompile(`by \(([^)]*)\)`)
 		matcher  = regexp.MustCompile(`(\w+)[=!~]+"`)
 	)
-	text := scrape(use(metrics.New("test")))
+	m, records := use(metrics.New("test")), store.New(storetest.NewMemory(), store.Options{Site: "lab"})
+	_, err := records.UpdateAllocation(t.Context(), "web", func(a *model.Allocation) string {
+		a.Name, a.State, a.Spec = "web", model.AllocationActive, &api.Request{}
+		return ""
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Lead("lab", records, func() map[string]bool { return map[string]bool{"chat": true} })
+	text := scrape(m)
 	for _, expression := range shippedExpressions(t) {
 		selectors := selector.FindAllStringSubmatch(expression, -1)
 		if len(selectors) == 0 && !strings.HasPrefix(expression, "up{") {
@@ -117,6 +137,29 @@ func TestDashboardAndAlertsUseRealNames(t *testing.T) {
 					t.Errorf("%s: %s has no label %s", expression, found[1], label)
 				}
 			}
+		}
+	}
+}
+
+func TestPromtoolTakesTheRulesAndTheDashboard(t *testing.T) {
+	promtool, err := exec.LookPath("promtool")
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("promtool is not on PATH")
+	}
+	// As rules, the panels' queries are parsed too.
+	rules := "groups:\n- name: panels\n  rules:\n"
+	for i, expression := range shippedExpressions(t) {
+		if !strings.HasPrefix(expression, "label_values(") {
+			rules += fmt.Sprintf("  - {record: r%d, expr: %q}\n", i, strings.ReplaceAll(expression, "$__rate_interval", "1m"))
+		}
+	}
+	panels := filepath.Join(t.TempDir(), "panels.yaml")
+	if err := os.WriteFile(panels, []byte(rules), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, args := range [][]string{{"check", "rules", "../../deploy/monitoring/alerts.yaml", panels}, {"test", "rules", "testdata/alerts_test.yaml"}} {
+		if output, err := exec.CommandContext(t.Context(), promtool, args...).CombinedOutput(); err != nil {
+			t.Errorf("promtool %s: %v\n%s", args, err, output)
 		}
 	}
 }

@@ -91,6 +91,7 @@ func (g generator) config() *jsonschema.Schema {
 	settings.Value("callers").PropertyNames = name()
 	settings.Value("operators").PropertyNames = name()
 	settings.Value("credentials").PropertyNames = name()
+	settings.Value("notify").PropertyNames = name()
 	addDefaults(definitions, reflect.ValueOf(config.Default()))
 	return top("maas-agent config", definitions, ref("Config"))
 }

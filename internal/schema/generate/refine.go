@@ -8,6 +8,7 @@ import (
 	"github.com/invopop/jsonschema"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
 	"github.com/maas-agent/maas-agent/policies"
@@ -47,6 +48,8 @@ func refine(definitions jsonschema.Definitions) {
 		"Log.level":    enum("debug", "info", "warn", "error"),
 		"Log.format":   enum("text", "json"),
 		"Caller.kinds": oneOrList(kind),
+
+		"Receiver.format": enum(config.FormatCloudEvents, config.FormatSlack),
 	}
 	if r := definitions["Request"]; r != nil {
 		for field := range r.Properties.KeysFromOldest() {
