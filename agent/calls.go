@@ -18,6 +18,7 @@ import (
 const (
 	planCall      = "plan"
 	hintCall      = "hint"
+	healthCall    = "health"
 	phoneHomeCall = "phone-home"
 	alertsCall    = "alerts"
 	claimCall     = "claim"
@@ -115,6 +116,9 @@ func (a *Agent) answerCalls(ctx context.Context, l *leadership) (stop func(), er
 				}
 				return struct{}{}, l.site.Allocations.NoteAlerts(ctx, notices)
 			})
+		},
+		healthCall: func(m *nats.Msg) {
+			boots.answer(m.Reply, func(context.Context) (any, error) { return l.site.Describe(a.ownHealth()), nil })
 		},
 		hintCall: func(m *nats.Msg) {
 			var machine api.MachineRef

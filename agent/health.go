@@ -10,9 +10,14 @@ import (
 	"github.com/maas-agent/maas-agent/internal/query"
 )
 
+// healthTimeout leaves a probe its answer when the leader has frozen.
+const healthTimeout = 250 * time.Millisecond
+
 // ownHealth is what the process knows, whether or not it leads.
 func (a *Agent) ownHealth() api.Health {
-	health := api.Health{Site: string(a.config.Site), Agent: a.name, Version: a.options.Version, NATSConnected: a.nats.IsConnected()}
+	health := api.Health{
+		Site: string(a.config.Site), Agent: a.name, Version: a.options.Version, NATSConnected: a.nats.IsConnected(), Time: time.Now().UTC(),
+	}
 	health.Message = a.whyNotReady()
 	health.Ready = health.Message == ""
 	return health
@@ -57,6 +62,13 @@ func (a *Agent) health() api.Health {
 			if intent.Open() {
 				health.OpenIntents++
 			}
+		}
+	}
+	// A standby's records are no fresher than the leader's.
+	var leader api.Health
+	if health.Ready && a.askLeader(context.Background(), healthCall, healthTimeout, nil, nil, &leader) == nil {
+		if health.LastPoll, health.MAASSlow = leader.LastPoll, leader.MAASSlow; leader.MAASSlow {
+			health.Message = leader.Message
 		}
 	}
 	return health

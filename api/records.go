@@ -350,9 +350,11 @@ type Health struct {
 	NATSConnected bool `json:"nats_connected"`
 	// MAASReachable says that MAAS answers and takes the key. It is always false on a standby.
 	MAASReachable bool `json:"maas_reachable"`
+	// MAASSlow says that the leader is over 20 s late in reading MAAS's event log, so that machines may not be as shown.
+	MAASSlow bool `json:"maas_slow,omitempty"`
 	// MAASVersion is MAAS's release. Only the leader knows it.
 	MAASVersion string `json:"maas_version,omitempty"`
-	// LastPoll is when MAAS's event log was last read. Only the leader knows it.
+	// LastPoll is when MAAS's event log was last read.
 	LastPoll time.Time `json:"last_poll,omitzero"`
 	// Complete is false while the agent is still learning the fleet.
 	Complete bool `json:"complete"`
@@ -360,6 +362,8 @@ type Health struct {
 	Machines int `json:"machines"`
 	// OpenIntents is how many intents are queued or running.
 	OpenIntents int `json:"open_intents"`
+	// Time is the agent's clock, by which leases run out.
+	Time time.Time `json:"time,omitzero"`
 	// Message says what is wrong, or what an agent event is about.
 	Message string `json:"message,omitempty"`
 }

@@ -142,6 +142,8 @@ type Request struct {
 	Protect *bool `json:"protect,omitempty"`
 	// Approve names the Deployed members of a protected allocation that this intent may wipe or power off, by system id or hostname, or is all.
 	Approve []string `json:"approve,omitempty"`
+	// Only lists the system ids that a release or power may act on. If it would reach another machine, it fails before any write.
+	Only []string `json:"only,omitzero"`
 	// Revision is free text. Changing it has every member reinstalled.
 	Revision string `json:"revision,omitempty"`
 	// Rollout says how members are reinstalled and removed: batch, pause and gates.

@@ -113,7 +113,7 @@ type Poll struct {
 	Events api.Duration `json:"events"`
 	// Waiting is the schedule for checking the machines that intents are waiting for.
 	Waiting string `json:"waiting"`
-	// Census is the schedule for finding added machines.
+	// Census is the schedule for finding added and deleted machines.
 	Census string `json:"census"`
 	// Resync is the schedule for reading every machine again, in small chunks.
 	Resync string `json:"resync"`

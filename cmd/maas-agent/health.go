@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,13 +14,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 )
 
 func (c *cli) healthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "health",
-		Short: "Exit with 0 if the agent on this host is ready",
+		Short: "Exit with 0 if the agent on this host is ready, and MAAS answers it",
 		Long:  "Ask /readyz of the agent on this host, as a container's health check does. It needs no token and no NATS.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -27,22 +29,29 @@ func (c *cli) healthCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := askReady(cmd.Context(), cfg.HTTP); err != nil {
+			health, err := askReady(cmd.Context(), cfg.HTTP)
+			if err != nil {
 				c.printFinding(finding{Name: "ready", Error: err.Error()})
 				return errReported
 			}
 			c.printFinding(finding{Name: "ready", OK: true, Detail: cfg.HTTP.Listen})
-			return nil
+			if !health.MAASSlow {
+				return nil
+			}
+			age := only(!health.LastPoll.IsZero(), fmt.Sprintf("the agent's picture of it is %s old", time.Since(health.LastPoll).Round(time.Second)))
+			c.printFinding(finding{Name: "maas", Error: joined(": ", "MAAS is slow or silent", age)})
+			return errReported
 		},
 	}
 	settingFlag(cmd.Flags(), "http-listen", "http.listen", "the agent's HTTP `address`")
 	return cmd
 }
 
-func askReady(ctx context.Context, settings config.HTTP) error {
+// askReady returns the few fields of the agent's health that need no token.
+func askReady(ctx context.Context, settings config.HTTP) (health api.Health, err error) {
 	host, port, err := net.SplitHostPort(settings.Listen)
 	if err != nil {
-		return errors.New("http.listen is off, so there is no /readyz to ask")
+		return health, errors.New("http.listen is off, so there is no /readyz to ask")
 	}
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
@@ -50,7 +59,7 @@ func askReady(ctx context.Context, settings config.HTTP) error {
 	url := "http" + only(settings.TLSCert != "", "s") + "://" + net.JoinHostPort(host, port) + "/readyz"
 	question, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return err
+		return health, err
 	}
 	// No proxy, and no check of the certificate: that is for the public name, and nothing secret is sent.
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{
@@ -58,12 +67,13 @@ func askReady(ctx context.Context, settings config.HTTP) error {
 	}}
 	answer, err := client.Do(question)
 	if err != nil {
-		return err
+		return health, err
 	}
 	defer answer.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(answer.Body, 1024))
 	if answer.StatusCode == http.StatusOK {
-		return nil
+		_ = json.Unmarshal(body, &health) // The status says that it is ready, whatever the body.
+		return health, nil
 	}
-	reason, _ := io.ReadAll(io.LimitReader(answer.Body, 1024))
-	return fmt.Errorf("%s answers %s", url, joined(": ", answer.Status, strings.TrimSpace(string(reason))))
+	return health, fmt.Errorf("%s answers %s", url, joined(": ", answer.Status, strings.TrimSpace(string(body))))
 }

@@ -3,8 +3,10 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -50,6 +52,9 @@ type Status struct {
 // StatusSignal is the name under which the engine is told of Options.Changed.
 const StatusSignal = "fleet"
 
+// overdue is how late a poll may be before MAAS is called slow.
+const overdue = 20 * time.Second
+
 // ErrStarting is the Trouble until MAAS has first answered or failed to.
 var ErrStarting = errors.New("MAAS has not answered yet")
 
@@ -71,6 +76,7 @@ type Fleet struct {
 	// powers is the read of every machine's power control.
 	census, powers *listing
 	syncWake       chan struct{}
+	refreshing     chan struct{}
 	statusMu       sync.Mutex
 
 	mu     sync.Mutex
@@ -100,7 +106,7 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		batches: batches{next: map[batchKey]*batch{}, running: map[batchKey]*batch{}},
 		hints:   hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
 		catalog: catalog{lock: make(chan struct{}, 1), vlans: map[int]*maas.Cache[[]model.VLAN]{}, fabrics: newListing()},
-		census:  newListing(), powers: newListing(), syncWake: make(chan struct{}, 1),
+		census:  newListing(), powers: newListing(), syncWake: make(chan struct{}, 1), refreshing: make(chan struct{}, 1),
 		status: Status{Trouble: ErrStarting},
 		reads:  map[string]*readState{}, unread: map[string]model.Power{},
 	}
@@ -116,7 +122,7 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 	return f
 }
 
-// Run follows MAAS until ctx ends. The caller schedules Census, CheckWaiting and Resync.
+// Run follows MAAS until ctx ends. The caller schedules Census, CheckDeleted, CheckWaiting and Resync.
 func (f *Fleet) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { f.follow(ctx) })
@@ -130,6 +136,15 @@ func (f *Fleet) Status() Status {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.status
+}
+
+// Slow says how old the fleet's state is, if a poll is overdue. It is no outage: a MAAS with one
+// worker answers nothing else while it serves a long list.
+func (f *Fleet) Slow() error {
+	if age := time.Since(cmp.Or(f.Status().LastPoll, f.started)); age > f.options.Interval+overdue {
+		return fmt.Errorf("MAAS is slow or silent: the agent's picture of it is %s old", age.Round(time.Second))
+	}
+	return nil
 }
 
 // LastEvent is the id of the newest event that has been read.

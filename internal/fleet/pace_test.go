@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -150,4 +151,35 @@ func TestAllFabricsAreListedOnlyAsALastResort(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASilentMAASIsCalledSlowAtOnceAndUnreachableOnlyLater(t *testing.T) {
+	run(t, simulator.Options{Machines: 3}, defaults, func(w *sitetest.World, _ []string) {
+		w.Pass(time.Minute)
+		served := make(chan struct{})
+		w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+			select {
+			case <-served:
+				return next(), nil
+			case <-r.Context().Done():
+				return nil, r.Context().Err()
+			}
+		})
+		for _, step := range []struct {
+			pass time.Duration
+			says string
+		}{{15 * time.Second, "^$"}, {10 * time.Second, "slow or silent.* 2[56]s old"}, {time.Minute, "slow or silent.* 1m2[56]s old"}} {
+			w.Pass(step.pass)
+			health := w.Site().Describe(api.Health{Ready: true})
+			if !health.Ready || !health.MAASReachable || health.MAASSlow != (health.Message != "") || !regexp.MustCompile(step.says).MatchString(health.Message) {
+				w.T.Errorf("want %s, got %s", step.says, sitetest.Show(health))
+			}
+		}
+		close(served)
+		w.Pass(2 * time.Second)
+		if health := w.Site().Describe(api.Health{}); health.MAASSlow {
+			w.T.Errorf("after the long list: %s", sitetest.Show(health))
+		}
+		wantEvents(w, "agent.maas_unreachable", "", 0)
+	})
 }

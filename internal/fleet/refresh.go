@@ -20,6 +20,8 @@ const (
 	silence = 2 * time.Minute
 	// longUnderWay is when a machine under way is refreshed like any other. Until then its next status brings a read.
 	longUnderWay = 15 * time.Minute
+	// recentRead spares a machine the look for deleted ones.
+	recentRead = 20 * time.Second
 )
 
 // CheckWaiting looks for status changes that the event log has not told of.
@@ -40,6 +42,33 @@ func (f *Fleet) CheckWaiting(ctx context.Context) {
 	}
 }
 
+// CheckDeleted reads one list of machines, since a deletion logs nothing and a census cannot see it. Those that
+// have no owner come first, then the longest unread. It shares Resync's part of MAAS's time.
+func (f *Fleet) CheckDeleted(ctx context.Context) {
+	if status := f.Status(); status.Trouble != nil || !status.Complete {
+		return
+	}
+	done, err := lock(ctx, f.refreshing)
+	if err != nil {
+		return
+	}
+	defer done()
+	var unowned, owned []string
+	lastRead := map[string]time.Time{}
+	for _, record := range f.store.Machines.All() {
+		id := record.SystemID
+		switch lastRead[id] = cmp.Or(f.lastRead(id).at, f.started); {
+		case underWay(record.Status), time.Since(lastRead[id]) < recentRead:
+		case record.Owner == "":
+			unowned = append(unowned, id)
+		default:
+			owned = append(owned, id)
+		}
+	}
+	ids := longestUnread(lastRead, unowned, owned)
+	f.warn(ctx, "looking for deleted machines", f.readInBackground(ctx, ids[:min(len(ids), chunkSize)], resyncShare))
+}
+
 // Resync reads every machine again, for the changes that log nothing: held machines first,
 // then the longest unread. It rests in proportion to what MAAS spends, so a large fleet takes hours.
 func (f *Fleet) Resync(ctx context.Context) {
@@ -47,6 +76,11 @@ func (f *Fleet) Resync(ctx context.Context) {
 		return
 	}
 	f.censusIfDue(ctx)
+	done, err := lock(ctx, f.refreshing)
+	if err != nil {
+		return
+	}
+	defer done()
 	var held, others []string
 	lastRead := map[string]time.Time{}
 	for _, record := range f.store.Machines.All() {
@@ -59,12 +93,17 @@ func (f *Fleet) Resync(ctx context.Context) {
 			others = append(others, id)
 		}
 	}
-	for _, ids := range [][]string{held, others} {
+	f.warn(ctx, "refreshing the fleet", f.readInBackground(ctx, longestUnread(lastRead, held, others), resyncShare))
+}
+
+// longestUnread orders each group, and joins them.
+func longestUnread(lastRead map[string]time.Time, groups ...[]string) []string {
+	for _, ids := range groups {
 		// A restart forgets the times, and must not always begin with the same machines.
 		shuffle(ids)
 		slices.SortStableFunc(ids, func(a, b string) int { return lastRead[a].Compare(lastRead[b]) })
 	}
-	f.warn(ctx, "refreshing the fleet", f.readInBackground(ctx, append(held, others...), resyncShare))
+	return slices.Concat(groups...)
 }
 
 func shuffle(ids []string) {

@@ -42,7 +42,7 @@ func TestTheScheduleFindsUnloggedChanges(t *testing.T) {
 		"deleted": {
 			func(w *sitetest.World, id string) {
 				w.Outsider(simulator.AdminKey, http.MethodDelete, "machines/"+id+"/")
-			}, 5 * time.Minute, "removed", `"ready"`,
+			}, 30 * time.Second, "removed", `"ready"`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

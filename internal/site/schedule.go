@@ -24,7 +24,8 @@ func (s *Site) schedule(ctx context.Context) error {
 		spec string
 		run  func(context.Context)
 	}{
-		{poll.Waiting, s.Fleet.CheckWaiting}, {poll.Census, s.Fleet.Census}, {poll.Resync, s.Fleet.Resync}, {"@every 1m", s.prune}, {"@every 1m", s.sweepHistory},
+		{poll.Waiting, s.Fleet.CheckWaiting}, {poll.Census, s.Fleet.Census}, {poll.Census, s.Fleet.CheckDeleted}, {poll.Resync, s.Fleet.Resync},
+		{"@every 1m", s.prune}, {"@every 1m", s.sweepHistory},
 	} {
 		if _, err := jobs.AddFunc(job.spec, func() { job.run(ctx) }); err != nil {
 			return fmt.Errorf("schedule %q: %w", job.spec, err)

@@ -172,8 +172,10 @@ func (s *Site) Describe(health api.Health) api.Health {
 	health.Leader, health.Complete, health.Machines, health.OpenIntents = true, status.Complete, s.Store.Machines.Len(), s.Engine.OpenCount()
 	health.MAASReachable, health.MAASVersion, health.LastPoll = status.Trouble == nil, status.Version, status.LastPoll
 	health.Ready = health.Ready && health.MAASReachable
-	if status.Trouble != nil && health.Message == "" {
-		health.Message = status.Trouble.Error()
+	slow := s.Fleet.Slow()
+	health.MAASSlow = slow != nil
+	if trouble := cmp.Or(status.Trouble, slow); trouble != nil && health.Message == "" {
+		health.Message = trouble.Error()
 	}
 	return health
 }

@@ -1,6 +1,9 @@
 package web
 
-import "net/http"
+import (
+	"net/http"
+	"time"
+)
 
 // outcome is all that probes and hooks tell. Health's message may name hosts, so it needs a token.
 type outcome struct {
@@ -13,10 +16,20 @@ func live(w http.ResponseWriter, _ *http.Request, _ string) error {
 }
 
 func (s *Server) ready(w http.ResponseWriter, _ *http.Request, _ string) error {
-	if !s.backend.Health().Ready {
+	health := s.backend.Health()
+	if !health.Ready {
 		return writeJSON(w, http.StatusServiceUnavailable, outcome{"not ready"})
 	}
-	return writeJSON(w, http.StatusOK, outcome{"ready"})
+	// It stays ready behind a slow MAAS, or a load balancer would hide the page that says so.
+	answer := struct {
+		outcome
+		MAASSlow bool      `json:"maas_slow,omitempty"`
+		LastPoll time.Time `json:"last_poll,omitzero"`
+	}{outcome: outcome{"ready"}}
+	if health.MAASSlow {
+		answer.MAASSlow, answer.LastPoll = true, health.LastPoll
+	}
+	return writeJSON(w, http.StatusOK, answer)
 }
 
 func (s *Server) health(w http.ResponseWriter, _ *http.Request, _ string) error {

@@ -176,3 +176,18 @@ func TestABlankValueInASpecIsRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyKeepsAnIntentToTheMachinesThatWereSeen(t *testing.T) {
+	run(t, 3, func(w world) {
+		seen := w.Must(`{kind: deploy, allocation: w, match: {}}`).Machines[0].SystemID
+		added := w.Must(`{kind: allocate, allocation: w, grow: true}`).Machines[0].SystemID
+		for _, intent := range []string{`{kind: release, allocation: w, only: [%s]}`, `{kind: power, allocation: w, state: 'off', only: [%s]}`} {
+			w.untouched(func() {
+				w.Failed(w.Do(intent, seen), api.CodeWrongState, added)
+				w.Failed(w.Do(intent, ""), api.CodeWrongState, "would also act on")
+			})
+		}
+		w.Must(`{kind: release, allocation: w, only: [%s, %s]}`, seen, added)
+		w.inStatus("ready", 3)
+	})
+}
