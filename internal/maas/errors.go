@@ -159,6 +159,8 @@ var wordings = []struct {
 	{5, bmcLogin, faultBMCLogin, bmcLoginHint},
 	{5, regexp.MustCompile(`Unable to connect to any rack controller`), faultByStatus, "check that a rack controller is connected"},
 	{5, regexp.MustCompile(`No rack controllers can access the BMC|(?i)could not contact .*BMC`), faultBMC, bmcHint},
+	// From 3.5 the rack runs the power driver as a program, and MAAS passes on only how that ended.
+	{5, regexp.MustCompile(`^(ExitError: )?exit status \d+$|^(TimeoutError: )?activity StartToClose timeout$`), faultBMC, bmcHint},
 }
 
 const (
@@ -188,6 +190,9 @@ func refusal(r request, response *http.Response, body string, secrets []string) 
 		}
 	case status == http.StatusUnauthorized:
 		e.unauthorized(body)
+	case status == http.StatusGatewayTimeout && r.op == opQueryPower && strings.Contains(body, "TimeoutError"):
+		// MAAS itself stops waiting after a minute, which is sooner than its IPMI driver gives up.
+		e.fault, e.Message, e.hint = faultBMC, "the BMC did not answer within a minute", bmcHint
 	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout:
 		e.fault, e.uncertain = faultUnreachable, r.writes()
 	case status == http.StatusServiceUnavailable && proxyWords.MatchString(body):

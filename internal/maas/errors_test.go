@@ -51,6 +51,7 @@ func TestErrors(t *testing.T) {
 		{500, strings.Repeat("é ", 9000), "passing", "…", api.CodeMAASFailed},
 		{503, "No more IPs available in subnet", "", "No more IPs", api.CodeMAASFailed},
 		{503, "No rack controllers can access the BMC of node a", "bmc passing", "node a", api.CodeMAASFailed},
+		{500, "ExitError: exit status 1", "bmc passing", "exit status 1", api.CodeMAASFailed},
 		{503, "Incorrect password.", "bmc login", "Incorrect", api.CodeMAASFailed},
 		{503, "Unable to change power state to 'off' for node a: another action is already in progress for that node.", "busy passing", "node a", api.CodeMAASFailed},
 		{503, "no healthy upstream", "passing unreachable", "upstream", api.CodeMAASFailed},

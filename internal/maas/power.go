@@ -75,7 +75,7 @@ func (c *Client) QueryPower(ctx context.Context, id string) (string, error) {
 
 // powerError looks for the cause of the state "error" in the event log, the only place where MAAS gives it.
 func (c *Client) powerError(ctx context.Context, r request, id string) error {
-	e := &Error{Op: r.label(), Message: "MAAS could not get the power state from the BMC", fault: faultBMC, hint: bmcHint}
+	e := &Error{Op: r.label(), Status: http.StatusOK, Message: "the BMC gave no power state", fault: faultBMC, hint: bmcHint}
 	events, _ := c.MachineEvents(ctx, id, 5) // the error stands without its cause
 	for _, event := range slices.Backward(events) {
 		if event.Type == "Failed to query node's BMC" {

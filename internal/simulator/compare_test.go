@@ -222,5 +222,7 @@ func (c *comparison) message(path, got, want string) {
 		}
 		return number.ReplaceAllString(simulated(text), "N")
 	}
-	c.equal(path, plain(got), plain(c.translate(want)))
+	if want == "" || simulated(want) != "" {
+		c.equal(path, plain(got), plain(c.translate(want)))
+	}
 }

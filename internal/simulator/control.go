@@ -184,7 +184,7 @@ func (m *MAAS) SetBMCDelay(d time.Duration) { m.locked(func() { m.bmcDelay = d }
 
 // SetPowerQueryDelay sets how long a BMC takes over the power check that follows commissioning, testing and
 // deployment by 20 seconds, and over query_power_state. 3.4 can lose a write made in that time. It starts as zero: MAAS then knows the
-// power state at once, and loses nothing.
+// power state at once, and loses nothing. With any other value a dead BMC takes longer than query_power_state waits.
 func (m *MAAS) SetPowerQueryDelay(d time.Duration) { m.locked(func() { m.queryDelay = d }) }
 
 // SetSiteErase makes every release erase, by zeroing the disks, which takes four hours. For the other methods

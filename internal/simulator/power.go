@@ -14,6 +14,8 @@ const rackID = "rack01"
 var (
 	errNoAnswer = errors.New("could not contact the BMC (simulated)")
 	errBadLogin = errors.New("the BMC refused the user name or password (simulated)")
+	// errPowerCommand is all that 3.7 tells of either: the rack runs the driver as a program.
+	errPowerCommand = errors.New("ExitError: exit status 1")
 )
 
 func noRack() error {
@@ -213,6 +215,8 @@ func (m *MAAS) logPowerStart(mc *machine, change powerChange) {
 func (m *MAAS) logPowerResult(mc *machine, change powerChange, err error) {
 	switch {
 	case m.v37 || !mc.automatic():
+	case err != nil && mc.status.in(statusReady, statusAllocated, statusDeployed, statusBroken):
+		// The rack first marks the machine failed, and goes no further when that is refused.
 	case err != nil && change.cycle:
 		m.logFromRack(mc, levelError, "Failed to power cycle node", "Power cycle for the node failed: "+err.Error())
 	case err != nil:
@@ -247,7 +251,10 @@ func (c *call) answerAfter(mc *machine, outcome <-chan error) (any, error) {
 	if c.v37 && outcome != nil {
 		c.finish = func(ctx context.Context) (any, error) {
 			failure, err := receive(ctx, c.ctx, outcome)
-			return answer, errors.Join(err, failure)
+			if failure != nil {
+				return nil, errPowerCommand
+			}
+			return answer, err
 		}
 	}
 	return answer, nil
@@ -289,48 +296,4 @@ func (c *call) powerOff() (any, error) {
 	}
 	c.changePower(c.mc, powerChange{})
 	return c.show(c.mc), nil
-}
-
-type powerStateJSON struct {
-	State string `json:"state"`
-}
-
-func (c *call) queryPowerState() (any, error) {
-	mc := c.mc
-	if !mc.automatic() {
-		return powerStateJSON{"unknown"}, nil
-	}
-	if mc.bmcReached && c.rackDown {
-		return nil, noRack()
-	}
-	s, err := c.logIn(mc)
-	if err != nil {
-		return nil, c.unreachable(mc)
-	}
-	if row := *mc; mc.bmc.powerType != "webhook" && c.queryDelay > 0 {
-		answered := make(chan string, 1)
-		c.after(c.queryDelay, func() {
-			c.savePowerState(mc, &row, onOff(s.on))
-			answered <- onOff(s.on)
-		})
-		c.finish = func(ctx context.Context) (any, error) {
-			state, err := receive(ctx, c.ctx, answered)
-			return powerStateJSON{state}, err
-		}
-		return nil, nil
-	}
-	if mc.bmc.powerType != "webhook" {
-		mc.powerState = onOff(s.on)
-		return powerStateJSON{mc.powerState}, nil
-	}
-	hook := c.webhookFor(mc)
-	c.finish = func(ctx context.Context) (any, error) {
-		state, err := hook.query(ctx)
-		c.locked(func() { mc.powerState = state })
-		if err != nil {
-			return nil, refuse(http.StatusServiceUnavailable, "%v", err)
-		}
-		return powerStateJSON{state}, nil
-	}
-	return nil, nil
 }

@@ -20,15 +20,9 @@ func (m *MAAS) checksPower(from, to status) bool {
 // checkPowerSoon is that check. MAAS reads the row, asks the BMC, and saves only if the answer is news to it.
 func (m *MAAS) checkPowerSoon(mc *machine) {
 	m.after(powerCheckWait, func() {
-		row := *mc
-		m.after(m.queryDelay, func() {
-			if mc.deleted || !mc.automatic() {
-				return
-			}
-			if s := m.controlled(mc); m.answers(mc, s) && s.accepts(mc.bmc) {
-				m.savePowerState(mc, &row, onOff(s.on))
-			}
-		})
+		if !mc.deleted && mc.automatic() && !m.rackDown {
+			m.askBMC(mc, func(string) {})
+		}
 	})
 }
 

@@ -65,7 +65,6 @@ var linesLeftOut = []struct {
 	{"21-testing-broken", []int{29, 31, 32}, "a server that fails commissioning keeps a DHCP lease, and in the simulator has none"},
 	{"22-repair", []int{59}, "MAAS hides the filesystems of a machine that mark_fixed has made Deployed, and the simulator does not"},
 	{"22-repair", []int{64, 66}, "the replay lets the release end before this call"},
-	{"22-repair-dead-bmc", []int{21, 22, 23, 24, 34, 35, 36, 37, 38, 39}, "the power state error is not simulated"},
 }
 
 func lineLeftOut(recording string, number int) string {
@@ -286,6 +285,7 @@ func (r *replay) act(l line) {
 		time.Sleep(4 * time.Second)
 	case "power checked":
 		time.Sleep(pollTime)
+		r.m.locked(func() { r.m.askBMC(r.m.byID[id], func(string) {}) })
 	case "images synced":
 		r.m.locked(func() {
 			for _, img := range r.m.images {

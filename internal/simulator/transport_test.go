@@ -162,7 +162,9 @@ func TestControls(t *testing.T) {
 	if all := m.Machines(); len(all) != 2 || all[1].Status != "commissioning" || all[1].PowerType != "redfish" {
 		t.Errorf("the server did not enlist: %+v", all)
 	}
-	expect(t, m, http.StatusServiceUnavailable, "GET machines/"+id+"/?op=query_power_state", "")
+	if _, body := m.Do(AdminKey, http.MethodGet, "machines/"+id+"/?op=query_power_state", nil); !strings.Contains(string(body), `"error"`) {
+		t.Errorf("the dead BMC answers %s", body)
+	}
 }
 
 func BenchmarkRequests(b *testing.B) {

@@ -75,17 +75,22 @@ func TestAMemberThatHasJustBeenDeletedIsReplaced(t *testing.T) {
 }
 
 func TestADeadBMCDoesNotBlockAReplacement(t *testing.T) {
-	run(t, 2, func(w world) {
-		w.apply(`count: 1`)
-		old := w.members()[0]
-		w.fault(old.SystemID, "power")
-		w.Must(`{kind: replace, machine: {system_id: '%s'}}`, old.SystemID)
-		w.replacedBy(old, 0)
-		aside := w.Known(old.SystemID)
-		w.expect(aside.Status == "deployed" && strings.HasPrefix(aside.Allocation, "auto-aside-"), "it set aside", aside)
-		w.MAAS.ClearFault(old.SystemID)
-		w.Must(`{kind: release, machine: {system_id: '%s'}}`, old.SystemID)
-	})
+	for name, delay := range map[string]time.Duration{"it fails at once": 0, "MAAS gives up waiting": time.Second} {
+		t.Run(name, func(t *testing.T) {
+			run(t, 2, func(w world) {
+				w.apply(`count: 1`)
+				old := w.members()[0]
+				w.MAAS.SetPowerQueryDelay(delay)
+				w.fault(old.SystemID, "power")
+				w.Must(`{kind: replace, machine: {system_id: '%s'}}`, old.SystemID)
+				w.replacedBy(old, 0)
+				aside := w.Known(old.SystemID)
+				w.expect(aside.Status == "deployed" && strings.HasPrefix(aside.Allocation, "auto-aside-"), "it set aside", aside)
+				w.MAAS.ClearFault(old.SystemID)
+				w.Must(`{kind: release, machine: {system_id: '%s'}}`, old.SystemID)
+			})
+		})
+	}
 }
 
 func TestAReplacementThatFailsLosesNothing(t *testing.T) {
