@@ -72,6 +72,14 @@ func (b backend) Erasures(ctx context.Context, query api.Query) (api.Page[api.Hi
 	return view.Erasures(ctx, query)
 }
 
+func (b backend) Usage(ctx context.Context, query api.UsageQuery) (api.Usage, error) {
+	view, err := b.agent.view(ctx)
+	if err != nil {
+		return api.Usage{}, err
+	}
+	return view.Usage(ctx, query)
+}
+
 func (b backend) Plan(ctx context.Context, caller string, body []byte) (api.Plan, error) {
 	var plan api.Plan
 	err := b.agent.askLeader(ctx, planCall, planTimeout, nats.Header{api.CallerHeader: {caller}}, body, &plan)
@@ -155,6 +163,9 @@ func (b backend) Submit(ctx context.Context, sender string, body []byte) (intent
 	for delay := time.Millisecond; pause(ctx, delay); delay = min(2*delay, 100*time.Millisecond) {
 		if records := a.records.Load(); records != nil {
 			if first, _ := records.FindIntent(ctx, r.ID); first != nil {
+				if first.Caller != sent.Caller {
+					return intent, false, api.TakenError{By: first.By()}
+				}
 				if first.Digest != sent.Digest {
 					return intent, false, api.ErrConflict
 				}

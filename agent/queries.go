@@ -40,6 +40,7 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 		"allocations": list(ctx, records.Allocations),
 		"history":     list(ctx, records.History),
 		"erasures":    list(ctx, records.Erasures),
+		"usage":       list(ctx, records.Usage),
 		"health":      func(r micro.Request) { respond(r, a.health(), nil) },
 		"plan": func(r micro.Request) {
 			plans.answer(r.Reply(), func(ctx context.Context) (any, error) {
@@ -61,9 +62,9 @@ func (a *Agent) serveQueries(ctx context.Context) error {
 	return nil
 }
 
-func list[T any](ctx context.Context, find func(context.Context, api.Query) (api.Page[T], error)) micro.HandlerFunc {
+func list[Q, A any](ctx context.Context, find func(context.Context, Q) (A, error)) micro.HandlerFunc {
 	return func(r micro.Request) {
-		var filters api.Query
+		var filters Q
 		if len(bytes.TrimSpace(r.Data())) > 0 {
 			read, err := document.ReadJSON("query", r.Data())
 			if err == nil {

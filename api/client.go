@@ -20,7 +20,7 @@ var (
 	ErrNoAgent = errors.New("no agent")
 	// ErrFull says that the intent was not stored, because too many are waiting.
 	ErrFull = errors.New("the intent stream is full")
-	// ErrConflict says that the id belongs to an intent with other content.
+	// ErrConflict says that the id belongs to an intent with other content, or of another caller's.
 	ErrConflict = errors.New("the id is taken by an intent with other content")
 	// ErrGap says that events which a watch had yet to read are gone.
 	ErrGap = errors.New("events are no longer in the stream")

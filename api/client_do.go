@@ -110,7 +110,7 @@ func (c *Client) run(ctx context.Context, jobs []*job, progress func(Intent)) er
 			}
 		}
 		changed := intent.record.update(news, what == "progress" || what == "waiting")
-		answered := intent.answer(news, what, event.Cause)
+		answered := intent.answer(news, what, event.Cause, c.caller)
 		if intent.share() && (changed || answered) && progress != nil {
 			progress(intent.record)
 		}
@@ -178,7 +178,7 @@ func (c *Client) store(ctx context.Context, request Request) (sequence uint64, e
 }
 
 // answer gives the agent's first word on a message to the job that sent it.
-func (f *followed) answer(news Intent, what string, cause uint64) (answered bool) {
+func (f *followed) answer(news Intent, what string, cause uint64, sender string) (answered bool) {
 	if !slices.Contains([]string{"accepted", "rejected", "duplicate", "conflict"}, what) {
 		return false
 	}
@@ -190,7 +190,11 @@ func (f *followed) answer(news Intent, what string, cause uint64) (answered bool
 	job.answered, job.Duplicate = true, what == "duplicate"
 	job.Old = job.Duplicate && news.State.Ended()
 	if what == "conflict" {
-		job.Err, job.done = fmt.Errorf("intent %s: %w; choose another id", news.ID, ErrConflict), true
+		conflict := ErrConflict
+		if sender != news.Caller && sender != news.By {
+			conflict = TakenError{cmp.Or(news.By, news.Caller, ByOperator)}
+		}
+		job.Err, job.done = fmt.Errorf("intent %s: %w; choose another id", news.ID, conflict), true
 		return false
 	}
 	return true

@@ -35,6 +35,8 @@ type WatchOptions struct {
 	After uint64
 	// FromNow skips the events that are in the stream already, in place of After.
 	FromNow bool
+	// Since starts with the events that the stream has stored from that time on, in place of After and FromNow.
+	Since time.Time
 	// Subject narrows the events, and is made with Site.EventSubject.
 	Subject string
 }
@@ -55,10 +57,31 @@ func (c *Client) Watch(ctx context.Context, options WatchOptions, handle func(Ev
 	if err != nil {
 		return err
 	}
-	if options.FromNow {
+	switch {
+	case !options.Since.IsZero():
+		if options.After, err = c.sequenceBefore(ctx, options.Since, last); err != nil {
+			return err
+		}
+	case options.FromNow:
 		options.After = last
 	}
 	return c.watch(ctx, subject, options.After, handle)
+}
+
+// sequenceBefore is the place in the stream just before a time, or last if no event is that late.
+func (c *Client) sequenceBefore(ctx context.Context, since time.Time, last uint64) (uint64, error) {
+	if last == 0 || !since.After(time.Unix(0, 0)) {
+		return 0, nil // NATS counts time from 1970.
+	}
+	var events []Event
+	err := c.persist(ctx, func() (err error) {
+		events, err = c.readEvents(ctx, fmt.Appendf(nil, `{"start_time":%q,"batch":1}`, since.UTC().Format(time.RFC3339Nano)))
+		return err
+	})
+	if len(events) == 0 {
+		return last, err
+	}
+	return events[0].Sequence - 1, nil
 }
 
 // watch reads the stream with direct gets, which need no consumer and so no
@@ -121,7 +144,8 @@ type eventReader struct {
 }
 
 func (r *eventReader) next(ctx context.Context) ([]Event, error) {
-	events, err := r.read(ctx)
+	request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":%d,"max_bytes":%d}`, r.after+1, r.subject, readCount, readBytes)
+	events, err := r.client.readEvents(ctx, request)
 	if err != nil {
 		r.checked = time.Time{}
 		return nil, err
@@ -155,10 +179,10 @@ func (r *eventReader) next(ctx context.Context) ([]Event, error) {
 	return events, nil
 }
 
-// read returns all of one batch or none of it. The library's GetMsg has no batches, and
+// readEvents returns all of one batch or none of it. The library's GetMsg has no batches, and
 // a round trip for each event would make a distant client slow to catch up.
-func (r *eventReader) read(ctx context.Context) ([]Event, error) {
-	nc := r.client.nc
+func (c *Client) readEvents(ctx context.Context, request []byte) ([]Event, error) {
+	nc := c.nc
 	reconnects := nc.Stats().Reconnects
 	if nc.IsReconnecting() {
 		return nil, nats.ErrDisconnected
@@ -168,23 +192,22 @@ func (r *eventReader) read(ctx context.Context) ([]Event, error) {
 		return nil, err
 	}
 	defer func() { _ = replies.Unsubscribe() }()
-	request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":%d,"max_bytes":%d}`, r.after+1, r.subject, readCount, readBytes)
-	if err := nc.PublishRequest(r.client.prefix+"DIRECT.GET."+r.client.site.EventStream(), replies.Subject, request); err != nil {
+	if err := nc.PublishRequest(c.prefix+"DIRECT.GET."+c.site.EventStream(), replies.Subject, request); err != nil {
 		return nil, err
 	}
 
 	var events []Event
 	for previous := "0"; ; {
-		reply, err := r.client.nextReply(ctx, replies, reconnects)
+		reply, err := c.nextReply(ctx, replies, reconnects)
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", r.client.site.EventStream(), err)
+			return nil, fmt.Errorf("read %s: %w", c.site.EventStream(), err)
 		}
 		switch status := reply.Header.Get("Status"); status {
 		case "":
 		case "204", "404":
 			return events, nil
 		default:
-			return nil, fmt.Errorf("read %s: %s %s", r.client.site.EventStream(), status, reply.Header.Get("Description"))
+			return nil, fmt.Errorf("read %s: %s %s", c.site.EventStream(), status, reply.Header.Get("Description"))
 		}
 		// Each reply names the one before, which shows one lost between servers.
 		switch lastValue(reply.Header, jetstream.LastSequenceHeader) {

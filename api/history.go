@@ -17,7 +17,7 @@ type HistoryEntry struct {
 	Hostname string `json:"hostname"`
 	// What is intent, discovered, renamed, quarantined, quarantine_lifted, drifted or deleted.
 	What Happening `json:"what"`
-	// Intent is the id of the intent that has ended.
+	// Intent is the id of the intent that has ended, or that quarantined the machine.
 	Intent string `json:"intent,omitempty"`
 	// Kind is that intent's.
 	Kind Kind `json:"kind,omitempty"`

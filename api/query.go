@@ -20,6 +20,8 @@ type Query struct {
 	SystemID string `json:"system_id,omitempty"`
 	// Name is an intent's id, an allocation's name, or any key of a machine.
 	Name string `json:"name,omitempty"`
+	// Since keeps the intents that were sent or ended since then, the machines and allocations that changed, and the entries of a history.
+	Since Since `json:"since,omitempty"`
 
 	// Hostname filters machines, by short or fully qualified name.
 	Hostname string `json:"hostname,omitempty"`

@@ -33,3 +33,14 @@ type Sender struct {
 	// MaxTTL is their longest lease, and absent if there is no limit.
 	MaxTTL Duration `json:"max_ttl,omitempty"`
 }
+
+// TakenError is the ErrConflict for an id that another caller has used, with any content.
+type TakenError struct {
+	// By is who has used it.
+	By string
+}
+
+func (e TakenError) Error() string { return "the id has been used by another caller (" + e.By + ")" }
+
+// Unwrap gives ErrConflict.
+func (TakenError) Unwrap() error { return ErrConflict }

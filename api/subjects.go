@@ -28,7 +28,7 @@ func (s Site) EventSubject(record, name, what string) string {
 // EventsSubject matches every event of the site.
 func (s Site) EventsSubject() string { return s.subject("event.>") }
 
-// QuerySubject is where a query is asked: intents, machines, allocations, history, erasures, plan or health.
+// QuerySubject is where a query is asked: intents, machines, allocations, history, erasures, usage, plan or health.
 func (s Site) QuerySubject(name string) string { return s.subject("query." + name) }
 
 // PowerSubject is where the agent asks a power controller for on, off or query.

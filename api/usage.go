@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // UsageQuery says what to add up.
 type UsageQuery struct {
@@ -8,7 +11,7 @@ type UsageQuery struct {
 	Since Since `json:"since,omitempty"`
 	// Label is the key of a label of allocations and intents, by whose values to group. Without it, the groups are callers.
 	Label string `json:"label,omitempty"`
-	// Caller keeps only one caller's usage, or as operator that of the operators.
+	// Caller keeps only the usage of one caller or named operator, or of operator.
 	Caller string `json:"caller,omitempty"`
 }
 
@@ -26,6 +29,8 @@ type Usage struct {
 	Days []UsageDay `json:"days"`
 	// Items are the groups, most machine-hours first.
 	Items []UsageGroup `json:"items"`
+	// Omitted is how many of the last groups did not fit the answer. The whole includes them.
+	Omitted int `json:"omitted,omitempty"`
 }
 
 // UsageHours is an amount of usage.
@@ -38,10 +43,10 @@ type UsageHours struct {
 
 // UsageGroup is the usage of one caller, or of one value of a label.
 type UsageGroup struct {
-	// Name is the caller's, or operator. By label it is the value, which is empty for what lacks the label.
+	// Name is a caller's, a named operator's, or operator. By label it is the value, which is empty for what lacks the label.
 	Name string `json:"name"`
 	UsageHours
-	// Days match those of the whole. Only the first 20 groups have them.
+	// Days match those of the whole. At most the first 20 groups have them.
 	Days []UsageDay `json:"days,omitempty"`
 }
 
@@ -50,4 +55,9 @@ type UsageDay struct {
 	// Date is the day in UTC, such as 2026-03-02.
 	Date string `json:"date"`
 	UsageHours
+}
+
+// Usage adds up how long machines were held and waited for.
+func (c *Client) Usage(ctx context.Context, query UsageQuery) (Usage, error) {
+	return ask[Usage](ctx, c, "usage", query)
 }

@@ -161,7 +161,7 @@ type Retention struct {
 	Events api.Duration `json:"events"`
 	// Intents is how many ended intents are kept in full. Older ones keep their id and outcome.
 	Intents int `json:"intents"`
-	// History is the age at which entries leave a machine's history. Erasure records stay for good.
+	// History is the age at which entries leave a machine's history, and days the usage. Erasure records stay for good.
 	History api.Duration `json:"history"`
 }
 

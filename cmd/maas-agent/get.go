@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -67,16 +68,17 @@ func (c *cli) getCommand() *cobra.Command {
 	}
 
 	get := &cobra.Command{
-		Use:     "get intents|machines|allocations|history|erasures [NAME]",
-		Short:   "List intents, machines or allocations, or show one, or a machine's history",
+		Use:     "get intents|machines|allocations|history|erasures|usage [NAME]",
+		Short:   "List intents, machines or allocations, or show one, a machine's history, or usage",
 		Example: "  maas-agent get machines --status ready --zone zone-a\n  maas-agent get intents web-1 --output json",
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(_ *cobra.Command, args []string) error {
-			return badInput{fmt.Errorf("get what? Say intents, machines, allocations, history or erasures%s", only(len(args) > 0, ", not "+strings.Join(args, " ")))}
+			return badInput{fmt.Errorf("get what? Say intents, machines, allocations, history, erasures or usage%s", only(len(args) > 0, ", not "+strings.Join(args, " ")))}
 		},
 	}
 	addRecordFilters(get.PersistentFlags(), &q)
-	get.AddCommand(intents, machines, allocations, c.historyCommand(&q), c.erasuresCommand(&q))
+	get.PersistentFlags().Var(sinceFlag{&q.Since}, "since", "only what has happened or changed since then: 2h, 30d, a date or an RFC 3339 time")
+	get.AddCommand(intents, machines, allocations, c.historyCommand(&q), c.erasuresCommand(&q), c.usageCommand(&q))
 	return get
 }
 
@@ -161,3 +163,14 @@ func listAll[T any](ctx context.Context, fetch func(context.Context, api.Query) 
 		}
 	}
 }
+
+// sinceFlag keeps a duration as it is written, so that the agent's clock counts.
+type sinceFlag struct{ since *api.Since }
+
+func (f sinceFlag) Set(text string) error {
+	*f.since = api.Since(text)
+	_, err := f.since.Time(time.Now())
+	return err
+}
+func (f sinceFlag) String() string { return string(*f.since) }
+func (sinceFlag) Type() string     { return "when" }

@@ -51,7 +51,7 @@ func TestBadUsageAndInput(t *testing.T) {
 		"submit -":                    "standard input:2",
 		"plan -":                      "count",
 		"version --output xml":        "text or json",
-		"get":                         "intents, machines, allocations, history or erasures",
+		"get":                         "intents, machines, allocations, history, erasures or usage",
 		"get racks":                   "not racks",
 		"watch racks":                 "watch intents",
 		"cancel a.b":                  "intent",

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -18,6 +19,7 @@ import (
 func (c *cli) watchCommand() *cobra.Command {
 	var options api.WatchOptions
 	var all bool
+	var since api.Since
 	cmd := &cobra.Command{
 		Use:   "watch [intents|machines|allocations|agent [NAME]]",
 		Short: "Follow events until interrupted",
@@ -26,6 +28,9 @@ func (c *cli) watchCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if slices.Contains(args, "") {
 				return badInput{errors.New("an argument is empty; give it a value, or leave it out")}
+			}
+			if since != "" && (all || cmd.Flags().Changed("after")) {
+				return badInput{errors.New("--since says where to start, so leave out --all and --after")}
 			}
 			args = append(args, "", "")
 			record, name := strings.TrimSuffix(args[0], "s"), args[1]
@@ -43,6 +48,7 @@ func (c *cli) watchCommand() *cobra.Command {
 			if record != "" {
 				options.Subject = conn.site.EventSubject(record, name, "*")
 			}
+			options.Since, _ = since.Time(time.Now()) // The flag has checked it.
 			options.FromNow = !all && !cmd.Flags().Changed("after")
 			c.log.line("Watching %s. Ctrl-C stops.", cmp.Or(options.Subject, conn.site.EventsSubject()))
 			err = conn.Watch(cmd.Context(), options, c.printEvent)
@@ -53,16 +59,21 @@ func (c *cli) watchCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "start with the events that are kept, and not from now")
-	cmd.Flags().Uint64Var(&options.After, "after", 0, "start after this `sequence` of the event stream")
+	cmd.Flags().Uint64Var(&options.After, "after", 0, "start after the event with this `sequence`, which begins its line")
+	cmd.Flags().Var(sinceFlag{&since}, "since", "start with the events since then: 2h, 30d, a date or an RFC 3339 time")
 	return cmd
 }
 
 func (c *cli) printEvent(event api.Event) error {
 	if c.json() {
-		c.out.record(event)
+		data, err := event.MarshalJSON()
+		if err != nil {
+			return err
+		}
+		c.out.line(`%s,"sequence":%d}`, bytes.TrimSuffix(data, []byte("}")), event.Sequence)
 	} else {
 		record, what := event.Split()
-		line := fmt.Sprintf("%s %-20s %-10s %s", event.Time.Local().Format(time.TimeOnly), record+"."+what, event.Subject, summary(event))
+		line := fmt.Sprintf("%-6d %s %-20s %-10s %s", event.Sequence, event.Time.Local().Format(time.TimeOnly), record+"."+what, event.Subject, summary(event))
 		c.out.line("%s", strings.TrimSpace(line))
 	}
 	return c.out.failure()
@@ -77,7 +88,7 @@ func summary(event api.Event) string {
 			intent.Machines = slices.DeleteFunc(intent.Machines, func(m api.IntentMachine) bool { return m.Gate == "" })
 		}
 		if what != "progress" && what != "waiting" || len(intent.Machines) == 0 {
-			return joined(": ", string(intent.Kind), cmp.Or(errorText(intent.Error), intent.Message))
+			return joined(": ", joined(" by ", string(intent.Kind), intent.By), cmp.Or(errorText(intent.Error), intent.Message))
 		}
 		const shown = 3
 		var parts []string

@@ -41,12 +41,12 @@ func (m *Manager) Review(ctx context.Context, name, ending string) error {
 func (m *Manager) noteDrift(allocation *model.Allocation) bool {
 	for i, last := range allocation.Machines {
 		record := m.store.Machines.Get(last.SystemID)
-		if record == nil {
+		if record == nil && !m.deleting(last.SystemID) {
 			allocation.Lose(last.SystemID)
 			allocation.AddDrift(last.SystemID, "deleted", fmt.Sprintf("%s (%s) was deleted from MAAS", last.Hostname, last.SystemID))
 			return true
 		}
-		if record.Hold.Allocation != allocation.Name || !m.owner.LooksOurs(record) {
+		if record == nil || record.Hold.Allocation != allocation.Name || !m.owner.LooksOurs(record) {
 			continue
 		}
 		seen := last
@@ -66,6 +66,13 @@ func (m *Manager) noteDrift(allocation *model.Allocation) bool {
 		return true
 	}
 	return false
+}
+
+// deleting reports whether a retire is to delete a machine, which it may do before the members have been published without it.
+func (m *Manager) deleting(systemID string) bool {
+	return slices.ContainsFunc(m.engine.OpenIntents(), func(intent *model.Intent) bool {
+		return intent.Request.Delete && slices.ContainsFunc(m.store.TasksOf(intent), func(task *model.Task) bool { return task.SystemID == systemID })
+	})
 }
 
 // namedByUs reports whether a machine's hostname is one that the agent has given it, or has put back.

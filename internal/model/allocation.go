@@ -50,6 +50,8 @@ type Allocation struct {
 	// Repairs are the replacements that the agent has lately sent, oldest first.
 	Repairs    []Repair  `json:"repairs,omitempty"`
 	ReleasedAt time.Time `json:"released_at,omitzero"`
+	// ChangedAt is when Revision last rose.
+	ChangedAt time.Time `json:"changed_at,omitzero"`
 }
 
 // Repair is one replace intent of the agent's own.

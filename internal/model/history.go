@@ -11,11 +11,12 @@ import (
 	"github.com/maas-agent/maas-agent/api"
 )
 
-// HistoryNote is an entry on its way to a machine's history.
+// HistoryNote is an entry on its way to a machine's history, or a span on its way to the usage.
 type HistoryNote struct {
 	api.HistoryEntry
 	// FormerKeys no longer name the machine in memory, and must still lead to its history.
 	FormerKeys []string `json:"former_keys,omitempty"`
+	Span       *Span    `json:"span,omitempty"`
 }
 
 func newNote(what api.Happening, systemID, hostname, allocation string) HistoryNote {
@@ -67,7 +68,7 @@ func MachineHistory(before, after *MachineRecord) (notes []HistoryNote) {
 	switch was, is := before.public.Quarantine, after.public.Quarantine; {
 	case is != nil && (was == nil || was.Reason != is.Reason):
 		note := add(api.HistoryQuarantined)
-		note.Reason, note.By = is.Reason, is.By
+		note.Reason, note.By, note.Intent = is.Reason, is.By, after.QuarantinedIn
 	case before.Quarantined() && !after.Quarantined():
 		add(api.HistoryQuarantineLifted)
 	}

@@ -38,6 +38,8 @@ type MachineRecord struct {
 	// Marked says that the machine has this site's mark.
 	Marked bool `json:"marked,omitempty"`
 	Hold   Hold `json:"hold,omitzero"`
+	// Use is whom the hold is charged to, and since when. The store keeps it in step.
+	Use *Span `json:"use,omitempty"`
 	// EraseOwed outlives the hold, until MAAS's log shows that the disks were erased.
 	EraseOwed api.Erasing `json:"erase_owed,omitzero"`
 	// DataOf lists whose data may be on the disks: callers, "" for the operator, and UnknownParty.
@@ -46,9 +48,10 @@ type MachineRecord struct {
 	QuickErased bool `json:"quick_erased,omitempty"`
 	// PowerCheckFrom is when a status was first seen that MAAS follows with a power check, until that has shown.
 	PowerCheckFrom time.Time `json:"power_check_from,omitzero"`
-	// Quarantine is why the agent set QuarantineTag, for whom and when.
+	// Quarantine is why the agent set QuarantineTag, for whom, in which intent and when.
 	Quarantine    string    `json:"quarantine,omitempty"`
 	QuarantinedBy string    `json:"quarantined_by,omitempty"`
+	QuarantinedIn string    `json:"quarantined_in,omitempty"`
 	QuarantinedAt time.Time `json:"quarantined_at,omitzero"`
 	// Mismatch is set if that was for not being as a commission intent said.
 	Mismatch Mismatch `json:"mismatch,omitempty"`
@@ -66,6 +69,8 @@ type MachineRecord struct {
 	// Due is stored with the status change that calls for policies, so that a crash cannot lose it.
 	Due      Due    `json:"due,omitzero"`
 	Revision uint64 `json:"revision"`
+	// ChangedAt is when Revision last rose.
+	ChangedAt time.Time `json:"changed_at,omitzero"`
 
 	public *api.Machine
 }
@@ -193,7 +198,7 @@ func (m *Machine) Retired() bool { return slices.Contains(m.Tags, RetiredTag) }
 
 // SetQuarantine records why an intent has quarantined the machine.
 func (r *MachineRecord) SetQuarantine(intent *Intent, why string) {
-	r.Quarantine, r.QuarantinedBy, r.QuarantinedAt = why, intent.By(), time.Now().UTC()
+	r.Quarantine, r.QuarantinedBy, r.QuarantinedIn, r.QuarantinedAt = why, intent.By(), intent.ID(), time.Now().UTC()
 	r.FailedTests = nil
 	r.Tags = slices.Sorted(slices.Values(With(r.Tags, QuarantineTag)))
 }

@@ -83,15 +83,22 @@ func (v View) everKnownAs(ctx context.Context, name string) (ids []string, err e
 
 // historyPage goes on after the entry that Next names. If that has been dropped meanwhile, so have those before it.
 func (v View) historyPage(query api.Query, entries []api.HistoryEntry, err error) (api.Page[api.HistoryEntry], error) {
-	if damage, ok := errors.AsType[*store.DamageError](err); ok {
-		return api.Page[api.HistoryEntry]{}, model.Errorf(api.CodeInternal, "%v", damage)
-	} else if err != nil {
-		return api.Page[api.HistoryEntry]{}, err
+	if err != nil {
+		return api.Page[api.HistoryEntry]{}, explainDamage(err)
 	}
 	var records []*api.HistoryEntry
+	recent := since(query)
 	for i := slices.IndexFunc(entries, func(entry api.HistoryEntry) bool { return entry.ID == query.Next }) + 1; i < len(entries); i++ {
 		records = append(records, &entries[i])
 	}
-	return page(v, query, func() []*api.HistoryEntry { return records }, func(*api.HistoryEntry) bool { return true },
+	return page(v, query, func() []*api.HistoryEntry { return records }, func(entry *api.HistoryEntry) bool { return recent(entry.At) },
 		func(entry *api.HistoryEntry) (api.HistoryEntry, string, bool) { return *entry, entry.ID, true }), nil
+}
+
+// explainDamage keeps a damaged record from seeming a passing fault.
+func explainDamage(err error) error {
+	if damage, ok := errors.AsType[*store.DamageError](err); ok {
+		return model.Errorf(api.CodeInternal, "%v", damage)
+	}
+	return err
 }

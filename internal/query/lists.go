@@ -32,8 +32,11 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 			return model.Without([]*model.Intent{intent}, nil)
 		}
 	}
-	labelled, positions := labelledAs(query.Labels), sync.OnceValue(v.Store.Positions)
-	result := page(v, query, records, func(intent *model.Intent) bool { return mayFit(intent, &query) && labelled(intent.Request.Labels) },
+	labelled, recent, positions := labelledAs(query.Labels), since(query), sync.OnceValue(v.Store.Positions)
+	result := page(v, query, records,
+		func(intent *model.Intent) bool {
+			return mayFit(intent, &query) && labelled(intent.Request.Labels) && recent(intent.StoredAt, intent.EndedAt)
+		},
 		func(intent *model.Intent) (api.Intent, string, bool) {
 			public := v.Store.PublicIntent(intent)
 			if public.Queue != nil {
@@ -48,7 +51,8 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 // mayFit judges an intent as far as its own record goes. State and machines may need its tasks.
 func mayFit(intent *model.Intent, query *api.Query) bool {
 	switch {
-	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.By, intent.By()), !is(query.Allocation, intent.Allocation):
+	case !is(string(query.Kind), intent.Request.Kind), !is(query.Caller, intent.Caller), !is(query.Allocation, intent.Allocation),
+		query.By != "" && query.By != intent.By():
 		return false
 	case intent.Phase == model.PhaseClaim:
 		return is(query.State, api.StateQueued) && query.SystemID == ""
@@ -69,7 +73,7 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 			return model.Without([]*model.MachineRecord{v.Store.Machines.Get(query.SystemID)}, nil)
 		}
 	}
-	named, labelled := namedBy(query.Name), labelledAs(query.Labels)
+	named, labelled, recent := namedBy(query.Name), labelledAs(query.Labels), since(query)
 	keyed, err := keyedBy(query)
 	if err != nil {
 		return api.Page[api.Machine]{}, err
@@ -78,7 +82,7 @@ func (v View) Machines(query api.Query) (api.Page[api.Machine], error) {
 		m := record.Public()
 		return is(query.SystemID, m.SystemID) && is(string(status), m.Status) && is(query.Pool, m.Pool) && is(query.Zone, m.Zone) &&
 			is(query.Allocation, m.Allocation) && (!query.Attention || len(m.Attention) > 0) && hasTags(m.Tags, query.Tags) &&
-			(query.Hostname == "" || hasHostname(m, query.Hostname)) && labelled(m.Labels) && named(record) && keyed(record)
+			(query.Hostname == "" || hasHostname(m, query.Hostname)) && labelled(m.Labels) && named(record) && keyed(record) && recent(record.ChangedAt)
 	}, func(record *model.MachineRecord) (api.Machine, string, bool) {
 		return *record.Public(), record.SystemID, true
 	})
@@ -152,11 +156,12 @@ func (v View) Allocations(query api.Query) (api.Page[api.Allocation], error) {
 	if query.Name == "" && query.Allocation == "" && state == "" {
 		state = model.AllocationActive
 	}
-	labelled := labelledAs(query.Labels)
+	labelled, recent := labelledAs(query.Labels), since(query)
 	records := func() []*model.Allocation { return v.Store.Allocations.After(query.Next) }
 	return page(v, query, records, func(a *model.Allocation) bool {
 		holds := query.SystemID == "" || slices.ContainsFunc(a.Machines, func(m api.MachineSummary) bool { return m.SystemID == query.SystemID })
 		return holds && is(query.Name, a.Name) && is(query.Allocation, a.Name) && is(state, a.State) &&
-			is(query.Caller, a.Caller) && (is(query.By, a.Caller) || is(query.By, a.Public().By)) && labelled(a.Labels)
+			is(query.Caller, a.Caller) && (is(query.By, a.Caller) || is(query.By, a.Public().By)) && labelled(a.Labels) &&
+			recent(a.ChangedAt, a.CreatedAt, a.ReleasedAt)
 	}, func(a *model.Allocation) (api.Allocation, string, bool) { return a.Public(), a.Name, true }), nil
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/store"
@@ -33,6 +34,10 @@ func check(query api.Query, list string, filters ...string) error {
 	if query.Limit < 0 || query.Limit > maxLimit {
 		return &api.Error{Code: api.CodeInvalid, Field: "limit", Message: "limit must be from 1 to 1000"}
 	}
+	if _, err := query.Since.Time(time.Now()); err != nil {
+		return err
+	}
+	filters = append(filters, "since")
 	for field, value := range reflect.ValueOf(query).Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		empty := value.IsZero() || (value.Kind() == reflect.Map || value.Kind() == reflect.Slice) && value.Len() == 0
@@ -90,6 +95,14 @@ func (c *counter) Write(data []byte) (int, error) {
 }
 
 func is[T ~string](filter string, value T) bool { return filter == "" || filter == string(value) }
+
+// since matches a record by any of its times, for a query that has passed check.
+func since(query api.Query) func(times ...time.Time) bool {
+	from, _ := query.Since.Time(time.Now())
+	return func(times ...time.Time) bool {
+		return slices.ContainsFunc(times, func(at time.Time) bool { return !at.Before(from) })
+	}
+}
 
 func hasTags(tags, wanted []string) bool {
 	return !slices.ContainsFunc(wanted, func(tag string) bool { return !slices.Contains(tags, tag) })

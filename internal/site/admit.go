@@ -140,7 +140,9 @@ func (s *Site) Plan(ctx context.Context, sender string, body []byte) (api.Plan, 
 		return plan, nil
 	}
 	first, err := s.Store.FindIntent(ctx, r.ID)
-	if first != nil {
+	if first != nil && first.Caller != intent.Caller {
+		plan.Message = api.TakenError{By: first.By()}.Error() + ", so sending it would do no work"
+	} else if first != nil {
 		plan.Message = "this id is in use, so sending it would do no new work"
 	}
 	return plan, err

@@ -62,8 +62,8 @@ func (s *Site) prune(ctx context.Context) {
 }
 
 func (s *Site) sweepHistory(ctx context.Context) {
-	if err := s.Store.SweepHistory(ctx); err != nil && ctx.Err() == nil {
-		s.options.Logger.Warn("cannot drop old history", "error", err)
+	if err := errors.Join(s.Store.SweepHistory(ctx), s.Store.SweepUsage(ctx)); err != nil && ctx.Err() == nil {
+		s.options.Logger.Warn("cannot tidy the history and usage", "error", err)
 	}
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"reflect"
+	"time"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -40,5 +41,6 @@ func (s *Store) UpdateAllocation(ctx context.Context, name string, change func(*
 		return &after, s.Allocations.save(ctx, name, &after)
 	}
 	after.Revision++
+	after.ChangedAt = time.Now().UTC()
 	return &after, s.Allocations.save(ctx, name, &after, s.newEvent("allocation", name, what, after.Public()))
 }

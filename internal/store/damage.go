@@ -70,7 +70,7 @@ func (s *Store) FindDamage(ctx context.Context) ([]Damage, error) {
 		_, err := decode[tombstones](entry)
 		_ = found.collect(err) // A newer format has been refused above.
 	})
-	for _, prefix := range []string{historyPrefix, erasurePrefix, formerKeyPrefix} {
+	for _, prefix := range []string{historyPrefix, erasurePrefix, formerKeyPrefix, spanPrefix, totalPrefix} {
 		err = errors.Join(err, s.backend.Load(ctx, prefix, func(entry Entry) {
 			_, err := decode[[]struct{}](entry)
 			_ = found.collect(err)

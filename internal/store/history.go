@@ -65,6 +65,12 @@ func lastNote(notes []model.HistoryNote) (id string) {
 // file stores notes where queries look for them.
 func (s *Store) file(ctx context.Context, notes []model.HistoryNote) error {
 	for _, note := range notes {
+		if note.Span != nil {
+			if err := s.fileSpan(ctx, *note.Span); err != nil {
+				return err
+			}
+			continue
+		}
 		for _, key := range note.FormerKeys {
 			if err := s.addFormerKey(ctx, formerKey{key, note.SystemID, note.At, note.What != api.HistoryRenamed}); err != nil {
 				return err

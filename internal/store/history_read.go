@@ -69,15 +69,21 @@ func (s *Store) Erasures(ctx context.Context) ([]api.HistoryEntry, error) {
 	return s.tidy(entries), err
 }
 
-func (s *Store) loadErasures(ctx context.Context, prefix string) (entries []api.HistoryEntry, _ error) {
-	// Most machines have none, and this is much cheaper than a load.
+func (s *Store) loadErasures(ctx context.Context, prefix string) (entries []api.HistoryEntry, err error) {
+	err = loadLists(ctx, s, prefix, func(_ string, list []api.HistoryEntry) { entries = append(entries, list...) })
+	return entries, err
+}
+
+func loadLists[T any](ctx context.Context, s *Store, prefix string, each func(key string, list []T)) error {
+	// Often there is none, and this is much cheaper than a load.
 	if last, err := s.backend.LastRevision(ctx, prefix); last == 0 {
-		return nil, err
+		return err
 	}
 	var damage error
 	err := s.backend.Load(ctx, prefix, func(entry Entry) {
-		stored, err := decode[[]api.HistoryEntry](entry)
-		entries, damage = append(entries, model.Deref(stored.Record)...), errors.Join(damage, err)
+		stored, err := decode[[]T](entry)
+		each(entry.Key, model.Deref(stored.Record))
+		damage = errors.Join(damage, err)
 	})
-	return entries, errors.Join(err, damage)
+	return errors.Join(err, damage)
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"reflect"
+	"time"
 
 	"github.com/maas-agent/maas-agent/internal/model"
 )
@@ -31,6 +32,7 @@ func (s *Store) ObserveMachine(ctx context.Context, id string, change func(recor
 		after = *before
 	}
 	named := change(&after, before != nil)
+	after.Use = after.NextUse(s.Allocations.Get(after.Hold.Allocation))
 	if after.SystemID == "" || named == "" && reflect.DeepEqual(before, &after) {
 		return before, nil
 	}
@@ -51,7 +53,7 @@ func (s *Store) ObserveMachine(ctx context.Context, id string, change func(recor
 	var events []*event
 	for _, what := range whats {
 		after.Revision++
-		after.Public().Revision = after.Revision
+		after.Public().Revision, after.ChangedAt = after.Revision, time.Now().UTC()
 		events = append(events, s.newEvent("machine", id, what, after.Public()))
 	}
 	return &after, s.Machines.save(ctx, id, &after, events...)

@@ -36,7 +36,7 @@ type Options struct {
 	Site api.Site
 	// SecretKey, if given, encrypts secrets.
 	SecretKey string
-	// KeepHistory is the age at which entries leave a machine's history, or 0 for never.
+	// KeepHistory is the age at which entries leave a machine's history and the usage, or 0 for never.
 	KeepHistory time.Duration
 	Logger      *slog.Logger
 }
@@ -63,6 +63,8 @@ type Store struct {
 	sequence atomic.Uint64
 	// mirrored is the revision of the bucket up to which a standby has read.
 	mirrored atomic.Uint64
+	// usageSwept is the day on which SweepUsage last did its daily work.
+	usageSwept model.Day
 
 	// leading ends when another writer shows itself.
 	leading   context.Context
@@ -80,13 +82,17 @@ func New(backend Backend, options Options) *Store {
 	s.Machines = newTable(s, "machine", func(record *model.MachineRecord) string { record.Refresh(); return record.SystemID })
 	s.Allocations = newTable(s, "allocation", func(allocation *model.Allocation) string { return allocation.Name })
 	s.syncState = newTable(s, "survey", func(*model.SyncState) string { return syncStateID })
-	s.Intents.history = func(_, after *model.Intent) []model.HistoryNote {
+	s.Intents.history = func(before, after *model.Intent) []model.HistoryNote {
+		notes := model.SpanHistory(before.Wait(), after.Wait())
 		if after == nil || after.Open() {
-			return nil
+			return notes
 		}
-		return after.History() // An ended intent is saved once.
+		return append(notes, after.History()...) // An ended intent is saved once.
 	}
-	s.Machines.history, s.Allocations.history = model.MachineHistory, model.DriftHistory
+	s.Machines.history = func(before, after *model.MachineRecord) []model.HistoryNote {
+		return append(model.MachineHistory(before, after), model.SpanHistory(model.Deref(before).Use, model.Deref(after).Use)...)
+	}
+	s.Allocations.history = model.DriftHistory
 	return s
 }
 

@@ -20,6 +20,7 @@ type Backend interface {
 	Allocations(ctx context.Context, query api.Query) (api.Page[api.Allocation], error)
 	History(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error)
 	Erasures(ctx context.Context, query api.Query) (api.Page[api.HistoryEntry], error)
+	Usage(ctx context.Context, query api.UsageQuery) (api.Usage, error)
 	Plan(ctx context.Context, caller string, body []byte) (api.Plan, error)
 
 	// Events calls each for the events from after+1, one at a time, in order and

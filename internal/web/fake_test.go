@@ -110,6 +110,10 @@ func (a *fakeAgent) Sender(name string) api.Sender {
 	return api.Sender{Name: name, MayAct: true, Kinds: api.Kinds()}
 }
 
+func (a *fakeAgent) Usage(_ context.Context, query api.UsageQuery) (api.Usage, error) {
+	return api.Usage{Label: query.Label, Days: []api.UsageDay{}, Items: []api.UsageGroup{}}, nil
+}
+
 func fakePage[T any](a *fakeAgent, records map[string]T, query api.Query, keep func(T) bool) (api.Page[T], error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

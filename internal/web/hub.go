@@ -84,6 +84,8 @@ func (h *hub) start(after uint64) *feed {
 type frame struct {
 	sequence uint64
 	text     []byte
+	// topic is nil for a frame that has no event.
+	topic *topic
 }
 
 func newFrame(event api.Event) (frame, error) {
@@ -92,7 +94,7 @@ func newFrame(event api.Event) (frame, error) {
 	if err != nil {
 		return frame{}, fmt.Errorf("encode event %d: %w", event.Sequence, err)
 	}
-	return frame{event.Sequence, fmt.Appendf(nil, "id: %d\ndata: %s\n\n", event.Sequence, data)}, nil
+	return frame{event.Sequence, fmt.Appendf(nil, "id: %d\ndata: %s\n\n", event.Sequence, data), new(topicOf(event))}, nil
 }
 
 // feed keeps the newest events. Each client reads at its own place, so adding waits for none.

@@ -22,39 +22,48 @@ func parameters(raw string) (url.Values, error) {
 	return values, nil
 }
 
-// parseQuery reads api.Query's fields under their JSON names. A filter that is
-// unknown or empty is refused, since ignoring it would list far more than was meant.
-func parseQuery(raw string) (api.Query, error) {
-	var query api.Query
+// readParameters fills in those that take one value, and returns the values of all. A parameter that is
+// unknown or empty is refused, since ignoring a filter would give far more than was meant.
+func readParameters(raw string, single map[string]*string, repeated ...string) (url.Values, error) {
 	values, err := parameters(raw)
 	if err != nil {
-		return query, err
-	}
-	var attention, limit string
-	single := map[string]*string{
-		"id": &query.ID, "kind": (*string)(&query.Kind), "state": &query.State, "caller": &query.Caller, "by": &query.By,
-		"allocation": &query.Allocation, "system_id": &query.SystemID, "name": &query.Name,
-		"hostname": &query.Hostname, "status": &query.Status, "pool": &query.Pool, "zone": &query.Zone,
-		"mac": &query.MAC, "serial": &query.Serial, "bmc_mac": &query.BMCMAC, "power_address": &query.PowerAddress,
-		"attention": &attention, "limit": &limit, "next": &query.Next,
+		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		given := values[name]
 		target, known := single[name]
 		switch {
-		case !known && name != "tags" && name != "labels":
-			names := append(slices.Collect(maps.Keys(single)), "labels", "tags")
+		case !known && !slices.Contains(repeated, name):
+			names := slices.AppendSeq(slices.Clone(repeated), maps.Keys(single))
 			slices.Sort(names)
-			return query, invalid("", fmt.Sprintf("unknown parameter %.40q", name), "the parameters are "+strings.Join(names, ", "))
-		case name != "next" && slices.Contains(given, ""):
-			return query, invalid(name, name+" has no value", "give it one, or leave it out")
+			return nil, invalid("", fmt.Sprintf("unknown parameter %.40q", name), "the parameters are "+strings.Join(names, ", "))
+		case name != "next" && name != "after" && slices.Contains(given, ""):
+			return nil, invalid(name, name+" has no value", "give it one, or leave it out")
 		case known && len(given) > 1:
-			return query, invalid(name, name+" is given more than once", "")
+			return nil, invalid(name, name+" is given more than once", "")
+		case known && name == "since":
+			*target = strings.ReplaceAll(given[0], " ", "+") // The + of a time's offset is seldom encoded.
 		case known:
 			*target = given[0]
 		}
 	}
+	return values, nil
+}
 
+// parseQuery reads api.Query's fields under their JSON names.
+func parseQuery(raw string) (api.Query, error) {
+	var query api.Query
+	var attention, limit string
+	values, err := readParameters(raw, map[string]*string{
+		"id": &query.ID, "kind": (*string)(&query.Kind), "state": &query.State, "caller": &query.Caller, "by": &query.By,
+		"allocation": &query.Allocation, "system_id": &query.SystemID, "name": &query.Name, "since": (*string)(&query.Since),
+		"hostname": &query.Hostname, "status": &query.Status, "pool": &query.Pool, "zone": &query.Zone,
+		"mac": &query.MAC, "serial": &query.Serial, "bmc_mac": &query.BMCMAC, "power_address": &query.PowerAddress,
+		"attention": &attention, "limit": &limit, "next": &query.Next,
+	}, "labels", "tags")
+	if err != nil {
+		return query, err
+	}
 	for _, tags := range values["tags"] {
 		query.Tags = append(query.Tags, strings.Split(tags, ",")...)
 	}

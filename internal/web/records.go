@@ -94,6 +94,18 @@ func (s *Server) history(w http.ResponseWriter, r *http.Request, caller string) 
 	})(w, r, caller)
 }
 
+func (s *Server) usage(w http.ResponseWriter, r *http.Request, _ string) error {
+	var query api.UsageQuery
+	if _, err := readParameters(r.URL.RawQuery, map[string]*string{"since": (*string)(&query.Since), "label": &query.Label, "caller": &query.Caller}); err != nil {
+		return err
+	}
+	usage, err := s.backend.Usage(r.Context(), query)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, usage)
+}
+
 func (s *Server) allocation(w http.ResponseWriter, r *http.Request, _ string) error {
 	name := r.PathValue("name")
 	page, err := s.backend.Allocations(r.Context(), api.Query{Name: name})

@@ -47,12 +47,12 @@ func TestSubmit(t *testing.T) {
 func TestEveryQueryFieldIsAParameter(t *testing.T) {
 	r := newRig(t)
 	r.want(r.do("GET /v1/machines?id=i&kind=deploy&state=s&caller=c&labels=a=b=c&labels=d%3D&allocation=al&system_id=si&name=n"+
-		"&mac=m&serial=se&bmc_mac=bm&power_address=pa&by=b"+
+		"&mac=m&serial=se&bmc_mac=bm&power_address=pa&by=b&since=2026-03-02T09:00:00+01:00"+
 		"&hostname=h&status=st&pool=p+q&zone=z&tags=a,b&tags=c&attention=true&limit=1000&next=x", operatorToken, ""), 200, `"items":[]`)
 	want := api.Query{
 		ID: "i", Kind: "deploy", State: "s", Caller: "c", Labels: map[string]string{"a": "b=c", "d": ""}, Allocation: "al", SystemID: "si",
 		Name: "n", Hostname: "h", Status: "st", Pool: "p q", Zone: "z", Tags: []string{"a", "b", "c"}, Attention: true, Limit: 1000, Next: "x",
-		MAC: "m", Serial: "se", BMCMAC: "bm", PowerAddress: "pa", By: "b",
+		MAC: "m", Serial: "se", BMCMAC: "bm", PowerAddress: "pa", By: "b", Since: "2026-03-02T09:00:00+01:00",
 	}
 	if diff := cmp.Diff(want, r.agent.query); diff != "" {
 		t.Error(diff)

@@ -40,6 +40,8 @@ func refusalFor(err error) *refusal {
 		return known
 	}
 	switch {
+	case errors.As(err, new(api.TakenError)):
+		return refuse(http.StatusConflict, codeConflict, err.Error(), "ids are shared by the whole site; choose a new one")
 	case errors.Is(err, api.ErrConflict):
 		return refuse(http.StatusConflict, codeConflict, "the id is in use by an intent with other content", "send the same content, or choose a new id")
 	case errors.Is(err, api.ErrGap):

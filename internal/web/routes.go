@@ -51,6 +51,7 @@ func (s *Server) Handler(serving context.Context) http.Handler {
 	get("/v1/erasures", reader, list(s.backend.Erasures))
 	get("/v1/allocations", reader, list(s.backend.Allocations))
 	get("/v1/allocations/{name}", reader, s.allocation)
+	get("/v1/usage", reader, s.usage)
 	get("/v1/whoami", reader, s.whoami)
 	get("/v1/inventory/ansible", reader, s.ansibleInventory)
 	get("/v1/inventory/prometheus", reader, s.prometheusInventory)

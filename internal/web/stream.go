@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 	"time"
@@ -42,7 +43,15 @@ func (s *Server) events(serving context.Context) handler {
 }
 
 func (s *Server) follow(ctx context.Context, r *http.Request, client *stream) error {
-	after, resuming, err := resumePoint(r)
+	wanted := &client.filter
+	values, err := readParameters(r.URL.RawQuery, map[string]*string{"after": new(string), "allocation": &wanted.allocation, "caller": &wanted.caller}, "type")
+	if err == nil {
+		err = wanted.addTypes(values["type"])
+	}
+	if err != nil {
+		return err
+	}
+	after, resuming, err := resumePoint(r, values)
 	if err != nil {
 		return err
 	}
@@ -68,7 +77,7 @@ func (s *Server) follow(ctx context.Context, r *http.Request, client *stream) er
 	client.sequence = after
 	if !resuming {
 		// This id lets a client that is cut off before its first event resume too.
-		if err := client.send(frame{newest, fmt.Appendf(nil, "id: %d\n\n", newest)}); err != nil {
+		if err := client.send(place(newest)); err != nil {
 			return err
 		}
 	}
@@ -79,16 +88,7 @@ func (s *Server) follow(ctx context.Context, r *http.Request, client *stream) er
 }
 
 // resumePoint prefers Last-Event-ID, since a browser reconnects to the URL that it began with.
-func resumePoint(r *http.Request) (after uint64, resuming bool, err error) {
-	values, err := parameters(r.URL.RawQuery)
-	if err != nil {
-		return 0, false, err
-	}
-	for name := range values {
-		if name != "after" {
-			return 0, false, invalid("", fmt.Sprintf("unknown parameter %.40q", name), "the only parameter is after")
-		}
-	}
+func resumePoint(r *http.Request, values url.Values) (after uint64, resuming bool, err error) {
 	text := cmp.Or(r.Header.Get("Last-Event-ID"), values.Get("after"))
 	if text == "" {
 		return 0, false, nil
@@ -105,8 +105,14 @@ type stream struct {
 	control *http.ResponseController
 	// opened is false until the headers are sent, so that a gap can still be a status.
 	opened bool
-	// sequence is that of the last event sent.
+	// sequence is that of the last event sent or passed over.
 	sequence uint64
+	filter   filter
+}
+
+// place tells a client how far it has come, without an event.
+func place(sequence uint64) frame {
+	return frame{sequence: sequence, text: fmt.Appendf(nil, "id: %d\n\n", sequence)}
 }
 
 // catchUp reads from the backend the events that are older than the live feed.
@@ -153,7 +159,10 @@ func (c *stream) keepUp(ctx context.Context, live *feed) error {
 			case <-live.done:
 				return errFeedEnded
 			case <-ticker.C:
-				frames = []frame{{c.sequence, []byte(": alive\n\n")}}
+				frames = []frame{{sequence: c.sequence, text: []byte(": alive\n\n")}}
+				if !c.filter.takesAll() {
+					frames = append(frames, place(c.sequence)) // Its last event may expire long before it resumes.
+				}
 			}
 		}
 		if err := c.send(frames...); err != nil {
@@ -174,8 +183,10 @@ func (c *stream) send(frames ...frame) error {
 		return err
 	}
 	for _, next := range frames {
-		if _, err := c.w.Write(next.text); err != nil {
-			return err
+		if next.topic == nil || c.filter.takes(*next.topic) {
+			if _, err := c.w.Write(next.text); err != nil {
+				return err
+			}
 		}
 		c.sequence = next.sequence
 	}

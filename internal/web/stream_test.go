@@ -245,3 +245,46 @@ func BenchmarkTwoHundredStreams(b *testing.B) {
 	}
 	b.ReportMetric(added, "MB-added")
 }
+
+func TestStreamFilters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		p := r.servePipes()
+		publish := func() {
+			r.agent.publish("accepted", api.Intent{ID: "a", Caller: "ci", Allocation: "job"})
+			r.agent.publish("created", api.Allocation{Name: "job", Caller: "ci"})
+			r.agent.publish("status", api.Machine{SystemID: "abc123", Allocation: "job"})
+			r.agent.publish("failed", api.Intent{ID: "b", Allocation: "web"})
+		}
+		publish()
+		// Each ends with the place that a quiet stream tells of.
+		streams := map[string]*subscriber{}
+		wanted := map[string]string{
+			"type=maas.intent.failed": "4 8 8", "type=intent.*": "1 4 5 8 8", "type=machine,*.created": "2 3 6 7 8", "type=agent&type=machine": "3 7 8",
+			"allocation=job": "1 2 3 5 6 7 8", "caller=ci": "1 2 5 6 8", "caller=ci&type=allocation": "2 6 8", "allocation=none": "8",
+		}
+		for query := range wanted {
+			streams[query] = subscribe(t, p.send(rawRequest("GET /v1/events?after=0&"+query)), 0)
+		}
+		publish()
+		var readers sync.WaitGroup
+		for query, want := range wanted {
+			readers.Go(func() {
+				var ids []string
+				for len(ids) < len(strings.Fields(want)) {
+					line, err := streams[query].lines.ReadString('\n')
+					if id, isID := strings.CutPrefix(line, "id: "); isID || err != nil {
+						ids = append(ids, strings.TrimSpace(id))
+					}
+				}
+				if got := strings.Join(ids, " "); got != want {
+					t.Errorf("%s gave %s, want %s", query, got, want)
+				}
+			})
+		}
+		readers.Wait()
+		for _, query := range []string{"type=", "type=failed", "type=intent.[", "caller=", "allocation=a&allocation=b", "kind=deploy"} {
+			r.want(r.do("GET /v1/events?"+query, operatorToken, ""), 400)
+		}
+	})
+}

@@ -28,7 +28,7 @@ func BenchmarkTargets(b *testing.B) {
 	for _, part := range []struct {
 		name    string
 		measure func(*testing.B) []row
-	}{{"fake-clock", fakeClockRows}, {"burst", burstRows}, {"size", sizeRows}, {"waiting", waitingRows}} {
+	}{{"fake-clock", fakeClockRows}, {"burst", burstRows}, {"size", sizeRows}, {"waiting", waitingRows}, {"year", yearRows}} {
 		measured := false
 		b.Run(part.name, func(b *testing.B) {
 			if !measured {

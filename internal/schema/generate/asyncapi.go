@@ -28,7 +28,7 @@ var (
 	queries = []query{
 		{"intents", "Query", "IntentPage"}, {"machines", "Query", "MachinePage"}, {"allocations", "Query", "AllocationPage"},
 		{"history", "Query", "HistoryEntryPage"}, {"erasures", "Query", "HistoryEntryPage"},
-		{"plan", "Request", "Plan"}, {"health", "", "Health"},
+		{"usage", "UsageQuery", "Usage"}, {"plan", "Request", "Plan"}, {"health", "", "Health"},
 	}
 )
 
@@ -52,9 +52,9 @@ func (e event) Subject(site api.Site) string {
 
 // asyncAPI takes subjects from api.Site and payloads from the Go types, so that neither can drift.
 func (g generator) asyncAPI() (any, error) {
-	definitions := g.output(api.Event{}, api.Page[api.Intent]{}, api.Page[api.Machine]{}, api.Page[api.Allocation]{}, api.Page[api.HistoryEntry]{}, api.Plan{}, api.Health{})
+	definitions := g.output(api.Event{}, api.Page[api.Intent]{}, api.Page[api.Machine]{}, api.Page[api.Allocation]{}, api.Page[api.HistoryEntry]{}, api.Usage{}, api.Plan{}, api.Health{})
 	// Erasing is in both, and keeps the form that lets a record grow.
-	inputs := g.input(api.Request{}, api.Query{})
+	inputs := g.input(api.Request{}, api.Query{}, api.UsageQuery{})
 	maps.Copy(inputs, definitions)
 	for _, kind := range api.Kinds() {
 		narrowed := ofKind(kind)
