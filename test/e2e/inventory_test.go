@@ -91,7 +91,7 @@ func TestAnsibleReadsTheInventoryAndEvaluatesNoText(t *testing.T) {
 	same(t, string(groups["_meta"].HostVars["web-2"]["ansible_host"]), `"`+members[1].Addresses[0]+`"`)
 
 	played := ansible.start(player, "-i", script, s.write("show.yaml", showText)).ends(0)
-	played.neverSaid("1234321")
+	played.neverSaid("1234321", "}} key")
 	for _, text := range []string{"text {% if true %}{{ 1111", "note note {{ 1111", "value label {{ 1111", "[% 1111"} {
 		played.says(text)
 	}
@@ -99,7 +99,7 @@ func TestAnsibleReadsTheInventoryAndEvaluatesNoText(t *testing.T) {
 	same(t, decode[any](t, a.get("/v1/inventory/ansible?tags=front-end").is(200).body), decode[any](t, s.run(0, "inventory", "--list", "--tag", "front-end").output()))
 	s.run(0, "inventory", "--host", "web-2").says(`"maas_system_id":"`+members[1].SystemID, `"maas_allocation":"web-a"`)
 	same(t, s.run(0, "inventory", "--host", "web-2", "--status", "ready").output(), "{}\n")
-	s.run(2, "inventory", "--list", "--status", "depolyed")
+	s.run(2, "inventory", "--list", "--status", "no_such_status")
 }
 
 // discoverOnly drops every target, so that Prometheus contacts no machine's address.
