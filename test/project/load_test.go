@@ -2,6 +2,7 @@ package project
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -86,7 +87,7 @@ func load(t *testing.T, name, text string) {
 	must(t, err)
 }
 
-var secretFile = regexp.MustCompile(`\w_file: +[^\s,}]+`)
+var secretFile = regexp.MustCompile(`\w+_file: +[^\s,}]+`)
 
 // loadConfig reads a config and its own policies, with a stand-in for each secret's file.
 func loadConfig(t *testing.T, text string, environ ...string) config.Config {
@@ -95,7 +96,8 @@ func loadConfig(t *testing.T, text string, environ ...string) config.Config {
 	text = secretFile.ReplaceAllStringFunc(text, func(setting string) string {
 		secrets++
 		key, _, _ := strings.Cut(setting, " ")
-		return fmt.Sprintf("%s %q", key, writeTemp(t, "secret", fmt.Sprintf("fits:any:secret-%d", secrets)))
+		special := map[string]string{"url_file:": "https://chat.example.com/hook", "secret_file:": "whsec_c2VjcmV0"}
+		return fmt.Sprintf("%s %q", key, writeTemp(t, "secret", cmp.Or(special[key], fmt.Sprintf("fits:any:secret-%d", secrets))))
 	})
 	cfg, err := config.Load(config.Source{File: writeTemp(t, "agent.yaml", text), Environ: environ})
 	must(t, err)
