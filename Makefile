@@ -35,7 +35,7 @@ test-race: ## Run the packages in RACED with the race detector, which needs a C 
 	go test -race -count=1 -timeout 0 $(RACED)
 
 test-browser: ## Test the dashboard in Chromium
-	go test -count=1 -tags browser -run Browser ./internal/web
+	go test -count=1 -tags browser -parallel 4 -run Browser ./internal/web
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on tests too
 	go vet -tags browser ./...

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"net"
 	"os"
@@ -42,7 +43,7 @@ BMC addresses to Deployed and back. Declare a cluster on them, roll it to a new 
 lost member replaced. Take a running machine from stock. It then stays up for intents of your own.
 
 It reads neither your config nor your environment, so it cannot reach a real MAAS. It listens on
-loopback with no tokens, and leaves nothing on disk.`,
+loopback, prints a link that signs you in to its dashboard, and leaves nothing on disk.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.demo(cmd.Context(), exit) },
 	}
@@ -92,12 +93,13 @@ func (c *cli) demo(ctx context.Context, exit bool) (err error) {
 
 	say := c.textOutput()
 	say.line("The agent is running against a simulated MAAS, %d times faster than life.", demoSpeed)
-	say.fields("  ", [][]string{{"Dashboard:", running.HTTPURL()}, {"NATS:", running.NATSURL()}, {"MAAS:", maas.URL}})
+	signIn := running.HTTPURL() + "/#token=" + string(cfg.HTTP.Token)
+	say.fields("  ", [][]string{{"Dashboard:", running.HTTPURL()}, {"Sign in:", signIn}, {"NATS:", running.NATSURL()}, {"MAAS:", maas.URL}})
 	events, err := c.demoJob(ctx, conn, maas.inside)
 	if err != nil || exit {
 		return err
 	}
-	say.line("\nThe demo stays up until Ctrl-C, with its dashboard at %s. In another terminal, try:\n", running.HTTPURL())
+	say.line("\nThe demo stays up until Ctrl-C. Get a machine in its dashboard:\n\n  %s\n\nOr, in another terminal, try:\n", signIn)
 	say.line(`  echo '{"kind": "deploy", "match": {}, "labels": {"role": "web"}}' | %s submit --nats-url %s -`, ownCommand(), running.NATSURL())
 	say.line(`  nats pub --server %s %s '{"id": "from-nats", "match": {}, "count": 2}'`+"\n", running.NATSURL(), cfg.Site.IntentSubject("deploy", ""))
 	if err := conn.Watch(ctx, events, c.printDemoEvent); !errors.Is(err, context.Canceled) {
@@ -113,7 +115,7 @@ func demoSettings(dir string, maas *simulated) (config.Config, error) {
 	}
 	defaults := config.Default()
 	return config.Load(config.Source{File: file, Flags: map[string]string{
-		"state_dir": dir, "maas.url": maas.URL, "maas.api_key": maas.AdminKey,
+		"state_dir": dir, "maas.url": maas.URL, "maas.api_key": maas.AdminKey, "http.token": rand.Text(),
 		"nats.listen": ifFree(defaults.NATS.Listen), "http.listen": ifFree(defaults.HTTP.Listen),
 	}})
 }

@@ -21,6 +21,9 @@ func TestTheDemoStaysUpAndItsLinesWork(t *testing.T) {
 	demo.says("4 servers went from BMC address to Deployed and back")
 	call(t, "GET", dashboard, "", "").is(200, "<title>")
 
+	_, token, _ := strings.Cut(demo.says("Sign in:"), "/#token=")
+	call(t, "GET", dashboard+"/v1/whoami", token, "").is(200, `"may_act":true`)
+
 	t.Run("submit", func(t *testing.T) {
 		newShell(t).start("sh", "-c", demo.says("| ", " submit ")).ends(0).says("web-01", "deployed", "pool-a")
 	})

@@ -14,6 +14,8 @@ export function h(selector, ...children) {
   return element;
 }
 
+export const byId = (id) => document.getElementById(id);
+
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
 function setAttribute(element, name, value) {
@@ -22,18 +24,26 @@ function setAttribute(element, name, value) {
   else element.setAttribute(name, value);
 }
 
+// An element is used again only for the same thing, so that a link or button never becomes another under the focus.
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.getAttribute?.("href") ?? node.classList?.[0] ?? ""}`;
+
 // show makes parent's children like the given ones. It changes only what differs,
 // so that focus, selected text and open menus survive a live update.
 export function show(parent, ...children) {
-  const wanted = present(children).map((child) => (child instanceof Node ? child : document.createTextNode(child)));
-  const existing = [...parent.childNodes];
-  wanted.forEach((next, i) => {
-    const old = existing[i];
-    if (!old) parent.append(next);
-    else if (old.nodeName !== next.nodeName) old.replaceWith(next);
-    else if (!old.isEqualNode(next)) update(old, next);
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const nodes = present(children).map((child) => {
+    const next = child instanceof Node ? child : document.createTextNode(child);
+    const old = spare.get(identity(next))?.shift();
+    if (old && !old.isEqualNode(next)) update(old, next);
+    return old ?? next;
   });
-  for (const extra of existing.slice(wanted.length)) extra.remove();
+  for (const unused of [...spare.values()].flat()) unused.remove();
+  // An element that is moved loses the focus, so the others move round the one that has it.
+  let place = parent.firstChild;
+  for (const node of nodes) {
+    if (node === place || node.contains(document.activeElement)) place = node.nextSibling;
+    else parent.insertBefore(node, place);
+  }
 }
 
 function update(old, next) {

@@ -9,10 +9,14 @@ export const words = (name) => (name || "unknown").replaceAll("_", " ").replace(
 export const date = (time) => dates.format(Date.parse(time));
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
+const units = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+
+// lengthOf reads one of the API's durations, such as 1h30m, as milliseconds.
+export const lengthOf = (text) => units.reduce((sum, [unit, seconds]) => sum + 1000 * seconds * (text.match(`([\\d.]+)${unit}(?!s)`)?.[1] ?? 0), 0);
+
 export function duration(milliseconds) {
   const seconds = Math.max(0, Math.round(milliseconds / 1000));
   if (milliseconds > 0 && milliseconds < 950) return `${(milliseconds / 1000).toFixed(1)}s`;
-  const units = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
   const first = units.findIndex(([, length]) => seconds >= length);
   if (first < 0 || first === units.length - 1) return `${seconds}s`;
   const [[major, majorLength], [minor, minorLength]] = units.slice(first);
@@ -20,8 +24,13 @@ export function duration(milliseconds) {
   return `${Math.floor(seconds / majorLength)}${major}${rest ? ` ${rest}${minor}` : ""}`;
 }
 
+// Leases run out by the agent's clock, whatever the browser's says.
+let clockOffset = Date.now() - performance.now();
+export const setClock = (time) => (clockOffset = Date.parse(time) - performance.now());
+export const now = () => performance.now() + clockOffset;
+
 // elapsed runs until now if there is no end yet.
-export const elapsed = (start, end) => (end ? Date.parse(end) : Date.now()) - Date.parse(start);
+export const elapsed = (start, end) => (end ? Date.parse(end) : now()) - Date.parse(start);
 
 export const memory = (mebibytes) => (mebibytes ? `${number(Math.round(mebibytes / 102.4) / 10)} GiB` : "");
 export const diskSize = (bytes) => (bytes >= 1e12 ? `${number(Math.round(bytes / 1e10) / 100)} TB` : `${number(Math.round(bytes / 1e9))} GB`);

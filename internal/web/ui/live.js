@@ -1,8 +1,9 @@
 // Keeps a Picture current: takes the pages, then follows the events after them.
+import { now, setClock } from "./format.js";
 import { Picture } from "./picture.js";
 
 const retryDelay = 2000;
-const healthInterval = 5000;
+const healthInterval = 3000;
 // The agent writes to the stream at least every 15 seconds.
 const silenceLimit = 45000;
 // No event says that an old intent was dropped, so the pages are taken again after this many.
@@ -10,30 +11,41 @@ const eventsPerPicture = 200000;
 
 const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
 
+const itemsOf = (pages) => pages.flatMap((page) => page.items);
+const nobody = { may_act: false, kinds: [] };
+
 class Refusal extends Error {
-  constructor(status, error) {
-    super([error?.message ?? `The agent answered ${status}`, error?.hint].filter(Boolean).join("; "));
-    this.status = status;
+  constructor(status, body) {
+    super([body?.error?.message ?? `The agent answered ${status}`, body?.error?.hint].filter(Boolean).join("; "));
+    Object.assign(this, { status, body });
   }
 }
 
-export class Live {
+class Live {
   // state is loading, live, offline or locked; problem says why for the last two.
   state = "loading";
   problem = null;
   picture = null;
   health = null;
+  // me is whom the token stands for.
+  me = nobody;
   complete = true;
+  // heardAt is when the agent last answered.
+  heardAt = now();
+  // The token goes only into a header that this page sets, so no other site can have the browser send it.
   token = sessionStorage.getItem("token") ?? "";
 
-  #changed;
+  #changed = () => {};
   #sequence = 0;
   #stale = true;
   #events = 0;
   #stream = null;
+  #session = new AbortController();
+  #lookups = new Map();
+  #checking = false;
   #wake = () => {};
 
-  constructor(changed) {
+  start(changed) {
     this.#changed = changed;
     // Browsers allow six connections to a host, so a hidden tab gives up its stream and resumes later.
     document.addEventListener("visibilitychange", () => (document.hidden ? this.#stream?.abort() : this.#wake()));
@@ -41,11 +53,41 @@ export class Live {
     this.#run();
   }
 
-  unlock(token) {
-    this.token = token;
-    sessionStorage.setItem("token", token);
+  // signIn starts afresh with a token, or with none.
+  signIn(token) {
+    this.#forget();
+    if ((this.token = token)) sessionStorage.setItem("token", token);
     this.#set("loading");
     this.#wake();
+  }
+
+  #forget() {
+    this.#session.abort();
+    this.#session = new AbortController();
+    this.#lookups.clear();
+    this.#stale = true;
+    sessionStorage.removeItem("token");
+    Object.assign(this, { picture: null, health: null, me: nobody });
+  }
+
+  async post(path, request) {
+    return (await this.#fetch(path, { method: "POST", body: JSON.stringify(request) })).json();
+  }
+
+  // lookUp gives the last {value} or {error} of what no event tells, and asks again if that is older than maxAge.
+  lookUp(path, maxAge, { list } = {}) {
+    const entry = this.#lookups.get(path) ?? { due: 0 };
+    if (entry.due <= performance.now()) {
+      this.#lookups.forEach(({ due }, other) => due < performance.now() - maxAge && this.#lookups.delete(other));
+      this.#lookups.set(path, Object.assign(entry, { due: Infinity }));
+      (list ? this.#pages(path).then(itemsOf) : this.#json(path))
+        .then((value) => ({ value, error: null }), (error) => ({ error }))
+        .then((answer) => {
+          Object.assign(entry, answer, { due: performance.now() + (answer.error ? healthInterval : maxAge) });
+          this.#changed();
+        });
+    }
+    return entry;
   }
 
   #set(state, problem = null) {
@@ -62,9 +104,7 @@ export class Live {
       } catch (error) {
         if (error.name === "AbortError") continue;
         if (error.status === 401 || error.status === 403) {
-          sessionStorage.removeItem("token");
-          Object.assign(this, { picture: null, health: null });
-          this.#stale = true;
+          this.#forget();
           this.#set("locked", error);
           continue;
         }
@@ -75,33 +115,37 @@ export class Live {
     }
   }
 
-  async #fetch(path, signal = AbortSignal.timeout(60000)) {
+  async #fetch(path, { signal = AbortSignal.timeout(60000), ...options } = {}) {
     const headers = this.token ? { Authorization: `Bearer ${this.token}` } : {};
-    const response = await fetch(path, { headers, signal });
+    const response = await fetch(path, { ...options, headers, signal: AbortSignal.any([signal, this.#session.signal]) });
     if (response.ok) return response;
-    throw new Refusal(response.status, (await response.json().catch(() => null))?.error);
+    throw new Refusal(response.status, await response.json().catch(() => null));
   }
 
   async #json(path) {
     return (await this.#fetch(path)).json();
   }
 
-  async #load() {
-    this.health = await this.#json("v1/health");
+  async #pages(path) {
     const pages = [];
-    const list = async (name) => {
-      const items = [];
-      let next = "";
-      do {
-        const page = await this.#json(`v1/${name}?${new URLSearchParams({ limit: 1000, next })}`);
-        pages.push(page);
-        items.push(...page.items);
-        next = page.next;
-      } while (next);
-      return items;
-    };
-    const [machines, intents, allocations] = await Promise.all(["machines", "intents", "allocations"].map(list));
-    this.picture = new Picture({ machines, intents, allocations });
+    do {
+      pages.push(await this.#json(`${path}${path.includes("?") ? "&" : "?"}${new URLSearchParams({ limit: 1000, next: pages.at(-1)?.next ?? "" })}`));
+    } while (pages.at(-1).next);
+    return pages;
+  }
+
+  async #readHealth() {
+    this.health = await this.#json("v1/health");
+    if (this.health.time) setClock(this.health.time);
+    this.heardAt = now();
+  }
+
+  async #load() {
+    await this.#readHealth();
+    const [me, ...lists] = await Promise.all([this.#json("v1/whoami"), ...["machines", "intents", "allocations"].map((name) => this.#pages(`v1/${name}`))]);
+    const [machines, intents, allocations] = lists.map(itemsOf);
+    const pages = lists.flat();
+    Object.assign(this, { me, picture: new Picture({ machines, intents, allocations }) });
     this.complete = pages.every((page) => page.complete);
     this.#sequence = Math.min(...pages.map((page) => page.sequence));
     this.#stale = false;
@@ -119,7 +163,7 @@ export class Live {
     };
     try {
       heard();
-      const response = await this.#fetch(`v1/events?after=${this.#sequence}`, stream.signal);
+      const response = await this.#fetch(`v1/events?after=${this.#sequence}`, { signal: stream.signal });
       this.#set("live");
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       for (let unread = ""; !this.#stale; ) {
@@ -149,8 +193,10 @@ export class Live {
   }
 
   async #checkHealth() {
-    if (this.state !== "live" || document.hidden) return;
-    this.health = await this.#json("v1/health").catch(() => this.health);
+    if (this.state !== "live" || document.hidden || this.#checking) return;
+    this.#checking = true;
+    await this.#readHealth().catch(() => {}); // The stream tells when the agent is gone.
+    this.#checking = false;
     if (!this.complete && this.picture && (this.health.complete || this.health.machines !== this.picture.machines.size)) {
       this.#stale = true;
       this.#stream.abort();
@@ -158,3 +204,5 @@ export class Live {
     this.#changed();
   }
 }
+
+export const live = new Live();

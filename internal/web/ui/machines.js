@@ -1,8 +1,13 @@
 // The list of machines, and the page of one.
+import { allocationOffer, buttons, getButton, machineOffer, rowButtons } from "./actions.js";
 import { h } from "./dom.js";
 import { count, diskSize, memory, speed, words } from "./format.js";
-import { intentTable } from "./intents.js";
-import { badge, card, empty, facts, filteredList, heading, href, link, missing, mono, muted, paged, pairs, reasonBadge, table, tags } from "./parts.js";
+import { historyCard, historyOf } from "./history.js";
+import { intentTable, involves } from "./intents.js";
+import { ago, badge, card, empty, expiry, facts, filteredList, heading, holder, href, link, missing, mono, muted, notice, pairs, reasonBadge, seeAll, table, tags } from "./parts.js";
+import { useOf } from "./picture.js";
+
+const mostIntents = 10;
 
 export function machineTable(machines) {
   return table(machines, {
@@ -16,42 +21,59 @@ export function machineTable(machines) {
     Hardware: (machine) => machine.cpu_count > 0 && muted(`${count(machine.cpu_count, "core")}, ${memory(machine.memory)}`),
     Allocation: (machine) => link("allocation", machine.allocation),
     Tags: (machine) => tags(machine.tags),
-  });
+    Actions: (machine) => rowButtons(machineOffer(machine)),
+  }, "Status");
 }
 
 export function machinesPage(picture, route) {
   return filteredList(route, {
     noun: "machine",
     items: picture.machineList,
-    fields: { status: (machine) => machine.status, pool: (machine) => machine.pool, zone: (machine) => machine.zone },
+    fields: { use: useOf, status: (machine) => machine.status, pool: (machine) => machine.pool, zone: (machine) => machine.zone },
+    action: getButton(),
     draw: machineTable,
   });
 }
 
+// formerPage is for a name that no machine has now. The history knows whether it was renamed or deleted.
+function formerPage(picture, route) {
+  const history = historyOf(route.id);
+  const last = history.value?.at(-1);
+  if (!last) return history.error?.status === 404 ? missing("machine", route.id, "") : empty(history.error?.message ?? "Loading…");
+  if (picture.machines.has(last.system_id)) return machinePage(picture, { ...route, id: last.system_id });
+  return [heading(last.hostname || route.id, last.what === "deleted" && badge("deleted")), historyCard(history, route)];
+}
+
 export function machinePage(picture, route) {
-  const machine = picture.machines.get(route.id);
-  if (!machine) return missing("machine", route.id, "It may have been deleted from MAAS.");
-  const intents = picture.intentList.filter((intent) => intent.machines?.some(({ system_id }) => system_id === route.id));
+  const machine = picture.machineNamed(route.id);
+  if (!machine) return formerPage(picture, route);
+  const { quarantine } = machine;
+  const allocation = picture.allocations.get(machine.allocation);
+  const lease = allocation && allocationOffer(allocation);
+  const intents = picture.intentList.filter((intent) => involves(intent, machine.system_id));
   const among = (field) => machine[field] && h("a", { href: href("machines", { [field]: machine[field] }) }, machine[field]);
   return [
     heading(machine.hostname || machine.system_id, badge(machine.status), machine.locked && badge("locked"),
-      machine.placeholder && badge("placeholder"), muted(machine.status_message)),
-    machine.attention?.map(({ reason, message }) => h(".notice.bad", h("strong", words(reason)), h("span", message))),
+      machine.placeholder && badge("placeholder"), machine.status_message !== words(machine.status) && muted(machine.status_message), buttons(machineOffer(machine))),
+    machine.attention?.map(({ reason, message }) => notice("bad", words(reason), h("span", message),
+      reason === "quarantined" && quarantine && muted(`by ${quarantine.by} `, ago(quarantine.at)))),
     h(".columns",
       card("Machine", null, facts(
         ["System id", mono(machine.system_id)], ["Name", machine.fqdn], ["Description", machine.description],
         ["Pool", among("pool")], ["Zone", among("zone")], ["Tags", tags(machine.tags)])),
       card("Use", null, facts(
-        ["Allocation", link("allocation", machine.allocation) || muted(machine.held ? "Held" : "None")], ["Owner", machine.owner],
-        ["System", machine.distro_series], ["Addresses", mono(machine.ip_addresses?.join(", "))],
+        ["Allocation", link("allocation", machine.allocation) || muted("None")], ["Holder", allocation && holder(allocation)],
+        ["Expires", allocation && h("span.tags", expiry(allocation), rowButtons({ ...lease, names: lease.names.filter((name) => name === "renew") }))],
+        ["MAAS user", machine.owner], ["System", machine.distro_series], ["Addresses", mono(machine.ip_addresses?.join(", "))],
         ["Power", words(machine.power_state)], ["Labels", tags(pairs(machine.labels))], ["Annotations", tags(pairs(machine.annotations))])),
       card("Hardware", null, facts(
         ["Model", [machine.vendor, machine.product].filter(Boolean).join(" ")], ["Serial", mono(machine.serial)],
         ["Processor", [machine.cpu_count && count(machine.cpu_count, "core"), machine.architecture].filter(Boolean).join(", ")],
         ["Memory", memory(machine.memory)], ["PXE MAC", mono(machine.pxe_mac)],
         ["BMC", mono([machine.power_type, machine.power_address, machine.bmc_mac].filter(Boolean).join(" "))]))),
-    h(".columns.work", interfacesCard(machine), disksCard(machine)),
-    card("Intents", null, paged(intents, route, "intent", intentTable)),
+    intents.length > 0 && card("Intents", intents.length > mostIntents && seeAll(href("search/intents", { q: machine.system_id }), intents.length),
+      intentTable(intents.slice(0, mostIntents))),
+    h(".columns", historyCard(historyOf(machine.system_id), route), h(".stack", interfacesCard(machine), disksCard(machine))),
   ];
 }
 
@@ -63,7 +85,7 @@ function interfacesCard({ interfaces }) {
     Speed: (nic) => speed(nic.speed),
     VLAN: (nic) => nic.fabric && `${nic.fabric}, ${nic.vid || "untagged"}`,
     Subnets: (nic) => mono(nic.subnets?.join(", ")),
-  }));
+  }, "MAC"));
 }
 
 function disksCard({ disks }) {
@@ -72,5 +94,5 @@ function disksCard({ disks }) {
     Size: (disk) => diskSize(disk.size),
     Model: (disk) => muted(disk.model),
     Tags: (disk) => tags(disk.tags),
-  }));
+  }, "Size"));
 }

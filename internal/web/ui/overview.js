@@ -1,37 +1,45 @@
-// The first page: the fleet at a glance, and what needs a person.
-import { allocationTable } from "./allocations.js";
+// The first page: what is yours, the fleet at a glance, and what needs a person.
+import { getButton } from "./actions.js";
+import { allocationTable, stockCard } from "./allocations.js";
+import { concernList, concernsOf } from "./concerns.js";
 import { h } from "./dom.js";
 import { count, naturally, number, tone, words } from "./format.js";
-import { intentTable } from "./intents.js";
-import { byStatus, card, empty, heading, href, link, muted, paged, reasonBadge, recordHref, seeAll, statusBar, table } from "./parts.js";
-import { groupBy, isOpen } from "./picture.js";
+import { intentTable, queueCard } from "./intents.js";
+import { live } from "./live.js";
+import { byStatus, card, empty, heading, holder, href, muted, recordHref, seeAll, statusBar } from "./parts.js";
+import { isOpen, useOf } from "./picture.js";
 
 // A fleet up to this size is drawn with a cell for each machine.
 const mostCells = 400;
 const mostGroups = 8;
 
 export function overviewPage(picture) {
-  const { machineList: machines, intentList: intents, allocationList: allocations, concerns } = picture;
+  const { machineList: machines, intentList: intents, allocationList: allocations } = picture;
+  const concerns = concernsOf(picture).open;
   const open = intents.filter(isOpen);
   const queued = open.filter((intent) => intent.state === "queued").length;
-  const free = machines.filter((machine) => machine.status === "ready" && !machine.held && !machine.attention?.length);
+  const inUse = (use) => machines.filter((machine) => useOf(machine) === use).length;
   const deployed = machines.filter((machine) => machine.status === "deployed");
+  const { name, may_act } = live.me;
+  const own = allocations.filter((allocation) => !allocation.stock && (!may_act || holder(allocation) === name));
   return [
+    heading("Overview", h(".controls", getButton())),
     h(".tiles",
       tile("Machines", machines.length, `${number(deployed.length)} deployed`, href("machines")),
-      tile("Free", free.length, "ready, and held by nobody", href("machines", { status: "ready" })),
-      tile("Held", machines.filter((machine) => machine.held).length, `in ${count(allocations.length, "allocation")}`, href("allocations")),
-      tile("Open intents", open.length, `${number(open.length - queued)} running, ${number(queued)} queued`, href("intents")),
+      tile("Free", inUse("free"), "ready, and held by nobody", href("machines", { use: "free" })),
+      tile("Held", inUse("held"), `in ${count(allocations.length, "allocation")}`, href("machines", { use: "held" })),
+      tile("Open intents", open.length, `${number(open.length - queued)} running, ${number(queued)} queued`, href("intents", { state: "open" })),
       tile("Needs a person", concerns.length, concerns.length ? "machines, allocations, intents" : "nothing just now", href("attention"), concerns.length > 0)),
     h(".columns.fleet", statusCard(machines), groupCard(machines, "pool"), groupCard(machines, "zone")),
     h(".columns.work",
-      card("Intents", seeAll(href("intents"), intents.length),
-        intents.length ? intentTable(intents.slice(0, 10), { brief: true }) : empty("No intents yet. Send one with maas-agent submit.")),
       h(".stack",
-        card("Needs a person", seeAll(href("attention"), concerns.length),
-          concerns.length ? h("ul.concerns", concerns.slice(0, 4).map(concernItem)) : empty("Nothing needs a person.")),
-        card("Allocations", seeAll(href("allocations"), allocations.length),
-          allocations.length ? allocationTable(allocations.slice(0, 4), { brief: true }) : empty("No machines are held.")))),
+        card(may_act ? "Your allocations" : "Allocations", seeAll(href("allocations", { holder: name }), own.length),
+          own.length ? allocationTable(own.slice(0, 5), { brief: true }) : empty(may_act ? "You hold no machines." : "No machines are held.")),
+        card("Intents", seeAll(href("intents"), intents.length), intents.length ? intentTable(intents.slice(0, 6), { brief: true }) : empty("No intents yet."))),
+      h(".stack",
+        card("Needs a person", seeAll(href("attention"), concerns.length), concerns.length ? concernList(concerns.slice(0, 5)) : empty("Nothing needs a person.")),
+        stockCard(picture),
+        queueCard(picture, 5, { brief: true }))),
   ];
 }
 
@@ -52,7 +60,7 @@ function statusCard(machines) {
 }
 
 function groupCard(machines, field) {
-  const groups = [...groupBy(machines, (machine) => machine[field])].sort(([a, x], [b, y]) => y.length - x.length || naturally(a, b));
+  const groups = [...Map.groupBy(machines, (machine) => machine[field])].sort(([a, x], [b, y]) => y.length - x.length || naturally(a, b));
   const hidden = groups.length - mostGroups;
   return card(`By ${field}`, hidden > 0 && h("a", { href: href("machines") }, `${number(hidden)} more`),
     h(".body.groups", groups.slice(0, mostGroups).map(([name, members]) => [
@@ -60,21 +68,4 @@ function groupCard(machines, field) {
       h("div", { style: `width: ${Math.max(6, (100 * members.length) / groups[0][1].length)}%` }, statusBar(members, { [field]: name })),
       muted(number(members.length)),
     ])));
-}
-
-function concernItem({ kind, id, name, reasons }) {
-  return h("li", h("div", link(kind, id, name), muted(kind), reasons.map(reasonBadge)), h("p.muted", { title: reasons[0].message }, reasons[0].message));
-}
-
-export function attentionPage(picture, route) {
-  const { concerns } = picture;
-  return [
-    heading("Needs a person", muted("Machines in trouble, allocations that others changed, and the last day's failed intents")),
-    card("", null, !concerns.length ? empty("Nothing needs a person.") : paged(concerns, route, "record", (shown) => table(shown, {
-      Name: ({ kind, id, name }) => link(kind, id, name),
-      Record: ({ kind }) => muted(words(kind)),
-      Reason: ({ reasons }) => h("span.tags", reasons.map(reasonBadge)),
-      "What happened": ({ reasons }) => reasons.map(({ message }) => h("p.prose", message)),
-    }))),
-  ];
 }

@@ -1,9 +1,6 @@
 // The page's copy of the agent's records.
 import { naturally } from "./format.js";
 
-// How long a failed intent stays under "Needs a person".
-const recentFailure = 24 * 3600 * 1000;
-
 export class Picture {
   #derived = new Map();
 
@@ -56,28 +53,24 @@ export class Picture {
       .map((allocation) => ({ ...allocation, machines: (allocation.machines ?? []).map(current) }));
   }
 
-  // concerns are the records that need a person, each with its reasons.
-  get concerns() {
-    const since = Date.now() - recentFailure;
-    return [
-      ...this.machineList.filter((machine) => machine.attention?.length).map((machine) => (
-        { kind: "machine", id: machine.system_id, name: machine.hostname || machine.system_id, reasons: machine.attention })),
-      ...[...this.allocations.values()].filter((allocation) => allocation.drift?.length).map(({ name, drift }) => (
-        { kind: "allocation", id: name, name, reasons: [{ reason: "drifted", message: drift.at(-1).message }] })),
-      ...this.intentList.filter((intent) => intent.state === "failed" && Date.parse(intent.ended_at) > since).map(({ id, error }) => (
-        { kind: "intent", id, name: id, reasons: [{ reason: "failed", message: error?.message }] })),
-    ];
+  // machineNamed finds a machine by any of its keys. A system id wins over a name that is spelt the same.
+  machineNamed(name) {
+    return this.machines.get(name) ?? this.machineList.find((machine) => keysOf(machine).includes(asKey(name)));
   }
 }
 
 export const isOpen = (intent) => intent.state === "queued" || intent.state === "running";
 
-export function groupBy(items, key) {
-  const groups = new Map();
-  for (const item of items) {
-    const name = key(item) ?? "";
-    if (groups.has(name)) groups.get(name).push(item);
-    else groups.set(name, [item]);
-  }
-  return groups;
+// useOf sorts machines for the tiles and for the lists that they lead to.
+export function useOf({ held, status, owner, attention, tags }) {
+  if (held) return "held";
+  return status === "ready" && !owner && !attention?.length && !tags?.includes("maas-agent-retired") ? "free" : "other";
 }
+
+// asKey gives a name, or a MAC in any usual spelling, the form that keysOf has.
+export function asKey(name) {
+  const digits = name.replace(/[-:.]/g, "");
+  return (/^[0-9a-f]{12}$/i.test(digits) ? digits.match(/../g).join(":") : name).toLowerCase();
+}
+
+export const keysOf = (m) => [m.system_id, m.hostname, m.fqdn, m.serial, m.pxe_mac, m.bmc_mac, m.macs, m.ip_addresses].flat().filter(Boolean).map(asKey);
