@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/bus"
@@ -80,7 +82,10 @@ func (r *rig) fillYear(systemID string) {
 	})
 	first := model.DayOf(time.Now()) - yearDays
 	for machine := range yearMachines {
-		id := map[bool]string{true: systemID, false: fmt.Sprint("m", machine)}[machine == 0]
+		id := fmt.Sprint("m", machine)
+		if machine == 0 {
+			id = systemID
+		}
 		var entries []api.HistoryEntry
 		for n := range 2 * yearDays {
 			job := fmt.Sprintf("job-%d-%d", machine, n/2)
@@ -105,4 +110,10 @@ func (r *rig) fillYear(systemID string) {
 		}
 	}
 	must(r.b, store.New(site.Backend(), store.Options{Logger: slog.Default()}).SweepUsage(r.b.Context()))
+	// A deleted key leaves a marker for a minute, and no real sweep deletes a year's at once.
+	records, err := r.js.Stream(r.b.Context(), "KV_MAAS_default_RECORDS")
+	must(r.b, err)
+	for day := first; day < first+yearDays-3; day++ {
+		must(r.b, records.Purge(r.b.Context(), jetstream.WithPurgeSubject(fmt.Sprintf("$KV.MAAS_default_RECORDS.spans.%d.*", day))))
+	}
 }
