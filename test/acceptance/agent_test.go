@@ -27,17 +27,20 @@ type running struct {
 	*api.Client
 	config  config.Config
 	logFile string
+	httpURL string
 }
 
 // startAgent returns once the agent knows the whole fleet. It reaches MAAS only through g.
 func startAgent(t *testing.T, maas target, g *guard) running {
 	dir := t.TempDir()
 	settings := map[string]string{
-		"site": "acceptance", "state_dir": filepath.Join(dir, "state"), "nats.listen": "127.0.0.1:0", "http.listen": "off",
+		"site": "acceptance", "state_dir": filepath.Join(dir, "state"), "nats.listen": "127.0.0.1:0", "http.listen": "127.0.0.1:0",
 		"maas.url": g.serve(t, maas), "maas.api_key": maas.key,
+		// A stock's machines are told to ask their own loopback, so only the test ever speaks for them.
+		"http.public_url": "http://127.0.0.1:1",
 	}
 	if maas.simulator != nil {
-		settings["poll.events"] = "50ms"
+		settings["poll.events"] = "20ms"
 	}
 	cfg, err := config.Load(config.Source{Flags: settings, Environ: []string{}})
 	must(t, err)
@@ -73,7 +76,7 @@ func startAgent(t *testing.T, maas target, g *guard) running {
 		}
 		return err
 	})
-	return running{client, cfg, log.Name()}
+	return running{client, cfg, log.Name(), started.HTTPURL()}
 }
 
 // eventually tries check, ever less often, until it passes.
@@ -118,6 +121,17 @@ func (a running) succeed(t *testing.T, request api.Request) api.Intent {
 	return intent
 }
 
+// refuse requires an intent to end with an error of this code.
+func (a running) refuse(t *testing.T, code api.Code, request api.Request) *api.Error {
+	t.Helper()
+	intent, err := a.Do(t.Context(), request, nil)
+	must(t, err)
+	if intent.Error == nil || intent.Error.Code != code {
+		t.Fatalf("%s %s: %+v, want %s", request.ID, intent.State, intent.Error, code)
+	}
+	return intent.Error
+}
+
 // report fails the test if the agent asked for anything that it should not have.
 func report(t *testing.T, g *guard) {
 	reads, writes, refused := g.counts()
@@ -125,4 +139,14 @@ func report(t *testing.T, g *guard) {
 	if len(refused) > 0 {
 		t.Errorf("these requests were stopped before they reached MAAS: %q", refused)
 	}
+}
+
+func (a running) allocation(t *testing.T, name string) api.Allocation {
+	t.Helper()
+	page, err := a.Allocations(t.Context(), api.Query{Name: name})
+	must(t, err)
+	if len(page.Items) != 1 {
+		t.Fatalf("the agent has %d allocations named %s", len(page.Items), name)
+	}
+	return page.Items[0]
 }

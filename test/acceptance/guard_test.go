@@ -15,9 +15,19 @@ import (
 	"testing"
 )
 
-// guard is the agent's only way to MAAS. It passes on reads, and writes to one machine and one tag if it has them.
+// These are the tags that the agent names itself. A kernel tag's name goes on with a digest.
+const (
+	quarantinedTag = "maas-agent-quarantined"
+	retiredTag     = "maas-agent-retired"
+	kernelTag      = "maas-agent-kernel-"
+)
+
+// guard is the agent's only way to MAAS. It passes on reads, and writes to its machines and their tags. It lets no machine be deleted.
 type guard struct {
-	machine, tag string
+	machines []string
+	name     string // begins the name of each tag of the test's own
+	// onDeploy is given the form of each deploy call.
+	onDeploy func(systemID string, form url.Values)
 
 	mu            sync.Mutex
 	reads, writes int
@@ -60,8 +70,11 @@ func (g *guard) admit(r *http.Request) bool {
 	// Asking for the power state is a GET, but it calls the BMC and stores the answer.
 	case err == nil && r.Method == http.MethodGet && form.Get("op") != "query_power_state":
 		g.reads++
-	case err == nil && g.machine != "" && g.isOurs(r.Method, where, form):
+	case err == nil && len(g.machines) > 0 && g.isOurs(r.Method, where, form):
 		g.writes++
+		if form.Get("op") == "deploy" && g.onDeploy != nil {
+			g.onDeploy(path.Base(where), form)
+		}
 	default:
 		g.refused = append(g.refused, r.Method+" "+r.URL.RequestURI())
 		return false
@@ -70,20 +83,26 @@ func (g *guard) admit(r *http.Request) bool {
 }
 
 func (g *guard) isOurs(method, where string, form url.Values) bool {
-	only := func(value string, values ...[]string) bool {
-		return slices.Equal(slices.Concat(values...), []string{value})
+	ours := func(ids ...string) bool {
+		return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(g.machines, id) })
 	}
-	switch where {
-	case "machines/" + g.machine:
-		return method != http.MethodDelete
-	case "machines":
-		return only("allocate", form["op"]) && only(g.machine, form["system_id"])
-	case "tags":
-		return only(g.tag, form["name"])
-	case "tags/" + g.tag:
-		return only(g.machine, form["add"], form["remove"])
+	only := func(op string) bool { return slices.Equal(form["op"], []string{op}) }
+	switch parts := strings.Split(where, "/"); {
+	case where == "machines":
+		return only("allocate") && ours(form["system_id"]...)
+	case where == "tags":
+		return len(form["name"]) == 1 && g.isOurTag(form.Get("name")) && form.Get("definition") == ""
+	case parts[0] == "machines" && len(parts) == 2:
+		return ours(parts[1]) && method != http.MethodDelete
+	case parts[0] == "tags" && len(parts) == 2:
+		return g.isOurTag(parts[1]) && only("update_nodes") && ours(slices.Concat(form["add"], form["remove"])...)
+	default:
+		return parts[0] == "nodes" && len(parts) > 2 && ours(parts[1])
 	}
-	return strings.HasPrefix(where, "nodes/"+g.machine+"/")
+}
+
+func (g *guard) isOurTag(name string) bool {
+	return strings.HasPrefix(name, g.name) || strings.HasPrefix(name, kernelTag) || name == quarantinedTag || name == retiredTag
 }
 
 // peekForm reads the query and the form, and leaves the body to be read again.
@@ -127,14 +146,20 @@ func TestGuardRules(t *testing.T) {
 		{"POST tags/", "name=web", false, false},
 		{"POST tags/ours/?op=update_nodes", "remove=mine", false, true},
 		{"POST tags/ours/?op=update_nodes", "add=mine&add=other", false, false},
+		{"POST tags/", "name=ours&definition=//node", false, false},
+		{"POST tags/maas-agent-retired/?op=update_nodes", "add=mine", false, true},
+		{"POST tags/maas-agent-retired/?op=update_nodes", "add=other", false, false},
+		{"PUT tags/maas-agent-kernel-1f/", "kernel_opts=quiet&add=mine", false, false},
+		{"DELETE tags/maas-agent-quarantined/", "", false, false},
+		{"DELETE nodes/mine/", "", false, false},
 		{"POST resourcepools/", "name=ours", false, false},
 	} {
-		for g, want := range map[*guard]bool{{}: c.readOnly, {machine: "mine", tag: "ours"}: c.wiping} {
+		for g, want := range map[*guard]bool{{}: c.readOnly, {machines: []string{"mine"}, name: "ours"}: c.wiping} {
 			method, where, _ := strings.Cut(c.request, " ")
 			r := httptest.NewRequestWithContext(t.Context(), method, "/MAAS/api/2.0/"+where, strings.NewReader(c.form))
 			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 			if got := g.admit(r); got != want {
-				t.Errorf("%s %s, with the machine %q: admitted is %v, want %v", c.request, c.form, g.machine, got, want)
+				t.Errorf("%s %s, with the machines %q: admitted is %v, want %v", c.request, c.form, g.machines, got, want)
 			}
 		}
 	}

@@ -53,7 +53,7 @@ func differences(got api.Machine, want record) string {
 	return cmp.Diff(
 		facts{
 			want.Hostname, want.Domain.Name, filterSpelling(want.Status), want.Owner, want.Pool.Name,
-			want.Zone.Name, want.PowerType, want.Boot.MAC, want.sorted().Tags, want.CPUCount, want.disks(), len(want.Interfaces), want.Memory,
+			want.Zone.Name, want.PowerType, want.Boot.MAC, want.sorted().Tags, want.CPUCount, len(want.disks()), len(want.Interfaces), want.Memory,
 		},
 		facts{
 			got.Hostname, got.Domain, got.Status, got.Owner, got.Pool,
@@ -179,7 +179,7 @@ func TestNoWritePassesTheGuard(t *testing.T) {
 	maas, g := simulated(t, "3.4"), &guard{}
 	agent := startAgent(t, maas, g)
 	before := len(maas.simulator.Requests())
-	intent, err := agent.Do(t.Context(), api.Request{ID: "write", Kind: api.KindAllocate, Match: &api.Match{SystemID: maas.machine}}, nil)
+	intent, err := agent.Do(t.Context(), api.Request{ID: "write", Kind: api.KindAllocate, Match: &api.Match{SystemID: maas.machines[0]}}, nil)
 	must(t, err)
 	if _, _, refused := g.counts(); intent.State == api.StateSucceeded || len(refused) == 0 {
 		t.Errorf("the intent %s, and the guard stopped %q", intent.State, refused)

@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,8 +22,9 @@ import (
 
 var (
 	useOwnMAAS = flag.Bool("maas", false, "test the MAAS that MAAS_API_URL and MAAS_API_KEY name, not the simulator")
-	wipe       = flag.String("wipe", "", "with -maas, the `system id` of a machine to commission, deploy and erase")
+	wipe       = flag.String("wipe", "", "with -maas, the `system ids`, with commas, of up to three machines to commission, deploy and erase")
 	series     = flag.String("series", "", "the `image` to deploy; by default MAAS's own")
+	windows    = flag.String("windows", "", "with -wipe, a Windows image to deploy and its license key, as `image=key`")
 )
 
 // target is the MAAS under test.
@@ -30,7 +32,8 @@ type target struct {
 	url       *url.URL // ends in /MAAS
 	key       string
 	transport http.RoundTripper
-	machine   string          // the system id that may be written to, if any
+	machines  []string        // the system ids that may be written to
+	windows   string          // as the flag gives it
 	simulator *simulator.MAAS // nil for the user's own MAAS
 }
 
@@ -51,9 +54,9 @@ func eachTarget(t *testing.T, test func(*testing.T, target)) {
 }
 
 // ownMAAS returns nil without the flag, whatever the environment holds.
-func ownMAAS(optedIn bool, machine string, getenv func(string) string) (*target, error) {
+func ownMAAS(optedIn bool, machines string, getenv func(string) string) (*target, error) {
 	if !optedIn {
-		if machine != "" {
+		if machines != "" {
 			return nil, errors.New("-wipe needs -maas")
 		}
 		return nil, nil
@@ -67,8 +70,12 @@ func ownMAAS(optedIn bool, machine string, getenv func(string) string) (*target,
 	if strings.Count(key, ":") != 2 {
 		return nil, errors.New("-maas needs MAAS_API_KEY, an admin's key from `maas apikey --username NAME`")
 	}
+	ids := strings.FieldsFunc(machines, func(r rune) bool { return r == ',' || r == ' ' })
+	if len(ids) > 3 || len(slices.Compact(slices.Sorted(slices.Values(ids)))) != len(ids) {
+		return nil, errors.New("-wipe takes up to three different system ids")
+	}
 	transport, err := trusting(getenv("MAAS_API_CACERT"))
-	return &target{url: address, key: key, transport: transport, machine: machine}, err
+	return &target{url: address, key: key, transport: transport, machines: ids, windows: *windows}, err
 }
 
 func trusting(caFile string) (*http.Transport, error) {
@@ -85,9 +92,9 @@ func trusting(caFile string) (*http.Transport, error) {
 	return transport, nil
 }
 
-// simulated serves a site with Ready machines, one of which may be wiped, and one that someone else has deployed.
+// simulated serves a site with Ready machines, three of which may be wiped, and one that someone else has deployed.
 func simulated(t *testing.T, version string) target {
-	maas, err := simulator.New(simulator.Options{Version: version, Machines: 4, Speed: 1000})
+	maas, err := simulator.New(simulator.Options{Version: version, Machines: 5, Speed: 5000})
 	must(t, err)
 	t.Cleanup(maas.Close)
 	server := httptest.NewServer(maas)
@@ -95,7 +102,11 @@ func simulated(t *testing.T, version string) target {
 	address, err := url.Parse(server.URL + "/MAAS")
 	must(t, err)
 	machines := maas.Machines()
-	site := target{url: address, key: simulator.AdminKey, transport: server.Client().Transport, machine: machines[0].SystemID, simulator: maas}
+	maas.AddImage("windows/win2019")
+	site := target{
+		url: address, key: simulator.AdminKey, transport: server.Client().Transport, simulator: maas,
+		machines: []string{machines[2].SystemID, machines[3].SystemID, machines[4].SystemID}, windows: "win2019=AAAAA-BBBBB-CCCCC-DDDDD-EEEEE",
+	}
 	someone := site
 	someone.key = simulator.UserKey
 	must(t, someone.call(t.Context(), http.MethodPost, "machines/"+machines[1].SystemID+"/?op=deploy", nil))
@@ -120,6 +131,7 @@ func TestOnlyTheFlagOptsIn(t *testing.T) {
 		"a machine alone":       {env: full, machine: "8xk3fq", want: "-wipe needs -maas"},
 		"the flag alone":        {optedIn: true, want: "needs MAAS_API_URL"},
 		"no key":                {optedIn: true, env: map[string]string{"MAAS_API_URL": "http://maas.example.com"}, want: "needs MAAS_API_KEY"},
+		"a machine twice":       {optedIn: true, env: full, machine: "8xk3fq,8xk3fq", want: "three different"},
 		"both":                  {optedIn: true, env: full, want: "at http://maas.example.com:5240/MAAS."},
 	} {
 		got := "the simulator"
