@@ -121,15 +121,15 @@ func (a running) succeed(t *testing.T, request api.Request) api.Intent {
 	return intent
 }
 
-// refuse requires an intent to end with an error of this code.
-func (a running) refuse(t *testing.T, code api.Code, request api.Request) *api.Error {
+// refuse requires an intent to end with an error of this code, and returns the machines that the error names.
+func (a running) refuse(t *testing.T, code api.Code, request api.Request) []string {
 	t.Helper()
 	intent, err := a.Do(t.Context(), request, nil)
 	must(t, err)
 	if intent.Error == nil || intent.Error.Code != code {
 		t.Fatalf("%s %s: %+v, want %s", request.ID, intent.State, intent.Error, code)
 	}
-	return intent.Error
+	return intent.Error.Machines
 }
 
 // report fails the test if the agent asked for anything that it should not have.

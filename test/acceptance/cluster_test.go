@@ -105,8 +105,8 @@ func (c *cluster) protection(t *testing.T) {
 		{ID: "off", Kind: api.KindPower, Allocation: allocation, State: api.PowerOff},
 	} {
 		c.withoutWrites(t, func() {
-			if refusal := c.agent.refuse(t, api.CodeNeedsApproval, request); len(refusal.Machines) != len(c.members) {
-				t.Errorf("%s asks approval for %v", request.ID, refusal.Machines)
+			if named := c.agent.refuse(t, api.CodeNeedsApproval, request); len(named) != len(c.members) {
+				t.Errorf("%s asks approval for %v", request.ID, named)
 			}
 		})
 	}
