@@ -60,6 +60,12 @@ func (m *Manager) CheckVacate(ctx context.Context, intent *model.Intent, allocat
 			return true, NeedsApproval(record.Hold.Allocation, record)
 		}
 		return true, nil
+	case maas.IsBMCFailure(err) && record.Held() && record.Status.Installed() && record.PowerState != "off" && !m.fleet.Status().Before35() &&
+		len(common(addresses, record.StaticAddresses())) > 0:
+		// From 3.5, marking it broken is taken back when the BMC does not answer, and has lost the agent_name by then.
+		return false, model.Hinted(api.CodeWrongState,
+			"make sure that it is off or unplugged, give it the power type manual in MAAS, then send this under a new id with it in approve",
+			"%s (%s) may still be running with %s, and MAAS will not free that while it cannot switch it off", old.Hostname, old.SystemID, reused[0])
 	case len(reused) > 0 && old.Deployment != nil && !Named(intent.Request.Approve, names...):
 		refusal := model.Hinted(api.CodeNeedsApproval, "make sure that it is off or unplugged, then send this under a new id with it in approve",
 			"%s (%s) may still be running with %s, and the agent cannot switch it off", old.Hostname, old.SystemID, strings.Join(reused, ", "))

@@ -119,6 +119,7 @@ func (c *call) releaseMany() (any, error) {
 }
 
 // markBroken never finishes the release of a running machine, which so keeps its annotations, and on 3.7 its owner.
+// 3.7 takes the status back if it cannot switch the machine off.
 func (c *call) markBroken() (any, error) {
 	mc := c.mc
 	if mc.owner != c.user {
@@ -126,8 +127,9 @@ func (c *call) markBroken() (any, error) {
 	}
 	c.logRequest(mc, "User marking node broken")
 	before := mc.status
+	var outcome <-chan error
 	if mc.status.releasable() {
-		c.startReleasing(mc)
+		outcome = c.startReleasing(mc)
 	}
 	if c.setStatus(mc, statusBroken); before == statusDeployed {
 		mc.previous = before // even if it was off, and so has passed through Ready
@@ -135,7 +137,13 @@ func (c *call) markBroken() (any, error) {
 	if mc.errorDescription = c.get("comment"); !c.v37 {
 		mc.owner = ""
 	}
-	return c.show(mc), nil
+	if !c.v37 || outcome == nil {
+		return c.show(mc), nil
+	}
+	if _, err := c.logIn(mc); err != nil {
+		c.setStatus(mc, before) // but not the agent name or the series
+	}
+	return c.answerAfter(mc, outcome)
 }
 
 func (c *call) markFixed() (any, error) {

@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,6 +24,15 @@ func (w world) replacedBy(old simulator.Snapshot, index int) {
 	w.expect(len(w.Allocation("w").Missing) == 0, "nothing missing", w.Allocation("w"))
 }
 
+// doWithoutBMC takes the step that 3.7 needs before it frees the address of a machine whose BMC is dead.
+func (w world) doWithoutBMC(id string) {
+	w.T.Helper()
+	if strings.HasSuffix(w.T.Name(), "3.7") {
+		w.refused("", fmt.Sprintf(`{kind: replace, machine: {system_id: '%s'}, approve: ['%[1]s']}`, id), api.CodeWrongState, "will not free", "power type manual")
+		w.Outsider(simulator.AdminKey, http.MethodPut, "machines/"+id+"/", "power_type", "manual")
+	}
+}
+
 func TestReplaceGivesASpareTheMembersPlace(t *testing.T) {
 	for name, test := range map[string]struct {
 		befall  func(w world, id string)
@@ -30,7 +40,7 @@ func TestReplaceGivesASpareTheMembersPlace(t *testing.T) {
 	}{
 		"running":  {func(world, string) {}, true},
 		"off":      {func(w world, id string) { w.admin(id, "power_off") }, false},
-		"dead BMC": {func(w world, id string) { w.fault(id, "power") }, true},
+		"dead BMC": {func(w world, id string) { w.fault(id, "power"); w.doWithoutBMC(id) }, true},
 		"broken":   {func(w world, id string) { w.admin(id, "mark_broken") }, false},
 		"released": {func(w world, id string) { w.admin(id, "release") }, false},
 		"deleted":  {func(w world, id string) { w.Outsider(simulator.AdminKey, http.MethodDelete, "machines/"+id+"/") }, true},
@@ -246,6 +256,7 @@ func TestARepairThatCannotBeMadeGetsAttention(t *testing.T) {
 		w.untouched(func() { w.Pass(25 * time.Minute) })
 		attention := w.Allocation("w").Attention
 		w.expect(len(attention) == 1 && strings.Contains(attention[0].Message, "may still be running"), "attention", w.Allocation("w"))
+		w.doWithoutBMC(old.SystemID)
 		w.Must(`{kind: replace, machine: {hostname: w-1}, approve: [w-1]}`)
 		w.Pass(time.Minute)
 		w.expect(len(w.Allocation("w").Attention) == 0, "no attention", w.Allocation("w"))
