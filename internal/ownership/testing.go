@@ -27,6 +27,17 @@ func (m *Manager) Test(ctx context.Context, t *engine.Task, record *model.Machin
 // LeaveFailedTesting makes a machine that has just been read Deployed again, or Ready if it has no system.
 // MAAS releases nothing from Failed testing.
 func (m *Manager) LeaveFailedTesting(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+	// This way to Ready keeps the annotations, and the mark would make its next deployment look like the agent's.
+	if !record.HasSystem() && len(record.Annotations) > 0 && m.MayAnnotate(record) {
+		cleared := map[string]string{}
+		for key := range record.Annotations {
+			cleared[key] = ""
+		}
+		err := m.fleet.Write(ctx, record.SystemID, func() (*model.Machine, error) { return m.maas.Annotate(ctx, record.SystemID, cleared) })
+		if err != nil {
+			return err
+		}
+	}
 	return m.Send(ctx, t, record.SystemID, func() (*model.Machine, error) {
 		return m.maas.OverrideFailedTesting(ctx, record.SystemID, "for intent "+t.Intent.ID())
 	})

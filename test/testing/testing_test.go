@@ -135,6 +135,19 @@ func TestMemberThatFailedIsReleasedAndErased(t *testing.T) {
 	}
 }
 
+func TestMemberThatFailedLeavesNoAnnotations(t *testing.T) {
+	sitetest.Run(t, simulator.Options{Machines: 1}, func(w *sitetest.World) {
+		id := first(w)
+		w.Must(`{id: web, kind: allocate, set: {annotations: {team: web}}}`)
+		breakTests(w, id)
+		w.Failed(w.Do(byID, id, ""), api.CodeMAASFailed)
+		w.Must(`{kind: release, allocation: web}`)
+		if expect(w, id, "ready", true, 1); len(w.Machine(id).Annotations) > 0 {
+			w.T.Errorf("its next owner gets %v", w.Machine(id).Annotations)
+		}
+	})
+}
+
 func TestSomeoneElsesNeedsForce(t *testing.T) {
 	sitetest.Run(t, simulator.Options{Machines: 1}, func(w *sitetest.World) {
 		id := first(w)
