@@ -65,8 +65,9 @@ func TestDeployingGuide(t *testing.T) {
 }
 
 func TestTerraformGuide(t *testing.T) {
-	intents := examplesOf(t, "docs/terraform.md", intentFormat, 4)
-	commission, deploy, release, adopt := intents[0], intents[1], intents[2], intents[3]
+	intents := examplesOf(t, "docs/terraform.md", intentFormat, 3)
+	commission, deploy, release := intents[0], intents[1], intents[2]
+	adopt := examplesOf(t, "docs/deploying.md", intentFormat, 6)[5]
 	sitetest.RunBoth(t, 2, func(w *sitetest.World) {
 		rackServer(w)
 		w.Config.Credentials = map[string]config.Credential{"rack-12": {User: "admin", Password: "secret"}}

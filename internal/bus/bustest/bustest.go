@@ -127,21 +127,6 @@ func (c *Cluster) WaitReady() {
 	})
 }
 
-// Leader waits for a node to lead a stream of the default account, and returns it.
-func (c *Cluster) Leader(stream string) (leader *Node) {
-	t := c.Nodes[0].t
-	t.Helper()
-	Eventually(t, "a leader of "+stream, func() bool {
-		for _, node := range c.Nodes {
-			if node.server != nil && node.server.JetStreamIsStreamLeader(server.DEFAULT_GLOBAL_ACCOUNT, stream) {
-				leader = node
-			}
-		}
-		return leader != nil
-	})
-	return leader
-}
-
 // URL lists every node, as nats.url does.
 func (c *Cluster) URL() string {
 	var urls []string
