@@ -250,14 +250,18 @@ func underWay(status model.Status) bool {
 }
 
 func (f *Fleet) readDue(ctx context.Context, place *follower) {
-	if ids := f.nextDue(place); len(ids) > 0 {
+	next, size := f.nextDue(place), dueBatch
+	if len(next) == 2 {
+		size = 1 // MAAS shows two machines in the time of a list of them, and the first is then known sooner.
+	}
+	for ids := range slices.Chunk(next, size) {
 		failed, err := f.readSkippingBroken(ctx, ids)
 		f.warn(ctx, "reading changed machines", err)
 		for _, id := range failed {
-			if next := place.due[id]; !maas.IsUnreachable(err) {
-				next.failures++
-				next.retry = time.Now().Add(backoff(next.failures, time.Minute))
-				place.due[id] = next
+			if told := place.due[id]; !maas.IsUnreachable(err) {
+				told.failures++
+				told.retry = time.Now().Add(backoff(told.failures, time.Minute))
+				place.due[id] = told
 			}
 		}
 		f.dropRead(place)
