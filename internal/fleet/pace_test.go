@@ -116,6 +116,19 @@ func TestAColdStartServesIntentsBeforeItsCensus(t *testing.T) {
 	}
 }
 
+func TestAColdStartFindsReadyMachinesThatTheLogDoesNotName(t *testing.T) {
+	sitetest.Run(t, simulator.Options{Machines: 1000, Costs: true}, func(w *sitetest.World) {
+		w.Must(`{kind: allocate, count: 2}`)
+		for _, r := range w.MAAS.Requests() {
+			if r.Op == "allocate" {
+				break
+			} else if r.Op == "power_parameters" && !r.Query.Has("id") {
+				w.T.Error("the intent waited for the census")
+			}
+		}
+	})
+}
+
 func TestAllFabricsAreListedOnlyAsALastResort(t *testing.T) {
 	for name, test := range map[string]struct {
 		entry, network string

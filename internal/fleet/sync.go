@@ -91,6 +91,10 @@ func (f *Fleet) firstCensus(ctx context.Context) error {
 		sleep(ctx, startIdle)
 		f.awaitIdle(ctx, startIdle, startYield)
 	}
+	if len(first) == 0 {
+		yield()
+		f.warn(ctx, "looking for Ready machines", f.readSomeReady(background(ctx)))
+	}
 	few := min(len(first), firstFew)
 	for _, ids := range [][]string{first[:few], first[few:min(len(first), few+chunkSize)]} {
 		if len(ids) == 0 {
@@ -103,4 +107,14 @@ func (f *Fleet) firstCensus(ctx context.Context) error {
 	}
 	yield()
 	return f.censusSince(background(ctx), time.Time{}, 0)
+}
+
+// readSomeReady stands in for a log whose latest events leave no machine Ready.
+func (f *Fleet) readSomeReady(ctx context.Context) error {
+	start := f.now()
+	machines, err := f.maas.SomeReady(ctx)
+	if err != nil {
+		return err
+	}
+	return f.storeRead(ctx, start, machines)
 }

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	gomaas "github.com/canonical/gomaasclient/client"
@@ -66,6 +67,21 @@ func (c *Client) Machines(ctx context.Context, filter Filter) ([]*model.Machine,
 	}
 	slices.SortStableFunc(machines, func(a, b *model.Machine) int { return cmp.Compare(a.SystemID, b.SystemID) })
 	return slices.CompactFunc(machines, func(a, b *model.Machine) bool { return a.SystemID == b.SystemID }), nil
+}
+
+// SomeReady lists up to ListSize Ready machines of a large fleet, and may miss them all. MAAS has no paging, but it
+// numbers interfaces in sequence and filters by those numbers. The lowest are left out, since a small fleet is quickly read whole.
+// A dry run of allocate would also name a machine, but can compose a VM.
+func (c *Client) SomeReady(ctx context.Context) ([]*model.Machine, error) {
+	var ids []string
+	for id := 1000; len(ids) < ListSize; id += id / 5 {
+		ids = append(ids, "id="+strconv.Itoa(id))
+	}
+	var machines machineList
+	// The library sends this filter under the wrong name.
+	query := url.Values{"status": {string(model.StatusReady)}, "interfaces": {"any:" + strings.Join(ids, ",")}}
+	err := c.call(ctx, http.MethodGet, "machines/", "", query, &machines)
+	return machines, err
 }
 
 func namesUnknown(err error) bool {
