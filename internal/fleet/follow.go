@@ -37,6 +37,8 @@ type follower struct {
 	cursor int
 	// ahead holds the ids past a gap that have been dealt with, and when.
 	ahead map[int]time.Time
+	// unjudged are the events that have been read, and that may yet make a machine due.
+	unjudged []maas.Event
 	// due holds the machines that events have named and that are yet to be read.
 	due   map[string]due
 	saved time.Time
@@ -178,10 +180,9 @@ func (f *Fleet) poll(ctx context.Context, place *follower) error {
 			if err := f.noteOthersDeployment(ctx, event); err != nil {
 				return err
 			}
-			if place.ahead[event.ID] = time.Now(); f.meansChange(event) {
-				place.due[event.SystemID] = due{clock: f.now().clock}
-			}
+			place.ahead[event.ID], place.unjudged = time.Now(), append(place.unjudged, event)
 		}
+		f.judge(place)
 		more = len(events) == maas.EventPage
 	}
 	for _, id := range slices.Sorted(maps.Keys(place.ahead)) {
@@ -213,6 +214,18 @@ var (
 	powerEvent = regexp.MustCompile(`(?i)powered o|(failed to|cannot) power`)
 	stateEvent = regexp.MustCompile(`(?i)locking|marking node|overriding`)
 )
+
+// judge makes machines due. Events that come ahead of the answer to our own request wait for it, since it shows the machine.
+func (f *Fleet) judge(place *follower) {
+	waits := map[string]bool{}
+	place.unjudged = slices.DeleteFunc(place.unjudged, func(event maas.Event) bool {
+		id := event.SystemID
+		if waits[id] = waits[id] || f.maas.Changing(id); !waits[id] && f.meansChange(event) {
+			place.due[id] = due{clock: f.now().clock}
+		}
+		return !waits[id]
+	})
+}
 
 // meansChange picks the few events that are worth a read from the dozens that each boot logs.
 func (f *Fleet) meansChange(event maas.Event) (change bool) {
@@ -294,6 +307,9 @@ func (f *Fleet) nextDue(place *follower) []string {
 }
 
 func (f *Fleet) saveCursor(ctx context.Context, place *follower) error {
+	if len(place.unjudged) > 0 {
+		return nil
+	}
 	for _, told := range place.due {
 		if told.failures < dueTries {
 			return nil

@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -15,6 +16,28 @@ import (
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
+
+func TestOurOwnChangesCostNoReadThoughMAASLogsThemBeforeItAnswers(t *testing.T) {
+	run(t, simulator.Options{Machines: 1}, logOnly, func(w *sitetest.World, ids []string) {
+		w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+			response := next()
+			if r.Method == http.MethodPost {
+				time.Sleep(10 * time.Second)
+			}
+			return response, nil
+		})
+		var calls []string
+		for _, r := range requestsDuring(w, func() { w.Must(`{kind: deploy, count: 1}`) }) {
+			if r.SystemID == ids[0] && r.Op != "set_workload_annotations" {
+				calls = append(calls, cmp.Or(r.Op, "read"))
+			}
+		}
+		if want := []string{"read", "allocate", "deploy", "read"}; !slices.Equal(calls, want) {
+			w.T.Errorf("the calls were %v, want %v", calls, want)
+		}
+		wantStatus(w, ids[0], "deployed")
+	})
+}
 
 func TestEachStatusIsToldOnceWhoeverCausedIt(t *testing.T) {
 	for _, version := range sitetest.Versions {

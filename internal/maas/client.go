@@ -10,8 +10,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"path"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -63,6 +65,9 @@ type Client struct {
 	working atomic.Int32
 	worked  atomic.Pointer[time.Time]
 
+	// changing holds the system ids that Changing reports.
+	changing sync.Map
+
 	images        Cache[[]Image]
 	eraseSettings Cache[EraseSettings]
 	versions      Cache[string]
@@ -108,6 +113,12 @@ func (c *Client) Idle() time.Duration {
 		return 0
 	}
 	return time.Since(*cmp.Or(c.worked.Load(), &time.Time{}))
+}
+
+// Changing reports whether MAAS has yet to answer a request to change a machine's status. It logs the change before it answers.
+func (c *Client) Changing(id string) bool {
+	_, changing := c.changing.Load(id)
+	return changing
 }
 
 // Close drops the kept connections. Requests under way end with their contexts.
@@ -159,6 +170,17 @@ func (r request) label() string {
 
 func (r request) writes() bool { return r.method != http.MethodGet }
 
+// changesStatusOf is the system id of the machine, if the request is one of the everyday changes of status.
+func (r request) changesStatusOf() string {
+	switch r.op {
+	case "allocate":
+		return r.params.Get("system_id")
+	case "commission", "deploy", "release":
+		return path.Base(r.path)
+	}
+	return ""
+}
+
 func machinePath(id string) string { return "machines/" + url.PathEscape(id) + "/" }
 
 // call makes a request that the library cannot, and decodes the JSON reply into into, unless that is nil.
@@ -197,6 +219,10 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	timeout := c.options.Timeout
 	if isPatient(ctx) {
 		timeout = max(timeout, patientTimeout)
+	}
+	if id := r.changesStatusOf(); id != "" {
+		c.changing.Store(id, nil)
+		defer c.changing.Delete(id)
 	}
 	result := c.send(ctx, r, timeout, into)
 	// The breaker comes first, so that the queue does not follow this request into an outage.
