@@ -63,6 +63,13 @@ func (f *Fleet) Named(ctx context.Context, id, agentName string) (bool, error) {
 	return false, f.Read(ctx, id)
 }
 
+// SearchNames is Search by hostname, in one request with whatever names others want meanwhile. It may return theirs too.
+func (f *Fleet) SearchNames(ctx context.Context, hostnames []string) ([]string, error) {
+	return f.batches.join(ctx, HostnameToken(""), hostnames, func(hostnames []string) ([]string, error) {
+		return f.Search(ctx, maas.Filter{Hostnames: hostnames})
+	})
+}
+
 // Search reads the machines that fit a filter, and returns their ids.
 func (f *Fleet) Search(ctx context.Context, filter maas.Filter) ([]string, error) {
 	start := f.now()

@@ -12,7 +12,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/changes"
 	"github.com/maas-agent/maas-agent/internal/engine"
 	"github.com/maas-agent/maas-agent/internal/fleet"
-	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 	"github.com/maas-agent/maas-agent/internal/render"
@@ -142,7 +141,7 @@ func (p *Drafter) checkNames(ctx context.Context, names []string, taken bool) (c
 	if taken {
 		return true, p.fleet.Read(ctx, p.fleet.NameHolders(names[0])...)
 	}
-	found, err := p.fleet.Search(ctx, maas.Filter{Hostnames: names})
+	found, err := p.fleet.SearchNames(ctx, names)
 	return len(found) > 0, err
 }
 
