@@ -27,6 +27,9 @@ const (
 	longestPause = 30 * time.Second
 	// dueBatch machines are read between two polls, so that a backlog does not hide the latest changes.
 	dueBatch = maas.ListSize
+	// commissioningGap is the least time between reads of machines that were commissioning. That takes minutes, and those
+	// that are read together go on to share the look at their BMCs, their names and their state before a write.
+	commissioningGap = 5 * time.Second
 	// dueTries are made before the stored place in the log moves past a machine that cannot be read.
 	dueTries = 5
 )
@@ -42,6 +45,8 @@ type follower struct {
 	// due holds the machines that events have named and that are yet to be read.
 	due   map[string]due
 	saved time.Time
+	// commissioningRead is when such machines were last picked to be read.
+	commissioningRead time.Time
 }
 
 type due struct {
@@ -293,9 +298,14 @@ func (f *Fleet) dropRead(place *follower) {
 func (f *Fleet) nextDue(place *follower) []string {
 	f.dropRead(place)
 	var awaited, others []string
+	gathering := time.Since(place.commissioningRead) < commissioningGap
 	for _, id := range slices.SortedFunc(maps.Keys(place.due), func(a, b string) int { return cmp.Compare(place.due[a].clock, place.due[b].clock) }) {
 		switch record := f.store.Machines.Get(id); {
 		case time.Now().Before(place.due[id].retry):
+		case record != nil && (record.Status == model.StatusCommissioning || record.Status == model.StatusTesting):
+			if !gathering {
+				awaited, place.commissioningRead = append(awaited, id), time.Now()
+			}
 		case record != nil && (record.Held() || underWay(record.Status)):
 			awaited = append(awaited, id)
 		default:
