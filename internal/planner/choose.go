@@ -84,8 +84,12 @@ type Order struct {
 func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Result) error) ([]*Draft, scheduler.Result, error) {
 	want := p.want(o)
 	confirmed, searched := map[string]bool{}, engine.Rechecking(ctx)
+	var result scheduler.Result
 	for {
-		result, err := scheduler.Choose(want, p.candidates(o))
+		var err error
+		if !p.stillFit(o, want, &result) {
+			result, err = scheduler.Choose(want, p.candidates(o))
+		}
 		if err == nil {
 			err = reserve(result)
 		}
@@ -120,6 +124,25 @@ func (p *Chooser) choose(ctx context.Context, o Order, reserve func(scheduler.Re
 			return nil, result, err
 		}
 	}
+}
+
+// stillFit brings a choice up to date if its machines still do, which spares a second look at the whole fleet.
+func (p *Chooser) stillFit(o Order, want scheduler.Want, choice *scheduler.Result) bool {
+	if choice.Chosen == nil || want.Spread != "" {
+		return false
+	}
+	var free []scheduler.Candidate
+	r := p.request(o)
+	for _, chosen := range choice.Chosen {
+		if record := p.store.Machines.Get(chosen.Facts.SystemID); record != nil {
+			if c := p.candidate(o, r, record); c.Unavailable == "" {
+				free = append(free, c)
+			}
+		}
+	}
+	again, _ := scheduler.Choose(want, free) // The look at the whole fleet gives any error again.
+	choice.Chosen = again.Chosen
+	return again.Chosen != nil
 }
 
 func (p *Chooser) want(o Order) scheduler.Want {

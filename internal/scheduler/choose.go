@@ -81,9 +81,10 @@ func (r Result) Wanted() []string {
 
 // Choose picks a machine for every slot, or none. It finds a way whenever
 // there is one, and takes the smallest machines that will do. The order of
-// fleet makes no difference. An error is an *api.Error about a match.
+// fleet makes no difference, and it changes that. An error is an *api.Error about a match.
 func Choose(want Want, fleet []Candidate) (Result, error) {
-	table, err := newFitTable(want, smallestFirst(fleet))
+	sortSmallestFirst(fleet)
+	table, err := newFitTable(want, fleet)
 	if err != nil {
 		return Result{}, err
 	}
@@ -119,9 +120,9 @@ func (table *fitTable) match(usable func(Candidate) bool) *matcher {
 	return m
 }
 
-// smallestFirst orders machines by MAAS's measure, in which a core weighs as much as a GiB.
+// sortSmallestFirst orders machines by MAAS's measure, in which a core weighs as much as a GiB.
 // Those that need an erase come last, but for those that would be borrowed.
-func smallestFirst(fleet []Candidate) []Candidate {
+func sortSmallestFirst(fleet []Candidate) {
 	size := func(c Candidate) int64 {
 		size := int64(c.Facts.CPUCount)*1024 + c.Facts.MemoryMiB
 		if c.NeedsErase {
@@ -132,12 +133,10 @@ func smallestFirst(fleet []Candidate) []Candidate {
 		}
 		return size
 	}
-	sorted := slices.Clone(fleet)
-	slices.SortFunc(sorted, func(a, b Candidate) int {
+	slices.SortFunc(fleet, func(a, b Candidate) int {
 		if order := cmp.Compare(size(a), size(b)); order != 0 {
 			return order
 		}
 		return strings.Compare(a.Facts.SystemID, b.Facts.SystemID)
 	})
-	return sorted
 }

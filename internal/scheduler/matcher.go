@@ -103,6 +103,9 @@ func (m *matcher) keep(prefer []string) {
 
 // find gives each id's machine, or none for one that is unknown or repeated.
 func (m *matcher) find(ids []string) []int {
+	if len(ids) == 0 {
+		return nil
+	}
 	places := make(map[string]int, len(ids))
 	for i, id := range slices.Backward(ids) {
 		places[id] = i
