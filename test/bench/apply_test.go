@@ -28,12 +28,12 @@ func applyRows(t *testing.T) []row {
 	added := 100 * (took.Seconds()/needed.Seconds() - 1)
 	return []row{
 		{
-			Measure: "An unchanged apply of 200 members", Agent: fmt.Sprintf("%d reads, %d writes", reads, writes),
+			Measure: "An unchanged apply of 200 members", Figure: fmt.Sprintf("%d reads, %d writes", reads, writes),
 			Target: "at most 3 reads, and no write", Met: reads <= maxUnchangedReads && writes == 0,
 		},
 		{
 			Measure: "A rollout of 20 members, one at a time, over MAAS's time releasing and deploying",
-			Agent:   fmt.Sprintf("+%.1f%% (%s for %s)", added, minutes(took), minutes(needed)), Target: "under 2%", Met: added < 2,
+			Figure:  fmt.Sprintf("+%.1f%% (%s for %s)", added, minutes(took), minutes(needed)), Target: "under 2%", Met: added < 2,
 		},
 	}
 }

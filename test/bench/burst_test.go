@@ -27,7 +27,7 @@ func burstRows(b *testing.B) []row {
 		}
 	}
 	return []row{{
-		"A burst of 10,000 intents", fmt.Sprintf("%.0f accepted a second, %d lost", agent, lost), fmt.Sprintf("bare loop: %.0f a second", bare),
+		"A burst of 10,000 intents", fmt.Sprintf("%.0f accepted a second, %d lost; a bare loop does %.0f", agent, lost, bare),
 		"at least half the bare loop's rate; none lost", 2*agent >= bare && lost == 0,
 	}}
 }

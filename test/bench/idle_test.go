@@ -2,51 +2,61 @@ package bench
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
 )
 
 func idleRows(t *testing.T) (rows []row) {
-	for _, fleet := range []int{1000, 10_000} {
-		onFakeClock(t, fleet, func(w *sitetest.World) {
-			learnFleet(w)
-			// The time from one read of a machine to the next is the longest that a change to it can go unseen.
-			var rounds time.Duration
-			requests := startProfile(w.MAAS)
-			idle := costOf(w.MAAS, func() {
-				for rounds == 0 {
-					w.Pass(20 * time.Minute)
-					rounds = longestGap(w.MAAS.Requests(), fleet, func(r simulator.Request) []string {
-						if r.Op != "" {
-							return nil
-						}
-						return r.Query["id"]
-					})
-				}
-			})
-			censuses := longestGap(w.MAAS.Requests(), 1, func(r simulator.Request) []string {
-				if !r.Query.Has("not_id") && !r.Query.Has("not_status") {
-					return nil
-				}
-				return []string{"all"}
-			})
-			t.Logf("idle in a fleet of %d for %s:%s", fleet, idle.took, requests)
-			share := idle.seconds / idle.took.Seconds()
-			rows = append(rows,
-				row{
-					fmt.Sprintf("Idle, %s machines", thousands(fleet)), fmt.Sprintf("%.1f%% of a MAAS worker", 100*share),
-					"nothing, and sees no change", "under 10%", share < 0.1,
-				},
-				row{
-					Measure: fmt.Sprintf("Longest unseen unlogged change, %s machines", thousands(fleet)),
-					Agent:   fmt.Sprintf("added: %s; edited or deleted: %s", minutes(censuses), minutes(rounds)),
-				})
-		})
+	load := func(measure string, idle cost) row {
+		share := idle.seconds / idle.took.Seconds()
+		return row{measure, fmt.Sprintf("%.1f%% of a MAAS worker", 100*share), "under 10%", share < 0.1}
 	}
+	const fleet = 1000
+	onFakeClock(t, fleet, func(w *sitetest.World) {
+		learnFleet(w)
+		// The time from one read of a machine to the next is the longest that a change to it can go unseen.
+		var rounds time.Duration
+		idle := costOf(w.MAAS, func() {
+			for rounds == 0 {
+				w.Pass(20 * time.Minute)
+				rounds = longestGap(w.MAAS.Requests(), fleet, func(r simulator.Request) []string {
+					if r.Op != "" {
+						return nil
+					}
+					return r.Query["id"]
+				})
+			}
+		})
+		censuses := longestGap(w.MAAS.Requests(), 1, func(r simulator.Request) []string {
+			if !r.Query.Has("not_id") && !r.Query.Has("not_status") {
+				return nil
+			}
+			return []string{"all"}
+		})
+		rows = append(rows, load("Idle, 1,000 machines", idle),
+			row{Measure: "The longest that a change goes unseen there", Figure: fmt.Sprintf("added: %s; edited or deleted: %s", minutes(censuses), minutes(rounds))})
+	})
+	onFakeClock(t, fullSite, func(w *sitetest.World) {
+		learnFleet(w)
+		for requests := range slices.Chunk(declarations(fullSite), 10) {
+			doAll(w, requests...)
+		}
+		for _, intent := range waitingIntents(fullSite) {
+			w.Publish(api.KindAllocate, "", intent)
+		}
+		w.Pass(10 * time.Minute)
+		if open := w.Site().Engine.OpenCount(); open != fullSite {
+			w.T.Fatalf("%d intents are open, want %d", open, fullSite)
+		}
+		requests := startProfile(w.MAAS)
+		rows = append(rows, load("Idle, in a full site of 10,000 machines", costOf(w.MAAS, func() { w.Pass(time.Hour) })))
+		t.Logf("an idle hour in a full site:%s", requests)
+	})
 	return rows
 }
 
@@ -73,5 +83,3 @@ func minutes(length time.Duration) string {
 	}
 	return fmt.Sprintf("%.0f min", length.Minutes())
 }
-
-func thousands(n int) string { return strings.TrimPrefix(fmt.Sprintf("%d,%03d", n/1000, n%1000), "0,") }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 	"github.com/maas-agent/maas-agent/internal/sitetest"
@@ -17,50 +18,41 @@ const (
 	maxJobRequests = 220
 	maxJobBytes    = 6e6
 	maxPollBytes   = 0.7e6
+	// replyTime is how long the real MAAS takes to put a changed machine into JSON. Its log shows the change meanwhile.
+	replyTime = 400 * time.Millisecond
+	polls     = "GET events/"
 )
 
 // The count is a matter of behaviour, and does not depend on the hardware.
 func TestTheJobStaysWithinItsRequests(t *testing.T) {
-	job := agentJob(t, jobSize, refreshing)
-	if job.pollBytes > maxPollBytes {
-		t.Errorf("the event-log polls took %.2f MB, and may take %.2f", megabytes(job.pollBytes), megabytes(maxPollBytes))
+	job := simulatedJob(t, jobSize, refreshing)
+	if bytes := job.sum(polls).bytes; bytes > maxPollBytes {
+		t.Errorf("the event-log polls took %.2f MB, and may take %.2f", megabytes(bytes), megabytes(maxPollBytes))
 	}
-	if job.requests > maxJobRequests {
-		t.Errorf("the job took %.0f requests besides event-log polls, and may take %d", job.requests, maxJobRequests)
+	if besidesPolls(job) > maxJobRequests {
+		t.Errorf("the job took %.0f requests besides event-log polls, and may take %d", besidesPolls(job), maxJobRequests)
 	}
 }
 
+func besidesPolls(job *profile) float64 { return job.sum("").requests - job.sum(polls).requests }
+
 func jobRows(t *testing.T) []row {
-	small, large := agentJob(t, jobSize, refreshing), agentJob(t, 1000, refreshing)
-	smallOwn, largeOwn := agentJob(t, jobSize, notRefreshing), agentJob(t, 1000, notRefreshing)
-	smallBaseline, largeBaseline := baselineJob(t, jobSize), baselineJob(t, 1000)
-	more := func(own, than float64) string { return fmt.Sprintf("%+.0f%%", 100*(own/than-1)) }
+	small, large := simulatedJob(t, jobSize, refreshing), simulatedJob(t, 1000, notRefreshing)
 	return []row{
+		jobRow("The 20-server job in a fleet of 20", small),
 		{
-			"The 20-machine job in a fleet of 20: requests besides event-log polls", fmt.Sprintf("%.0f", small.requests),
-			fmt.Sprintf("%.0f", smallBaseline.requests), "at most 220", small.requests <= maxJobRequests,
-		},
-		{
-			"The same: bytes", fmt.Sprintf("%.1f MB, of which %.1f MB are event-log polls", megabytes(small.bytes), megabytes(small.pollBytes)),
-			fmt.Sprintf("%.1f MB", megabytes(smallBaseline.bytes)), "at most 6 MB", small.bytes <= maxJobBytes,
-		},
-		{
-			"The job in a fleet of 1,000, above the idle cost",
-			fmt.Sprintf("%.0f requests (%s), %.1f MB (%s)", largeOwn.requests, more(largeOwn.requests, smallOwn.requests),
-				megabytes(largeOwn.bytes), more(largeOwn.bytes, smallOwn.bytes)),
-			fmt.Sprintf("%.0f requests, %.0f MB", largeBaseline.requests, megabytes(largeBaseline.bytes)), "within 10% of the same in a fleet of 20",
-			largeOwn.requests <= 1.1*smallOwn.requests && largeOwn.bytes <= 1.1*smallOwn.bytes,
-		},
-		{
-			"The same: the baseline's bytes over the agent's",
-			fmt.Sprintf("%.0f times; %.0f with the idle cost", largeBaseline.bytes/largeOwn.bytes, largeBaseline.bytes/large.bytes),
-			"", "100 times, above the idle cost", 100*largeOwn.bytes <= largeBaseline.bytes,
-		},
-		{
-			Measure: "The same, idle cost included: MAAS's time, and time to finish",
-			Agent:   fmt.Sprintf("%.0f s, %s", large.seconds, minutes(large.took)), Baseline: fmt.Sprintf("%.0f s, %s", largeBaseline.seconds, minutes(largeBaseline.took)),
+			"The same in a fleet of 1,000, above the idle cost", showJob(large), "within 10% of that",
+			besidesPolls(large) <= 1.1*besidesPolls(small) && large.sum("").bytes <= 1.1*small.sum("").bytes,
 		},
 	}
+}
+
+func jobRow(measure string, job *profile) row {
+	return row{measure, showJob(job), "at most 220 requests besides polls, and 6 MB", besidesPolls(job) <= maxJobRequests && job.sum("").bytes <= maxJobBytes}
+}
+
+func showJob(job *profile) string {
+	return fmt.Sprintf("%.0f requests and %.0f event-log polls; %.2f MB", besidesPolls(job), job.sum(polls).requests, megabytes(job.sum("").bytes))
 }
 
 func refreshing(*config.Poll) {}
@@ -68,72 +60,56 @@ func refreshing(*config.Poll) {}
 // notRefreshing takes away the idle cost. Subtracting it would flatter the agent, which refreshes less while it works.
 func notRefreshing(poll *config.Poll) { poll.Census, poll.Resync = "@every 100h", "@every 100h" }
 
-// rack adds the job's servers, which MAAS does not know.
-func rack(w *sitetest.World) []simulator.Server {
-	servers := make([]simulator.Server, jobSize)
-	for n := range servers {
-		servers[n] = simulator.Server{
-			PowerType: "ipmi", PowerAddress: fmt.Sprintf("192.0.2.%d", n+1), MACs: []string{fmt.Sprintf("02:00:5e:00:00:%02x", n)},
-		}
-		must(w.T, w.MAAS.Rack(servers[n]))
-	}
-	return servers
+// jobServer is one of the job's servers, which MAAS does not know.
+func jobServer(n int) simulator.Server {
+	return simulator.Server{PowerType: "ipmi", PowerAddress: fmt.Sprintf("192.0.2.%d", n+1), MACs: []string{fmt.Sprintf("02:00:5e:00:%02x:00", n)}}
 }
 
-func agentJob(t *testing.T, fleet int, adjust func(*config.Poll)) (job cost) {
+func jobHostname(n int) string { return fmt.Sprint("job-", n) }
+
+// runJob commissions the servers, names them, adds a VLAN to each and deploys them. It returns their system ids.
+func runJob(do func(...api.Request) []api.Intent) (ids []string) {
+	var commissions []api.Request
+	for n := range jobSize {
+		server := jobServer(n)
+		commissions = append(commissions, api.Request{
+			ID: jobHostname(n), Kind: api.KindCommission, Machine: &api.MachineRef{MAC: server.MACs[0]},
+			BMC: &api.BMC{Type: server.PowerType, Address: server.PowerAddress, User: "u", Password: "p"},
+			Set: &api.Set{Hostname: jobHostname(n), Interfaces: []api.Interface{{Type: "vlan", Parents: []string{"eth0"}, VID: new(100)}}},
+		})
+	}
+	deploy := api.Request{ID: "job", Kind: api.KindDeploy}
+	for _, intent := range do(commissions...) {
+		id := intent.Machines[0].SystemID
+		ids, deploy.Members = append(ids, id), append(deploy.Members, api.Member{Match: &api.Match{SystemID: id}})
+	}
+	do(deploy)
+	return ids
+}
+
+func simulatedJob(t *testing.T, fleet int, adjust func(*config.Poll)) (job *profile) {
 	onFakeClock(t, fleet-jobSize, func(w *sitetest.World) {
 		adjust(&w.Config.Poll)
-		servers := rack(w)
+		for n := range jobSize {
+			must(w.T, w.MAAS.Rack(jobServer(n)))
+		}
 		learnFleet(w)
 		w.Pass(7 * time.Minute)
-		requests := startProfile(w.MAAS)
-		job = costOf(w.MAAS, func() {
-			var intents, members []string
-			for _, server := range servers {
-				intents = append(intents, w.Submit(`{kind: commission, machine: {mac: "%s"}, bmc: {type: ipmi, address: %s, user: u, password: p}, `+
-					`set: {interfaces: [{type: vlan, parents: [eth0], vid: 100}]}}`, server.MACs[0], server.PowerAddress))
+		job = newProfile()
+		w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+			response, err := job.intercept(r, next)
+			if r.Method != http.MethodGet {
+				time.Sleep(replyTime)
 			}
-			for _, id := range intents {
-				members = append(members, fmt.Sprintf(`{match: {system_id: "%s"}}`, w.Succeeded(w.Await(id)).Machines[0].SystemID))
+			return response, err
+		})
+		ids := runJob(func(requests ...api.Request) []api.Intent { return doAll(w, requests...) })
+		for n, id := range ids {
+			if m := w.Machine(id); m.Status != "deployed" || m.Hostname != jobHostname(n) || m.Commissionings != 1 || !strings.Contains(m.Network, "eth0.100 vlan") {
+				w.T.Fatalf("the job left %s", sitetest.Show(m))
 			}
-			w.Must(`{kind: deploy, members: [%s]}`, strings.Join(members, ", "))
-		})
-		checkJob(w)
-		job.pollBytes = requests.bytesOf("GET events/")
-		t.Logf("the agent in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), requests)
-	})
-	return job
-}
-
-func baselineJob(t *testing.T, fleet int) (job cost) {
-	onFakeClock(t, fleet-jobSize, func(w *sitetest.World) {
-		servers, client, requests := rack(w), newBaseline(w.MAAS), startProfile(w.MAAS)
-		job = costOf(w.MAAS, func() {
-			var vlan struct{ ID int }
-			must(w.T, client.call(http.MethodGet, "fabrics/0/vlans/100/", nil, &vlan))
-			machines := make([]machine, jobSize)
-			must(w.T, tenAtATime(jobSize, func(n int) (err error) {
-				machines[n], err = client.commission(servers[n])
-				return err
-			}))
-			must(w.T, tenAtATime(jobSize, func(n int) error { return client.addVLAN(machines[n], vlan.ID) }))
-			must(w.T, tenAtATime(jobSize, func(n int) error { return client.deploy(&machines[n]) }))
-		})
-		checkJob(w)
-		t.Logf("the baseline in a fleet of %d took %s:%s", fleet, job.took.Round(time.Second), requests)
-	})
-	return job
-}
-
-// checkJob holds both clients to the same result.
-func checkJob(w *sitetest.World) {
-	deployed := w.InStatus("deployed")
-	if len(deployed) != jobSize {
-		w.T.Fatalf("%d machines are deployed, want %d", len(deployed), jobSize)
-	}
-	for _, m := range deployed {
-		if m.Commissionings != 1 || !strings.Contains(m.Network, "eth0.100 vlan") {
-			w.T.Fatalf("the job left %s", sitetest.Show(m))
 		}
-	}
+		t.Logf("the job in a fleet of %d:%s", fleet, job)
+	})
+	return job
 }

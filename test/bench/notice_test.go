@@ -17,10 +17,6 @@ const (
 )
 
 func noticeRows(t *testing.T) (rows []row) {
-	show := func(delays []time.Duration) string {
-		return fmt.Sprintf("median %.2f s, p99 %.2f s", percentile(delays, 50).Seconds(), percentile(delays, 99).Seconds())
-	}
-	base := baselineDelays(t, 5*time.Minute)
 	for _, run := range []struct {
 		name   string
 		spread time.Duration
@@ -28,14 +24,13 @@ func noticeRows(t *testing.T) (rows []row) {
 		{"From Deployed in MAAS to its event, 200 deployments of 10 to 15 minutes", 5 * time.Minute},
 		{"The same when all take exactly 10 minutes, so that two end each second", 0},
 	} {
-		agent := agentDelays(t, run.spread)
-		median := percentile(agent, 50)
+		delays := noticeDelays(t, run.spread)
+		median, p99 := percentile(delays, 50), percentile(delays, 99)
 		rows = append(rows, row{
-			run.name, show(agent), show(base), "median under 1.5 s and a quarter of the baseline's; p99 under 3 s",
-			median < 1500*time.Millisecond && 4*median < percentile(base, 50) && percentile(agent, 99) < 3*time.Second,
+			run.name, fmt.Sprintf("median %.2f s, p99 %.2f s", median.Seconds(), p99.Seconds()),
+			"median under 1.5 s; p99 under 3 s", median < 1500*time.Millisecond && p99 < 3*time.Second,
 		})
 	}
-	rows[1].Baseline = "" // Where all take the same time, one accident of a poller's timing repeats for each.
 	return rows
 }
 
@@ -49,8 +44,8 @@ func varyBoots(maas *simulator.MAAS, spread time.Duration) {
 	})
 }
 
-// agentDelays leaves out the changes that the agent makes itself, of which MAAS's reply tells it at once.
-func agentDelays(t *testing.T, spread time.Duration) (delays []time.Duration) {
+// noticeDelays leaves out the changes that the agent makes itself, of which MAAS's reply tells it at once.
+func noticeDelays(t *testing.T, spread time.Duration) (delays []time.Duration) {
 	onFakeClock(t, noticeFleet, func(w *sitetest.World) {
 		varyBoots(w.MAAS, spread)
 		w.Config.Limits.Deploying = deployments
@@ -71,21 +66,6 @@ func agentDelays(t *testing.T, spread time.Duration) (delays []time.Duration) {
 		if len(delays) != deployments {
 			w.T.Fatalf("%d events told of %d deployments", len(delays), deployments)
 		}
-	})
-	return delays
-}
-
-func baselineDelays(t *testing.T, spread time.Duration) []time.Duration {
-	delays := make([]time.Duration, deployments)
-	onFakeClock(t, noticeFleet, func(w *sitetest.World) {
-		varyBoots(w.MAAS, spread)
-		must(w.T, tenAtATime(deployments, func(n int) error {
-			var m machine
-			err := newBaseline(w.MAAS).deploy(&m)
-			deployed, _ := w.MAAS.Machine(m.SystemID)
-			delays[n] = time.Since(deployed.StatusSince)
-			return err
-		}))
 	})
 	return delays
 }

@@ -3,49 +3,56 @@ package bench
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/bus/bustest"
 	"github.com/maas-agent/maas-agent/internal/simulator"
 )
 
-// rig is the real binary in a process of its own. NATS, with JetStream on disk, and a MAAS
-// that answers at once are in this process, and it reaches both over loopback.
+// rig is the real binary in a process of its own. NATS, with JetStream on disk, is in this process.
 type rig struct {
 	b      *testing.B
 	nats   *nats.Conn
 	js     jetstream.JetStream
 	client *api.Client
 	agent  *exec.Cmd
-	maas   *simulator.MAAS
 }
 
+// startRig gives the agent a simulated MAAS that answers at once, over loopback.
 func startRig(b *testing.B, machines int, settings ...string) *rig {
-	dir := b.TempDir()
-	binary := filepath.Join(dir, "maas-agent")
-	if output, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, "../../cmd/maas-agent").CombinedOutput(); err != nil {
-		b.Fatalf("%v\n%s", err, output)
-	}
 	maas, err := simulator.New(simulator.Options{Machines: machines, Speed: 600, RequestLog: -1})
 	must(b, err)
 	b.Cleanup(maas.Close)
+	return startRigOn(b, maas, simulator.AdminKey, settings...)
+}
+
+func startRigOn(b *testing.B, maas http.Handler, key string, settings ...string) *rig {
+	dir := b.TempDir()
+	binary := filepath.Join(dir, "maas-agent")
+	output, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, "../../cmd/maas-agent").CombinedOutput()
+	if err != nil {
+		b.Fatalf("%v\n%s", err, output)
+	}
 	web := httptest.NewServer(maas)
 	b.Cleanup(web.Close)
 	server := bustest.Start(b)
 
-	r := &rig{b: b, maas: maas, nats: server.Connect(), agent: exec.Command(binary, "run")}
+	r := &rig{b: b, nats: server.Connect(), agent: exec.Command(binary, "run")}
 	r.js, err = jetstream.New(r.nats, jetstream.WithPublishAsyncMaxPending(1<<20))
 	must(b, err)
 	r.client, err = api.NewClient(r.nats, api.ClientOptions{})
@@ -54,7 +61,7 @@ func startRig(b *testing.B, machines int, settings ...string) *rig {
 	must(b, err)
 	r.agent.Dir, r.agent.Stderr = dir, log
 	r.agent.Env = append([]string{
-		"HOME=" + dir, "MAAS_API_URL=" + web.URL, "MAAS_API_KEY=" + simulator.AdminKey, "NATS_URL=" + server.URL(), "MAAS_AGENT_HTTP__LISTEN=127.0.0.1:0",
+		"HOME=" + dir, "MAAS_API_URL=" + web.URL, "MAAS_API_KEY=" + key, "NATS_URL=" + server.URL(), "MAAS_AGENT_HTTP__LISTEN=127.0.0.1:0",
 	}, settings...)
 	must(b, r.agent.Start())
 	b.Cleanup(func() {
@@ -85,6 +92,23 @@ func (r *rig) await(what string, holds func() bool) {
 	}
 }
 
+// do sends intents at once, each of which must succeed.
+func (r *rig) do(requests ...api.Request) []api.Intent {
+	results := make([]api.Intent, len(requests))
+	var group errgroup.Group
+	for n, request := range requests {
+		group.Go(func() (err error) {
+			results[n], err = r.client.Do(r.b.Context(), request, nil)
+			if err == nil && results[n].State != api.StateSucceeded {
+				err = fmt.Errorf("%s has %s: %w", request.ID, results[n].State, results[n].Error)
+			}
+			return err
+		})
+	}
+	must(r.b, group.Wait())
+	return results
+}
+
 // count counts the messages on a subject from now on.
 func (r *rig) count(subject string) *atomic.Int64 {
 	var seen atomic.Int64
@@ -100,7 +124,7 @@ func waitingIntents(count int) [][]byte {
 	for n := range intents {
 		intents[n], _ = json.Marshal(api.Request{
 			ID: fmt.Sprintf("wait-%05d", n), Labels: map[string]string{"job": strconv.Itoa(n)},
-			Match: &api.Match{MinCPUCount: 64 + n%10}, Wait: api.Duration(time.Hour),
+			Match: &api.Match{MinCPUCount: 64 + n%10}, Wait: api.Duration(day),
 		})
 	}
 	return intents
@@ -134,4 +158,16 @@ func (r *rig) memory(name string) int64 {
 	size, err := strconv.ParseInt(string(match[1]), 10, 64)
 	must(r.b, err)
 	return size << 10
+}
+
+// cpu is the time that the agent has run for, which other load changes far less than it does the time on the clock.
+func (r *rig) cpu() (sum time.Duration) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", r.agent.Process.Pid))
+	must(r.b, err)
+	for _, field := range strings.Fields(string(stat))[13:15] { // In user mode and in the kernel.
+		ticks, err := strconv.Atoi(field)
+		must(r.b, err)
+		sum += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return sum
 }

@@ -115,9 +115,12 @@ func shareRows(t *testing.T) []row {
 		return fmt.Sprintf("mean %.0f min; longest %.0f min; %d requests unserved", mean(r.large).Minutes(), slices.Max(r.large).Minutes(), r.unserved)
 	}
 	used := func(r dayResult) string { return fmt.Sprintf("%.0f%%", 100*r.used) }
+	both := func(show func(dayResult) string) string {
+		return show(shared) + " (first come: " + show(firstCome) + ")"
+	}
 	return []row{
-		{"A shared day: the wait of small requests", small(shared), "first come: " + small(firstCome), "under half the mean", 2*mean(shared.small) < mean(firstCome.small)},
-		{"The same day: the wait of large requests", large(shared), large(firstCome), "all served", shared.unserved == 0},
-		{Measure: "The same day: utilisation", Agent: used(shared), Baseline: used(firstCome)},
+		{"A shared day: the wait of small requests", both(small), "under half the mean", 2*mean(shared.small) < mean(firstCome.small)},
+		{"The same day: the wait of large requests", both(large), "all served", shared.unserved == 0},
+		{Measure: "The same day: utilisation", Figure: both(used)},
 	}
 }

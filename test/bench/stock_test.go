@@ -43,12 +43,12 @@ func stockRows(t *testing.T) []row {
 	median, times := percentile(warm, 50), percentile(cold, 50).Seconds()/percentile(warm, 50).Seconds()
 	return []row{
 		{
-			"A machine from stock, against one from cold: median", fmt.Sprintf("%.2f s, %.0f times shorter", median.Seconds(), times),
-			fmt.Sprintf("%.0f s", percentile(cold, 50).Seconds()), "under 3 s, and 200 times shorter", median < 3*time.Second && times >= 200,
+			"A machine from stock, against one from cold: median", fmt.Sprintf("%.2f s and %.0f s", median.Seconds(), percentile(cold, 50).Seconds()),
+			"under 3 s, and 200 times shorter", median < 3*time.Second && times >= 200,
 		},
 		{
 			Measure: "Ten claims at once", Target: "ten different machines", Met: len(machines) == 10,
-			Agent: fmt.Sprintf("%d machines; median %.1f s, last %.1f s", len(machines), percentile(together, 50).Seconds(), percentile(together, 100).Seconds()),
+			Figure: fmt.Sprintf("%d machines; median %.1f s, last %.1f s", len(machines), percentile(together, 50).Seconds(), percentile(together, 100).Seconds()),
 		},
 	}
 }

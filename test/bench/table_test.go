@@ -18,8 +18,8 @@ var rowsFile = flag.String("rows", "", "measure on the fake clock, and write the
 
 // row is one line of the table.
 type row struct {
-	Measure, Agent, Baseline, Target string
-	Met                              bool
+	Measure, Figure, Target string
+	Met                     bool
 }
 
 // BenchmarkTargets prints the table. Each part measures once, whatever b.N is.
@@ -28,7 +28,7 @@ func BenchmarkTargets(b *testing.B) {
 	for _, part := range []struct {
 		name    string
 		measure func(*testing.B) []row
-	}{{"fake-clock", fakeClockRows}, {"burst", burstRows}, {"size", sizeRows}, {"waiting", waitingRows}, {"year", yearRows}} {
+	}{{"fake-clock", fakeClockRows}, {"burst", burstRows}, {"size", sizeRows}, {"year", yearRows}, {"real-api", realRows}} {
 		measured := false
 		b.Run(part.name, func(b *testing.B) {
 			if !measured {
@@ -80,7 +80,7 @@ func TestOnFakeClock(t *testing.T) {
 // table is Markdown. docs/performance.md quotes its figures.
 func table(rows []row) string {
 	var text strings.Builder
-	text.WriteString("| Measure | Agent | Baseline | Target | Met |\n|---|---|---|---|---|\n")
+	text.WriteString("| Measure | Figure | Target | Met |\n|---|---|---|---|\n")
 	for _, r := range rows {
 		met := "**no**"
 		if r.Target == "" {
@@ -88,7 +88,7 @@ func table(rows []row) string {
 		} else if r.Met {
 			met = "yes"
 		}
-		fmt.Fprintf(&text, "| %s | %s | %s | %s | %s |\n", r.Measure, r.Agent, r.Baseline, r.Target, met)
+		fmt.Fprintf(&text, "| %s | %s | %s | %s |\n", r.Measure, r.Figure, r.Target, met)
 	}
 	return text.String()
 }

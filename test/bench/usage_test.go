@@ -61,7 +61,7 @@ func yearRows(b *testing.B) (rows []row) {
 			times[n] = time.Since(start)
 		}
 		median, p99 := percentile(times, 50), percentile(times, 99)
-		rows = append(rows, row{kind.name, fmt.Sprintf("median %d ms, p99 %d ms", median.Milliseconds(), p99.Milliseconds()), "", "p99 under 100 ms", p99 < 100*time.Millisecond})
+		rows = append(rows, row{kind.name, fmt.Sprintf("median %d ms, p99 %d ms", median.Milliseconds(), p99.Milliseconds()), "p99 under 100 ms", p99 < 100*time.Millisecond})
 	}
 	return rows
 }

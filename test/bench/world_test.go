@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/simulator"
@@ -30,11 +31,20 @@ func learnFleet(w *sitetest.World) {
 	w.Eventually("the fleet is known", func() bool { return w.Site().Fleet.Status().Complete })
 }
 
-// cost is what MAAS was asked during some time.
+// doAll sends intents at once, each of which must succeed.
+func doAll(w *sitetest.World, requests ...api.Request) (results []api.Intent) {
+	for _, request := range requests {
+		w.Send("", request)
+	}
+	for _, request := range requests {
+		results = append(results, w.Succeeded(w.Await(request.ID)))
+	}
+	return results
+}
+
+// cost is what MAAS was asked during some time. costOf leaves the polls of the event log out of requests, but not of the rest.
 type cost struct {
-	// requests leaves out the polls of the event log. The bytes and seconds count them.
 	requests, bytes, seconds float64
-	pollBytes                float64
 	took                     time.Duration
 }
 
@@ -54,32 +64,42 @@ type profile struct {
 	kinds map[string]cost
 }
 
+func newProfile() *profile { return &profile{kinds: map[string]cost{}} }
+
 var idInPath = regexp.MustCompile(`(\w+)/\w+/`)
 
 func startProfile(maas *simulator.MAAS) *profile {
-	p := &profile{kinds: map[string]cost{}}
-	maas.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
-		response, query := next(), r.URL.Query()
-		path := idInPath.ReplaceAllString(strings.TrimPrefix(r.URL.Path, "/MAAS/api/2.0/"), "$1/ID/")
-		filters := model.Without(slices.Sorted(maps.Keys(query)), "op")
-		kind := strings.Join(slices.Concat([]string{r.Method, path, query.Get("op")}, filters), " ")
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.kinds[kind] = cost{requests: p.kinds[kind].requests + 1, bytes: p.kinds[kind].bytes + float64(response.ContentLength)}
-		return response, nil
-	})
+	p := newProfile()
+	maas.Intercept(p.intercept)
 	return p
 }
 
-func (p *profile) bytesOf(prefix string) (bytes float64) {
+func (p *profile) intercept(r *http.Request, next func() *http.Response) (*http.Response, error) {
+	response := next()
+	p.add(r, int(response.ContentLength))
+	return response, nil
+}
+
+func (p *profile) add(r *http.Request, bytes int) {
+	query := r.URL.Query()
+	path := idInPath.ReplaceAllString(strings.TrimPrefix(r.URL.Path, "/MAAS/api/2.0/"), "$1/ID/")
+	filters := model.Without(slices.Sorted(maps.Keys(query)), "op")
+	kind := strings.Join(slices.Concat([]string{r.Method, path, query.Get("op")}, filters), " ")
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for kind, sum := range p.kinds {
+	p.kinds[kind] = cost{requests: p.kinds[kind].requests + 1, bytes: p.kinds[kind].bytes + float64(bytes)}
+}
+
+// sum adds up the kinds that start with prefix.
+func (p *profile) sum(prefix string) (sum cost) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for kind, each := range p.kinds {
 		if strings.HasPrefix(kind, prefix) {
-			bytes += sum.bytes
+			sum.requests, sum.bytes = sum.requests+each.requests, sum.bytes+each.bytes
 		}
 	}
-	return bytes
+	return sum
 }
 
 func (p *profile) String() string {
