@@ -30,7 +30,7 @@ With no NATS URL it embeds a NATS server, whose data and token are kept in the s
 			}
 			// Most of the heap is records that stay, so the default, which lets it double, would mostly hold garbage.
 			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(50)
+				debug.SetGCPercent(25)
 			}
 			running, err := agent.Start(cmd.Context(), cfg, agent.Options{Logger: c.logger(cfg.Log), Version: currentBuild().Version})
 			if err != nil {
