@@ -41,8 +41,9 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on tests too
 	go vet -tags browser ./...
 	$(GOLANGCI_LINT) run
 
-bench: ## Measure the figures of docs/performance.md
-	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 30m
+bench: ## Measure the figures of docs/performance.md; MAAS=URL adds the job on a MAAS with faked servers
+	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 1h $(if $(MAAS),-maas='$(MAAS)')
+	go test -p 1 ./internal/scheduler ./internal/inventory ./cmd/maas-agent ./internal/web ./test/e2e -run '^$$' -bench . -benchtime 3x
 
 soak: ## Send 10,000 intents through random faults; SEED=N is the first round's seed
 	go test ./test/promises -count=1 -timeout 0 -run TestSoak -soak=10000 $(if $(SEED),-seed=$(SEED))
