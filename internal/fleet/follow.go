@@ -45,8 +45,8 @@ type follower struct {
 	// due holds the machines that events have named and that are yet to be read.
 	due   map[string]due
 	saved time.Time
-	// commissioningRead is when such machines were last picked to be read.
-	commissioningRead time.Time
+	// gatherUntil is when machines that were commissioning may next be read.
+	gatherUntil time.Time
 }
 
 type due struct {
@@ -269,9 +269,11 @@ func underWay(status model.Status) bool {
 
 func (f *Fleet) readDue(ctx context.Context, place *follower) {
 	next, size := f.nextDue(place), dueBatch
-	if len(next) == 2 {
+	gather := slices.ContainsFunc(next, f.wasCommissioning)
+	if len(next) == 2 && !gather {
 		size = 1 // MAAS shows two machines in the time of a list of them, and the first is then known sooner.
 	}
+	ctx, spent := maas.Meter(ctx)
 	for ids := range slices.Chunk(next, size) {
 		failed, err := f.readSkippingBroken(ctx, ids)
 		f.warn(ctx, "reading changed machines", err)
@@ -284,9 +286,17 @@ func (f *Fleet) readDue(ctx context.Context, place *follower) {
 		}
 		f.dropRead(place)
 	}
+	if gather {
+		place.gatherUntil = time.Now().Add(min(max(commissioningGap, spent()*pollShare), longestPause))
+	}
 	if time.Since(place.saved) >= cursorSaving {
 		f.warn(ctx, "saving the place in MAAS's event log", f.saveCursor(ctx, place))
 	}
+}
+
+func (f *Fleet) wasCommissioning(id string) bool {
+	record := f.store.Machines.Get(id)
+	return record != nil && (record.Status == model.StatusCommissioning || record.Status == model.StatusTesting)
 }
 
 // dropRead goes by the read states, since a read counts for nothing if a write's answer overtook it.
@@ -298,14 +308,9 @@ func (f *Fleet) dropRead(place *follower) {
 func (f *Fleet) nextDue(place *follower) []string {
 	f.dropRead(place)
 	var awaited, others []string
-	gathering := time.Since(place.commissioningRead) < commissioningGap
 	for _, id := range slices.SortedFunc(maps.Keys(place.due), func(a, b string) int { return cmp.Compare(place.due[a].clock, place.due[b].clock) }) {
 		switch record := f.store.Machines.Get(id); {
-		case time.Now().Before(place.due[id].retry):
-		case record != nil && (record.Status == model.StatusCommissioning || record.Status == model.StatusTesting):
-			if !gathering {
-				awaited, place.commissioningRead = append(awaited, id), time.Now()
-			}
+		case time.Now().Before(place.due[id].retry), time.Now().Before(place.gatherUntil) && f.wasCommissioning(id):
 		case record != nil && (record.Held() || underWay(record.Status)):
 			awaited = append(awaited, id)
 		default:
