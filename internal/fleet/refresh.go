@@ -43,9 +43,10 @@ func (f *Fleet) CheckWaiting(ctx context.Context) {
 }
 
 // CheckDeleted reads one list of machines, since a deletion logs nothing and a census cannot see it. Those that
-// have no owner come first, then the longest unread. It shares Resync's part of MAAS's time.
+// have no owner come first, then the longest unread. It shares Resync's part of MAAS's time, and leaves a busy site to
+// Resync: its list would go out late, for machines that intents have read meanwhile.
 func (f *Fleet) CheckDeleted(ctx context.Context) {
-	if status := f.Status(); status.Trouble != nil || !status.Complete {
+	if status := f.Status(); status.Trouble != nil || !status.Complete || f.maas.Idle() < recentRead {
 		return
 	}
 	done, err := lock(ctx, f.refreshing)
