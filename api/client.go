@@ -190,6 +190,21 @@ func (c *Client) Allocations(ctx context.Context, query Query) (Page[Allocation]
 	return ask[Page[Allocation]](ctx, c, "allocations", query)
 }
 
+// ListAll reads every page of a list, such as a Client's Machines. It also reports whether all of them were Complete.
+func ListAll[T any](ctx context.Context, list func(context.Context, Query) (Page[T], error), query Query) (items []T, complete bool, err error) {
+	query.Limit, complete = 1000, true
+	for {
+		page, err := list(ctx, query)
+		if err != nil {
+			return nil, false, err
+		}
+		items, complete = append(items, page.Items...), complete && page.Complete
+		if query.Next = page.Next; query.Next == "" {
+			return items, complete, nil
+		}
+	}
+}
+
 // Plan says what the request would do now, and changes nothing.
 func (c *Client) Plan(ctx context.Context, request Request) (Plan, error) {
 	return ask[Plan](ctx, c, "plan", request)

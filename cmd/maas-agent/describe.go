@@ -165,7 +165,7 @@ func (p *printer) allocationDetail(a api.Allocation) {
 
 // membersInTrouble follows an allocation's detail, whose own record does not say how its members are.
 func (c *cli) membersInTrouble(ctx context.Context, conn *connection, a api.Allocation) error {
-	machines, _, err := listAll(ctx, conn.Machines, api.Query{Allocation: a.Name, Attention: true})
+	machines, _, err := api.ListAll(ctx, conn.Machines, api.Query{Allocation: a.Name, Attention: true})
 	for _, m := range machines {
 		for _, attention := range m.Attention {
 			c.out.line("  %s", joined(": ", m.Hostname, attention.Reason, attention.Message))

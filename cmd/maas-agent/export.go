@@ -62,7 +62,7 @@ func (c *cli) machinesToExport(ctx context.Context, name string, q api.Query, st
 	} else if len(page.Items) > 0 && page.Items[0].Spec != nil {
 		return nil, fmt.Errorf("allocation %s is declared already, and an exported file would drop its user data and settings; see: maas-agent get allocations %s", name, name)
 	}
-	machines, complete, err := listAll(ctx, conn.Machines, q)
+	machines, complete, err := api.ListAll(ctx, conn.Machines, q)
 	switch {
 	case err != nil:
 		return nil, asBadInput(err)
@@ -74,7 +74,7 @@ func (c *cli) machinesToExport(ctx context.Context, name string, q api.Query, st
 	}
 	known := machines
 	if !reflect.ValueOf(q).IsZero() {
-		if known, _, err = listAll(ctx, conn.Machines, api.Query{}); err != nil {
+		if known, _, err = api.ListAll(ctx, conn.Machines, api.Query{}); err != nil {
 			return nil, err
 		}
 	}

@@ -111,7 +111,7 @@ func listCommand[T any](c *cli, query *api.Query, l list[T]) *cobra.Command {
 				return err
 			}
 			defer conn.close()
-			items, complete, err := listAll(cmd.Context(), func(ctx context.Context, q api.Query) (api.Page[T], error) {
+			items, complete, err := api.ListAll(cmd.Context(), func(ctx context.Context, q api.Query) (api.Page[T], error) {
 				return l.fetch(conn.Client, ctx, q)
 			}, *query)
 			if err != nil {
@@ -147,21 +147,6 @@ func (l list[T]) print(ctx context.Context, c *cli, conn *connection, name strin
 		c.out.table("", rows)
 	}
 	return nil
-}
-
-// listAll reads every page.
-func listAll[T any](ctx context.Context, fetch func(context.Context, api.Query) (api.Page[T], error), q api.Query) (items []T, complete bool, err error) {
-	q.Limit, complete = 1000, true
-	for {
-		page, err := fetch(ctx, q)
-		if err != nil {
-			return nil, false, err
-		}
-		items, complete = append(items, page.Items...), complete && page.Complete
-		if q.Next = page.Next; q.Next == "" {
-			return items, complete, nil
-		}
-	}
 }
 
 // sinceFlag keeps a duration as it is written, so that the agent's clock counts.

@@ -90,7 +90,7 @@ func (c *cli) readHistory(ctx context.Context, ask historyQuery, q api.Query, ar
 		return nil, err
 	}
 	defer conn.close()
-	entries, _, err := listAll(ctx, func(ctx context.Context, q api.Query) (api.Page[api.HistoryEntry], error) {
+	entries, _, err := api.ListAll(ctx, func(ctx context.Context, q api.Query) (api.Page[api.HistoryEntry], error) {
 		return ask(conn.Client, ctx, q)
 	}, q)
 	return entries, asBadInput(err)

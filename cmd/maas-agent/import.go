@@ -132,7 +132,7 @@ func (c *cli) deliver(ctx context.Context, servers []inventory.Server, flags sen
 	if slices.ContainsFunc(outcomes, func(o api.Outcome) bool { return errors.Is(o.Err, context.Canceled) }) || err != nil && !errors.Is(err, errReported) {
 		return err
 	}
-	machines, complete, listErr := listAll(ctx, conn.Machines, api.Query{})
+	machines, complete, listErr := api.ListAll(ctx, conn.Machines, api.Query{})
 	if !c.textOutput().delivery(servers, outcomes, machines, complete) {
 		err = errReported
 	}

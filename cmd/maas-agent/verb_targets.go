@@ -99,7 +99,7 @@ func hasTarget(requests []api.Request, r api.Request) bool {
 }
 
 func listFitting(ctx context.Context, conn *connection, filter api.Query) ([]api.Machine, error) {
-	machines, complete, err := listAll(ctx, conn.Machines, filter)
+	machines, complete, err := api.ListAll(ctx, conn.Machines, filter)
 	switch {
 	case err != nil:
 		return nil, asBadInput(err)
@@ -139,7 +139,7 @@ func findTarget(ctx context.Context, conn *connection, r api.Request, name strin
 func listNamed(ctx context.Context, conn *connection, r api.Request, name string) (found []api.Machine, complete bool, err error) {
 	after := func(refs ...api.MachineRef) {
 		if err = reread(ctx, conn, r, refs...); err == nil {
-			found, complete, err = listAll(ctx, conn.Machines, api.Query{Name: name})
+			found, complete, err = api.ListAll(ctx, conn.Machines, api.Query{Name: name})
 		}
 	}
 	if after(); err == nil && len(found) > 0 {

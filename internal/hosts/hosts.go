@@ -13,8 +13,6 @@ import (
 	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-const pageLimit = 1000
-
 // Source answers list queries, within the agent or over NATS.
 type Source interface {
 	Machines(ctx context.Context, query api.Query) (api.Page[api.Machine], error)
@@ -33,11 +31,14 @@ func list(ctx context.Context, source Source, filters api.Query) ([]host, error)
 	if filters.Limit != 0 || filters.Next != "" {
 		return nil, model.Hinted(api.CodeInvalid, "leave out limit and next", "an inventory has no pages")
 	}
-	machines, err := everyPage(ctx, source.Machines, filters)
+	machines, complete, err := api.ListAll(ctx, source.Machines, filters)
 	if err != nil {
 		return nil, err
 	}
-	allocations, err := everyPage(ctx, source.Allocations, api.Query{Allocation: filters.Allocation})
+	if !complete {
+		return nil, model.Hinted(api.CodeUnavailable, "try again", "the agent is still learning the fleet, so machines would be missing")
+	}
+	allocations, _, err := api.ListAll(ctx, source.Allocations, api.Query{Allocation: filters.Allocation})
 	if err != nil {
 		return nil, err
 	}
@@ -57,21 +58,6 @@ func list(ctx context.Context, source Source, filters api.Query) ([]host, error)
 		}
 	}
 	return hosts, nil
-}
-
-func everyPage[T any](ctx context.Context, ask func(context.Context, api.Query) (api.Page[T], error), query api.Query) (items []T, err error) {
-	for query.Limit = pageLimit; ; {
-		page, err := ask(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		if !page.Complete {
-			return nil, model.Hinted(api.CodeUnavailable, "try again", "the agent is still learning the fleet, so machines would be missing")
-		}
-		if items, query.Next = append(items, page.Items...), page.Next; query.Next == "" {
-			return items, nil
-		}
-	}
 }
 
 // address prefers the network that the machine boots from, and then IPv4. A machine that runs no
