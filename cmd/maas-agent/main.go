@@ -110,6 +110,10 @@ Exit status: 0 success, 1 an intent or check did not succeed, 2 bad usage or inp
 		for _, command := range group.commands {
 			command.GroupID = group.title
 			root.AddCommand(command)
+			// A later setting may override an earlier one, as in an alias. A later filter would choose other machines.
+			if group.title != "Serve:" {
+				refuseRepeats(command)
+			}
 		}
 	}
 	root.AddCommand(c.schemaCommand(), c.versionCommand())
