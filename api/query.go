@@ -84,6 +84,8 @@ type Plan struct {
 	RuledOut []RuledOut `json:"ruled_out,omitempty"`
 	// Message says what the intent would wait for, or do besides.
 	Message string `json:"message,omitempty"`
+	// Digest stands for the machines and their use. Send it as plan_digest to act only on what was shown.
+	Digest string `json:"digest,omitempty"`
 	// Error is how the intent would fail.
 	Error *Error `json:"error,omitempty"`
 }

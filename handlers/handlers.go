@@ -3,6 +3,8 @@
 package handlers
 
 import (
+	"slices"
+
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/allocations"
@@ -79,7 +81,11 @@ func declare(kind Kind) { Kinds[kind.Name], Requests[kind.Name] = kind, kind.Kin
 func Register(parts Parts) {
 	built := map[api.Kind]engine.Handler{}
 	for name, kind := range Kinds {
-		built[name] = kind.New(parts)
+		handler := kind.New(parts)
+		if slices.Contains(kind.Fields, "plan_digest") {
+			handler.Claim = asPlanned(parts.Store, handler.Claim)
+		}
+		built[name] = handler
 	}
 	parts.Engine.Handle(built)
 }

@@ -23,7 +23,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindMaintain,
-			Fields: []string{"machine", "state", "reason", "force", "approve"},
+			Fields: []string{"machine", "state", "reason", "force", "approve", "plan_digest"},
 			Check: func(r *api.Request) *api.Error {
 				return cmp.Or(request.Required("machine", r.Machine != nil), request.NeedsState(r, api.MaintainOut, api.MaintainRescue, api.MaintainIn))
 			},

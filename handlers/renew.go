@@ -20,7 +20,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindRenew,
-			Fields: []string{"allocation", "ttl"},
+			Fields: []string{"allocation", "ttl", "plan_digest"},
 			Check: func(r *api.Request) *api.Error {
 				return cmp.Or(request.Required("allocation", r.Allocation != ""), request.Required("ttl", r.TTL != 0))
 			},

@@ -18,7 +18,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindReplace,
-			Fields: []string{"machine", "allocation", "reason", "wait", "priority", "approve", "user_data", "user_data_template", "ssh_keys", "license_key"},
+			Fields: []string{"machine", "allocation", "reason", "wait", "priority", "approve", "user_data", "user_data_template", "ssh_keys", "license_key", "plan_digest"},
 			Check:  func(r *api.Request) *api.Error { return request.Required("machine", r.Machine != nil) },
 		},
 		Timeout: func(t config.Timeouts) api.Duration { return t.Deploy },

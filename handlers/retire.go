@@ -32,7 +32,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:      api.KindRetire,
-			Fields:    []string{"machine", "erase", "secure_erase", "quick_erase", "delete", "reason", "force", "approve"},
+			Fields:    []string{"machine", "erase", "secure_erase", "quick_erase", "delete", "reason", "force", "approve", "plan_digest"},
 			Check:     func(r *api.Request) *api.Error { return request.Required("machine", r.Machine != nil) },
 			Selectors: func(api.Request) []string { return []string{"machine"} },
 		},

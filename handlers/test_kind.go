@@ -35,7 +35,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:      api.KindTest,
-			Fields:    []string{"machine", "match", "count", "scripts", "script_parameters", "approve", "force", "wait"},
+			Fields:    []string{"machine", "match", "count", "scripts", "script_parameters", "approve", "force", "wait", "plan_digest"},
 			Check:     checkTest,
 			Selectors: func(api.Request) []string { return []string{"machine", "match", "count"} },
 		},

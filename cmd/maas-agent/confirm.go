@@ -84,7 +84,12 @@ func (c *cli) confirm(ctx context.Context, requests []api.Request, plans []api.P
 			return err
 		}
 	}
+	// Intents of several kinds may build on each other, and so change what their own plans showed.
+	independent := !slices.ContainsFunc(requests, func(r api.Request) bool { return r.Kind != requests[0].Kind })
 	for i, plan := range plans {
+		if independent && !yes && plan.Digest != "" {
+			requests[i].PlanDigest = plan.Digest
+		}
 		if !yes && plan.Kind == api.KindApply && len(requests[i].Approve) == 0 && !needsApproval(plan) {
 			// The yes is to the machines shown, protected or not, whatever others have done meanwhile.
 			for _, m := range plan.Machines {

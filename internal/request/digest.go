@@ -17,6 +17,7 @@ import (
 // Digest identifies who asks for what in a checked intent, apart from its id.
 // Digests are stored for good, so the result for an intent must never change.
 func Digest(caller string, r api.Request) string {
+	r.PlanDigest = ""                                          // The same request is a duplicate, whichever plan was shown.
 	r.ID, r.DistroSeries = "", strings.ToLower(r.DistroSeries) // as in the digests that are stored
 	data, _ := json.Marshal(r)                                 // no value of a Request fails to marshal
 	decoder := json.NewDecoder(bytes.NewReader(data))

@@ -102,6 +102,33 @@ func TestBrowserActsOnNoMachineButThoseShown(t *testing.T) {
 	b.SeesIn(".heading", "Released by ops")
 }
 
+func TestBrowserLeavesAMachineThatHasChangedHands(t *testing.T) {
+	l := newLab(t, "one")
+	l.do("ci", `"kind": "deploy", "allocation": "shop", "match": {}`)
+	remake := func(holder string) {
+		l.do("ops", `"kind": "release", "allocation": "shop"`)
+		l.do(holder, `"kind": "deploy", "allocation": "shop", "match": {}`)
+	}
+	b := l.open("ops")
+	b.Visit("/machines/one")
+	b.Press("main", "Power off")
+	b.SeesIn("dialog", "Will lose power", "shop is held by ci")
+	remake("qa")
+	l.confirm(b, "Power off", api.StateFailed)
+	b.SeesIn("#receipts", "have changed since the plan")
+
+	// Editing the form plans again, which must not pass for a fresh look.
+	b.Press("main", "Release")
+	b.SeesIn("dialog", "Will be wiped", "shop is held by qa")
+	remake("ci")
+	b.Eval(`all("[name=erase]")[0].click()`)
+	b.SeesIn("dialog", "have changed since the plan")
+	l.wantInMAAS("one", "deployed", true)
+	b.Press("dialog", "Plan again")
+	b.SeesIn("dialog", "Will be wiped", "shop is held by ci")
+	l.confirm(b, "Release", api.StateSucceeded)
+}
+
 func TestBrowserTakesFromStockQueuesAndCancels(t *testing.T) {
 	l := newLab(t, "one", "two")
 	l.do("ops", `"kind": "apply", "allocation": "shelf", "count": 2, "match": {}, "stock": {"callers": ["ci"]}`)

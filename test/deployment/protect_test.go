@@ -191,3 +191,24 @@ func TestOnlyKeepsAnIntentToTheMachinesThatWereSeen(t *testing.T) {
 		w.inStatus("ready", 3)
 	})
 }
+
+func TestAPlansDigestKeepsAnIntentToWhatWasShown(t *testing.T) {
+	for _, fields := range []string{
+		`kind: release, allocation: w`, `kind: renew, allocation: w, ttl: 1h`, `kind: power, state: 'off', machine: {system_id: ID}`,
+		`kind: replace, machine: {system_id: ID}`, `kind: retire, machine: {system_id: ID}`, `kind: maintain, state: rescue, reason: x, machine: {system_id: ID}`,
+	} {
+		t.Run(fields, func(t *testing.T) {
+			run(t, 2, func(w world) {
+				id := w.Must(`{kind: deploy, allocation: w, match: {}}`).Machines[0].SystemID
+				fields := strings.ReplaceAll(fields, "ID", id)
+				shown := w.Plan(`{%s}`, fields).Digest
+				w.Must(`{kind: release, allocation: w}`)
+				w.Must(`{kind: deploy, allocation: w, match: {system_id: %s}}`, id)
+				w.untouched(func() {
+					w.Failed(w.Do(`{%s, plan_digest: %q}`, fields, shown), api.CodeWrongState, "changed since the plan")
+				})
+				w.Must(`{%s, plan_digest: %q}`, fields, w.Plan(`{%s}`, fields).Digest)
+			})
+		})
+	}
+}

@@ -14,6 +14,13 @@ import (
 // typing gives programs a terminal on which a line has been typed.
 func (s shell) typing(line string) shell {
 	s.t.Helper()
+	s, enter := s.onTerminal()
+	enter(line)
+	return s
+}
+
+func (s shell) onTerminal() (_ shell, enter func(line string)) {
+	s.t.Helper()
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = keyboard.Close() })
@@ -23,9 +30,10 @@ func (s shell) typing(line string) shell {
 	s.tty, err = os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = s.tty.Close() })
-	_, err = keyboard.WriteString(line + "\n")
-	must(s.t, err)
-	return s
+	return s, func(line string) {
+		_, err := keyboard.WriteString(line + "\n")
+		must(s.t, err)
+	}
 }
 
 func TestSubmitAsksOnATerminalBeforeItWipes(t *testing.T) {
@@ -51,6 +59,19 @@ func TestSubmitAsksOnATerminalBeforeItWipes(t *testing.T) {
 	s.typing("n").run(1, "submit", off).says(db[1].Hostname, "would be stopped")
 	s.typing("n").run(0, "submit", "--yes", s.write("all.yaml", "{kind: release, allocation: db}")).neverSaid("Go ahead?")
 	s.checkPromises(0, 3)
+}
+
+func TestAYesCoversNoMachineThatJoinedWhileItWasAsked(t *testing.T) {
+	t.Parallel()
+	s, _ := startSite(t, 2)
+	s.do(api.Request{ID: "web", Kind: api.KindDeploy, Match: &api.Match{}})
+	terminal, enter := s.onTerminal()
+	release := terminal.start(agentBinary, "release", "--allocation", "web")
+	release.says("Go ahead?")
+	s.do(api.Request{ID: "more", Kind: api.KindDeploy, Allocation: "web", Grow: true, Match: &api.Match{}})
+	enter("y")
+	release.ends(1).says("changed since the plan")
+	s.checkPromises(2, 2)
 }
 
 func TestApplyAsksOnATerminal(t *testing.T) {

@@ -3,7 +3,7 @@ import { actions, button, titleOf } from "./actions.js";
 import { byId, h, show } from "./dom.js";
 import { words } from "./format.js";
 import { live } from "./live.js";
-import { badge, mono, muted, notice, problem, recordHref } from "./parts.js";
+import { badge, holder, mono, muted, notice, problem, recordHref } from "./parts.js";
 import { addReceipt } from "./receipts.js";
 
 // A plan may cost MAAS a read, so it waits for a pause in the typing.
@@ -23,6 +23,8 @@ class Draft {
   // planned has the plan for the form as it stands, or the failure to get one.
   #planned = null;
   #timer;
+  // digest is that of the first plan shown. Later ones are held to it too, until the person asks for a new one.
+  #digest;
   // sent is the request that may have been stored, and so can no longer be edited.
   #sent = null;
   #sending = false;
@@ -39,7 +41,11 @@ class Draft {
     this.form = h("form", title(this.title), action.says && h("p.muted", action.says), this.#fields, this.#outcome,
       h(".controls", this.#confirm, closeButton(Boolean(action.stops) && !this.#fields.querySelector("[required]"))));
     this.form.addEventListener("input", ({ target: { name: field } }) => field === "reason" || this.#plan(typingPause));
-    this.form.addEventListener("click", ({ target: { name: field } }) => field === "again" && this.#plan(0));
+    this.form.addEventListener("click", ({ target: { name: field } }) => {
+      if (field !== "again") return;
+      this.#digest = undefined;
+      this.#plan(0);
+    });
     this.form.addEventListener("submit", (event) => {
       if (event.submitter?.formMethod === "dialog") return;
       event.preventDefault();
@@ -50,7 +56,7 @@ class Draft {
 
   get #request() {
     const values = Object.fromEntries([...new FormData(this.form)].map(([name, value]) => [name, value.trim() || undefined]));
-    return { id: this.id, kind: this.action.kind, ...this.action.request(this.target, values) };
+    return { id: this.id, kind: this.action.kind, plan_digest: this.#digest, ...this.action.request(this.target, values) };
   }
 
   #plan(delay) {
@@ -59,6 +65,7 @@ class Draft {
     this.#failure = null;
     this.#timer = setTimeout(async () => {
       await live.post("v1/plan", this.#request).then((plan) => (planned.plan = plan), (failure) => (planned.failure = failure));
+      if (planned === this.#planned) this.#digest ??= planned.plan?.digest;
       this.draw();
     }, delay);
     this.draw();
@@ -106,6 +113,7 @@ class Draft {
     const { plan, failure } = this.#planned;
     const refusal = (error) => (error.body?.error ? problem(error.body.error) : notice("bad", "No answer", h("span", error.message)));
     const shown = this.#shown;
+    const held = shown && this.#digest && live.picture?.allocations.get(plan.allocation);
     const successor = shown && this.action === actions.replace && plan.machines.find(({ system_id }) => system_id !== this.target.machine);
     show(this.#outcome,
       !plan && !failure && muted("Working out the plan…"),
@@ -113,6 +121,7 @@ class Draft {
       plan?.error && (this.#refused ? problem(plan.error) : notice("busy", "Needs your approval", h("span", sentence(plan.error.message)),
         successor && !shown[0].stops && h("span", "Make sure that it is off or unplugged."))),
       shown?.length > 0 && h(".field", h("span", "Plan"), h("ul.planned", shown.map(plannedMachine))),
+      held && muted(`${held.name} is held by ${holder(held)}.`),
       successor && muted(`As things stand, ${successor.hostname} would take over.`),
       plan?.message && h("p", sentence(plan.message)),
       !this.#sent && (failure || this.#refused || this.#waits) && h("button", { type: "button", name: "again" }, "Plan again"),
