@@ -199,6 +199,8 @@ func TestBrowserReplacesAndMaintains(t *testing.T) {
 	if old := l.wantInMAAS("one", "deployed", false); old.Hostname == "one" || l.wantInMAAS("spare", "deployed", true).Hostname != "one" {
 		t.Errorf("the old machine is named %s", old.Hostname)
 	}
+	b.Visit("/machines/" + l.ids["one"])
+	b.Until(`all(".heading [data-action=in]").length && !all(".heading [data-action=replace]").length`)
 }
 
 func TestBrowserAnswersARolloutsGates(t *testing.T) {
@@ -212,7 +214,11 @@ func TestBrowserAnswersARolloutsGates(t *testing.T) {
 	l.refused(b, "ci", "drain", fmt.Sprintf(`{"intent": %q, "machine": %q}`, id, first),
 		fmt.Sprintf(`"kind": "resume", "intent": %q, "machine": {"system_id": %q}`, id, first))
 
-	signIn(b, "ops", "/")
+	signIn(b, "ops", "/intents/"+id)
+	b.Press("main", "Cancel")
+	b.SeesIn("dialog", "would stop")
+	b.Until(`!all("dialog .planned").length`)
+	b.Press("dialog", "Close")
 	for _, member := range []string{"k8s-1", "k8s-2"} {
 		b.Visit("/attention")
 		b.Sees(member + " waits at the drain gate")

@@ -108,7 +108,9 @@ export const actions = {
   },
   cancel: {
     kind: "cancel", label: "Cancel", confirm: "Cancel the intent", says: "Machines that it has taken are released, even if they already run. Others stay as they are now.",
-    request: ({ intent }) => ({ intent }), stops: (_, { intent }) => live.picture.intents.get(intent)?.machines.filter(({ system_id }) => system_id) ?? [],
+    request: ({ intent }) => ({ intent }),
+    // A rollout gives back only the members that it adds.
+    stops: (_, { intent }) => live.picture.intents.get(intent)?.machines.filter(({ system_id, action = "add" }) => system_id && action === "add") ?? [],
   },
   drain: {
     kind: "resume", label: "Resume", title: (target) => `Is ${nameOf(target)} drained?`, confirm: "Resume, and wipe it", says: "The rollout wipes it next.",
@@ -139,7 +141,7 @@ export function machineOffer(machine) {
   const { system_id, allocation, status, attention } = machine;
   const out = status === "broken" || status.includes("rescue") || attention?.some(({ reason }) => reason === "quarantined");
   return offer({ machine: system_id, allocation }, live.picture.allocations.get(allocation),
-    [...(allocation ? powerActions([machine]) : []), out ? "in" : "out", ...(allocation ? ["replace", "release"] : [])]);
+    [...(allocation ? powerActions([machine]) : []), out ? "in" : "out", allocation && !allocation.startsWith("auto-aside-") && "replace", allocation && "release"]);
 }
 
 export const lostOffer = (allocation, { system_id }) => offer({ machine: system_id, allocation: allocation.name }, allocation, ["replace"]);
