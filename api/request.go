@@ -142,8 +142,6 @@ type Request struct {
 	Protect *bool `json:"protect,omitempty"`
 	// Approve names the Deployed members of a protected allocation that this intent may wipe or power off, by system id or hostname, or is all.
 	Approve []string `json:"approve,omitempty"`
-	// Only lists the system ids that a release or power may act on. If it would reach another machine, it fails before any write.
-	Only []string `json:"only,omitzero"`
 	// PlanDigest is a plan's digest. If the machines, their names or their use have changed since, the intent fails before any write.
 	PlanDigest string `json:"plan_digest,omitempty"`
 	// Revision is free text. Changing it has every member reinstalled.

@@ -32,7 +32,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:   api.KindPower,
-			Fields: []string{"machine", "allocation", "state", "force", "approve", "only", "plan_digest"},
+			Fields: []string{"machine", "allocation", "state", "force", "approve", "plan_digest"},
 			Check: func(r *api.Request) *api.Error {
 				return cmp.Or(request.NeedsOneTarget(r), request.NeedsState(r, api.PowerOn, api.PowerOff, api.PowerCycle))
 			},

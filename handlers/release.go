@@ -32,7 +32,7 @@ func init() {
 	declare(Kind{
 		Kind: request.Kind{
 			Name:      api.KindRelease,
-			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "scripts", "comment", "force", "approve", "only", "plan_digest"},
+			Fields:    []string{"allocation", "machine", "erase", "secure_erase", "quick_erase", "scripts", "comment", "force", "approve", "plan_digest"},
 			Check:     request.NeedsTarget,
 			Selectors: func(r api.Request) []string { return append(targetSelectors(r), "allocation") },
 		},

@@ -148,9 +148,6 @@ func Propose(c *engine.Claim, drafts ...*Draft) engine.Result {
 func ProposeApproved(c *engine.Claim, protected func(*model.MachineRecord) bool, drafts ...*Draft) engine.Result {
 	var needed []*model.MachineRecord
 	for _, d := range drafts {
-		if only := c.Intent.Request.Only; only != nil && !slices.Contains(only, d.Task.SystemID) {
-			return engine.Refuse(api.CodeWrongState, "read the plan again", "nothing was done, since this would also act on %s (%s)", d.Record.Hostname, d.Task.SystemID)
-		}
 		if r := d.Record; (d.Wipes || d.Stops) && protected(r) && !ownership.Approves(c.Intent, r.SystemID, r.Hostname, r.FQDN()) {
 			needed = append(needed, r)
 		}

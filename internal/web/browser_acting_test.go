@@ -86,7 +86,7 @@ func TestBrowserActsOnNoMachineButThoseShown(t *testing.T) {
 		b.SeesIn("dialog .planned", "one")
 		l.do("ops", `"kind": "deploy", "allocation": "shop", "grow": true, "match": {"hostname": %q}`, joins)
 		l.confirm(b, label, api.StateFailed)
-		b.SeesIn("#receipts", "would also act on "+joins)
+		b.SeesIn("#receipts", "changed since the plan")
 	}
 	for name := range l.ids {
 		l.wantInMAAS(name, "deployed", true)

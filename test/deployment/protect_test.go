@@ -177,19 +177,17 @@ func TestABlankValueInASpecIsRefused(t *testing.T) {
 	})
 }
 
-func TestOnlyKeepsAnIntentToTheMachinesThatWereSeen(t *testing.T) {
-	run(t, 3, func(w world) {
-		seen := w.Must(`{kind: deploy, allocation: w, match: {}}`).Machines[0].SystemID
-		added := w.Must(`{kind: allocate, allocation: w, grow: true}`).Machines[0].SystemID
-		for _, intent := range []string{`{kind: release, allocation: w, only: [%s]}`, `{kind: power, allocation: w, state: 'off', only: [%s]}`} {
+func TestAPlansDigestDoesNotCoverAMachineThatHasJoinedSince(t *testing.T) {
+	for _, fields := range []string{`kind: release, allocation: w`, `kind: power, allocation: w, state: 'off'`} {
+		run(t, 2, func(w world) {
+			w.Must(`{kind: deploy, allocation: w, match: {}}`)
+			shown := w.Plan(`{%s}`, fields).Digest
+			w.Must(`{kind: deploy, allocation: w, grow: true, match: {}}`)
 			w.untouched(func() {
-				w.Failed(w.Do(intent, seen), api.CodeWrongState, added)
-				w.Failed(w.Do(intent, ""), api.CodeWrongState, "would also act on")
+				w.Failed(w.Do(`{%s, plan_digest: %q}`, fields, shown), api.CodeWrongState, "changed since the plan")
 			})
-		}
-		w.Must(`{kind: release, allocation: w, only: [%s, %s]}`, seen, added)
-		w.inStatus("ready", 3)
-	})
+		})
+	}
 }
 
 func TestAPlansDigestKeepsAnIntentToWhatWasShown(t *testing.T) {

@@ -70,12 +70,11 @@ function getRequest(_, { from, allocation, count, ttl, wait, distro_series, pool
   };
 }
 
-// only binds the intent to the machines shown, whatever has joined the allocation since.
-const bound = (shown) => ({ approve: ids(shown), only: ids(shown) });
+const approving = (shown) => ({ approve: ids(shown) });
 
 const power = (state, label, says) => ({
   kind: "power", label, request: (target) => ({ ...aim(target.machine ? { machine: target.machine } : target), state }),
-  ...(says && { says, stops: (plan) => plan.machines, bind: bound }),
+  ...(says && { says, stops: (plan) => plan.machines, bind: approving }),
 });
 
 // stops lists the machines that an action would wipe or power down. It is not sent before they have been shown.
@@ -104,7 +103,7 @@ export const actions = {
   release: {
     kind: "release", label: "Release", says: "What runs on these machines is lost, and they go to whoever asks next.",
     fields: () => h("label.wide", h("input", { type: "checkbox", name: "erase" }), " Erase the disks too"),
-    request: (target, { erase }) => ({ ...aim(target), erase: erase && true }), stops: (plan) => plan.machines, bind: bound,
+    request: (target, { erase }) => ({ ...aim(target), erase: erase && true }), stops: (plan) => plan.machines, bind: approving,
   },
   cancel: {
     kind: "cancel", label: "Cancel", confirm: "Cancel the intent", says: "Machines that it has taken are released, even if they already run. Others stay as they are now.",
