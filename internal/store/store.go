@@ -65,6 +65,8 @@ type Store struct {
 	mirrored atomic.Uint64
 	// usageSwept is the day on which SweepUsage last did its daily work.
 	usageSwept model.Day
+	// lastTotals and lastLabelled are what Usage read last.
+	lastTotals, lastLabelled atomic.Pointer[loadedTotals]
 
 	// leading ends when another writer shows itself.
 	leading   context.Context

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/maas-agent/maas-agent/internal/model"
@@ -27,6 +28,8 @@ const (
 	spanPageBytes = 32 << 10
 	// spanDays before today keep their spans, and so can be counted from any moment.
 	spanDays = 2
+	// maxLoadedTotals stay in memory, at about 2 MB.
+	maxLoadedTotals = 25_000
 )
 
 func labelTotals(group int) string { return fmt.Sprintf("%s.%d", totalPrefix, group) }
@@ -93,11 +96,36 @@ func (s *Store) readLedger(ctx context.Context) (l ledger, err error) {
 		return l, err
 	}
 	l.spans = slices.Collect(maps.Values(spans))
-	err = loadLists(ctx, s, allTotals, func(_ string, totals []model.Total) { l.totals = append(l.totals, totals...) })
+	l.totals, err = s.loadTotals(ctx, "", &s.lastTotals)
 	for _, total := range l.totals {
 		l.next = max(l.next, total.Day+1)
 	}
 	return l, err
+}
+
+// loadedTotals are those of one label, as of a revision of the bucket.
+type loadedTotals struct {
+	label    string
+	revision uint64
+	totals   []model.Total
+}
+
+// loadTotals reads the totals of a label, or of "", unless last still has them. They change only once a day.
+func (s *Store) loadTotals(ctx context.Context, label string, last *atomic.Pointer[loadedTotals]) (totals []model.Total, err error) {
+	revision, err := s.backend.LastRevision(ctx, totalsOf(label))
+	if err != nil {
+		return nil, err
+	}
+	if known := last.Load(); known != nil && known.label == label && known.revision == revision {
+		return slices.Clone(known.totals), nil
+	}
+	err = loadLists(ctx, s, totalsOf(label), func(_ string, group []model.Total) {
+		totals = append(totals, slices.DeleteFunc(group, func(total model.Total) bool { return total.Label != label })...)
+	})
+	if err == nil && len(totals) <= maxLoadedTotals {
+		last.Store(&loadedTotals{label, revision, slices.Clone(totals)})
+	}
+	return totals, err
 }
 
 // keptFrom is the first day whose usage is kept.
@@ -112,9 +140,9 @@ func (s *Store) keptFrom(now time.Time) model.Day {
 func (s *Store) Usage(ctx context.Context, since, now time.Time, label string) (totals []model.Total, from time.Time, err error) {
 	l, err := s.readLedger(ctx)
 	if totals = l.totals; err == nil && label != "" {
-		err = loadLists(ctx, s, totalsOf(label), func(_ string, group []model.Total) {
-			totals = append(totals, slices.DeleteFunc(group, func(total model.Total) bool { return total.Label != label || total.Day >= l.next })...)
-		})
+		var labelled []model.Total
+		labelled, err = s.loadTotals(ctx, label, &s.lastLabelled)
+		totals = append(totals, slices.DeleteFunc(labelled, func(total model.Total) bool { return total.Day >= l.next })...)
 	}
 	first := max(model.DayOf(since), s.keptFrom(now))
 	if from = since; first > model.DayOf(since) || first < max(l.next, model.DayOf(now)-spanDays) {
