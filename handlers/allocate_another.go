@@ -27,11 +27,11 @@ func (h *allocateHandler) orPass(work func(context.Context, *engine.Task) (worke
 	return func(ctx context.Context, t *engine.Task) engine.Result {
 		var worked bool
 		err := ownership.ErrTaken
-		if !slices.Contains(allocationOf(t).Passed, t.SystemID) {
+		if !slices.Contains(stateOf(t).Passed, t.SystemID) {
 			worked, err = work(ctx, t)
 		}
 		switch gone := h.store.Machines.Get(t.SystemID); {
-		case err != nil && gone == nil && took(t) && allocationOf(t).Source != sourceAdopted:
+		case err != nil && gone == nil && took(t) && stateOf(t).Source != sourceAdopted:
 		case !errors.Is(err, ownership.ErrTaken):
 			return outcome(worked, err)
 		case gone == nil:
@@ -39,7 +39,7 @@ func (h *allocateHandler) orPass(work func(context.Context, *engine.Task) (worke
 		case !took(t):
 			return ownership.Outcome(h.owner.Lost(ctx, gone))
 		}
-		allocationOf(t).Passed = model.With(allocationOf(t).Passed, t.SystemID)
+		stateOf(t).Passed = model.With(stateOf(t).Passed, t.SystemID)
 		t.Note("%s (%s) was chosen, but was taken or changed before MAAS allocated it", t.Summary.Hostname, t.SystemID)
 		if result := h.owner.Abandon(ctx, t); !result.Passed() {
 			return result
@@ -63,17 +63,17 @@ func (h *allocateHandler) chooseAnother(ctx context.Context, t *engine.Task) eng
 		t.Try.Until = time.Now().Add(time.Duration(t.Intent.Request.Wait))
 	}
 	// One that was in other hands may come back. One that MAAS refused while Ready would be refused again.
-	allocationOf(t).Passed = slices.DeleteFunc(slices.Clone(allocationOf(t).Passed), func(id string) bool {
+	stateOf(t).Passed = slices.DeleteFunc(slices.Clone(stateOf(t).Passed), func(id string) bool {
 		record := h.store.Machines.Get(id)
 		return record == nil || !record.Idle()
 	})
-	if len(allocationOf(t).Passed) >= maxPassed {
+	if len(stateOf(t).Passed) >= maxPassed {
 		return engine.Refuse(api.CodeMAASRefused, "check the match, above all storage and interfaces",
-			"MAAS would not allocate %d Ready machines that seem to fit: %s", len(allocationOf(t).Passed), strings.Join(allocationOf(t).Passed, ", "))
+			"MAAS would not allocate %d Ready machines that seem to fit: %s", len(stateOf(t).Passed), strings.Join(stateOf(t).Passed, ", "))
 	}
 	t.Watch(fleet.StatusSignal)
 	o := orderFor(t)
-	o.Exclude, o.Since = slices.Concat(allocationOf(t).Passed, allocationOf(t).Failed), t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
+	o.Exclude, o.Since = slices.Concat(stateOf(t).Passed, stateOf(t).Failed), t.Try.Until.Add(-time.Duration(t.Intent.Request.Wait))
 	h.chooser.Enqueue(t, o)
 	drafts, result, err := h.chooser.Choose(ctx, o)
 	switch {
@@ -93,8 +93,8 @@ func (h *allocateHandler) chooseAnother(ctx context.Context, t *engine.Task) eng
 		return engine.Wait("%s", planner.WaitingFor(result))
 	}
 	h.chooser.Dequeue(o)
-	if allocationOf(t).Failure != "" {
-		result.Shortfall.Message = allocationOf(t).Failure + "; and there is no replacement: " + result.Shortfall.Message
+	if stateOf(t).Failure != "" {
+		result.Shortfall.Message = stateOf(t).Failure + "; and there is no replacement: " + result.Shortfall.Message
 	}
 	return engine.Fail(result.Shortfall)
 }
@@ -108,7 +108,7 @@ func orderFor(t *engine.Task) planner.Order {
 func (h *allocateHandler) configureUnderFreeName(ctx context.Context, t *engine.Task) (worked bool, err error) {
 	var refused []string
 	o := orderFor(t)
-	o.Adopt = allocationOf(t).Source == sourceAdopted
+	o.Adopt = stateOf(t).Source == sourceAdopted
 	o.Barred = func(lock string) bool { return t.Barred(lock) || slices.Contains(refused, lock) }
 	for {
 		if worked, err = h.owner.Configure(ctx, t); !ownership.NameInUse(err) || !took(t) || len(refused) == maxRefusedNames {

@@ -61,14 +61,15 @@ type allocateState struct {
 	Rollout    rolloutState      `json:"rollout,omitzero"`
 }
 
-func allocationOf(t *engine.Task) *allocateState { return engine.State[allocateState](t) }
+// stateOf is for the tasks of allocate, deploy, apply and replace.
+func stateOf(t *engine.Task) *allocateState { return engine.State[allocateState](t) }
 
 // took reports whether the task has taken its machine, and so may give it back.
 func took(t *engine.Task) bool { return t.Token != "" && t.SystemID != "" }
 
 // deploymentFor is what the task is to deploy.
 func deploymentFor(t *engine.Task) model.Deployment {
-	if own := allocationOf(t).Deployment; own != nil {
+	if own := stateOf(t).Deployment; own != nil {
 		return *own
 	}
 	return planner.DeploymentOf(t.Intent)

@@ -81,7 +81,7 @@ func (h *applyHandler) handler() engine.Handler {
 			[]engine.Step{{Name: stepFinish, Run: h.finish}},
 		),
 		Undo: slices.Concat(
-			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}},
+			h.diagnoseSteps(),
 			// A member that has been released is not left for anyone to take.
 			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, engine.Step{Name: stepReset, Run: h.reinstall})...),
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
@@ -91,24 +91,24 @@ func (h *applyHandler) handler() engine.Handler {
 	}
 }
 
-func adopts(t *engine.Task) bool { return allocationOf(t).Source == sourceAdopted }
+func adopts(t *engine.Task) bool { return stateOf(t).Source == sourceAdopted }
 
 // installSteps take a machine from Ready to running as a member.
 func (h *deployHandler) installSteps() []engine.Step {
 	pending := func(t *engine.Task) bool { return !deployed(&t.Task) }
-	deploys := func(t *engine.Task) bool { return pending(t) && allocationOf(t).Deployment != nil }
+	deploys := func(t *engine.Task) bool { return pending(t) && stateOf(t).Deployment != nil }
 	prepare := h.allocate.allocateSteps()
 	before := func(name string, steps ...engine.Step) {
 		prepare = slices.Insert(prepare, slices.IndexFunc(prepare, func(step engine.Step) bool { return step.Name == name }), steps...)
 	}
 	before("storage", engine.Step{Name: "put-back-storage", Run: h.allocate.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
-		if !allocationOf(t).Rollout.UndeclaredStorage {
+		if !stateOf(t).Rollout.UndeclaredStorage {
 			return false, nil
 		}
 		return h.owner.Undeclare(ctx, t, nil, true)
 	})})
 	before(stepConfigure, engine.Step{Name: "put-back-interfaces", Run: func(ctx context.Context, t *engine.Task) engine.Result {
-		if names := allocationOf(t).Rollout.Undeclared; len(names) > 0 {
+		if names := stateOf(t).Rollout.Undeclared; len(names) > 0 {
 			return outcome(h.owner.Undeclare(ctx, t, names, false))
 		}
 		return engine.Skip()
@@ -137,7 +137,7 @@ func (h *applyHandler) update(ctx context.Context, t *engine.Task) engine.Result
 	held := false
 	_, err := h.owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 		if held = record.Hold.Allocation == t.Allocation; held {
-			record.Hold.Member, record.Hold.Deployment = t.Member, allocationOf(t).Deployment
+			record.Hold.Member, record.Hold.Deployment = t.Member, stateOf(t).Deployment
 		}
 		if held && record.Machine.Running() {
 			record.Hold.State = model.HoldAllocated // A release that never took has left it otherwise.
@@ -152,11 +152,7 @@ func (h *applyHandler) update(ctx context.Context, t *engine.Task) engine.Result
 func (h *applyHandler) removeSteps() []engine.Step {
 	return []engine.Step{
 		{Name: "remove", Run: func(ctx context.Context, t *engine.Task) engine.Result {
-			erasing := ownership.ErasingOf(t.Intent.Request)
-			if record := h.store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
-				erasing = ownership.Owe(erasing, h.owner.OnRelease(record))
-			}
-			return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: erasing, Comment: "no longer in the spec of " + t.Allocation})
+			return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: h.owner.ErasingFor(t), Comment: "no longer in the spec of " + t.Allocation})
 		}},
 		{Name: "put-back", Run: h.owner.Restore},
 	}
@@ -166,7 +162,7 @@ func (h *applyHandler) pin(ctx context.Context, t *engine.Task) engine.Result {
 	if err := h.owner.PinAddresses(ctx, t); err != nil {
 		return ownership.Outcome(err)
 	}
-	t.Phase = allocationOf(t).Rollout.Then
+	t.Phase = stateOf(t).Rollout.Then
 	return engine.Skip()
 }
 

@@ -26,7 +26,7 @@ type rolloutState struct {
 
 // awaitTurn keeps a member waiting, with its clock stopped, until the batches before its own are back.
 func (h *applyHandler) awaitTurn(_ context.Context, t *engine.Task) engine.Result {
-	rollout, ended := allocationOf(t).Rollout, time.Time{}
+	rollout, ended := stateOf(t).Rollout, time.Time{}
 	for index := rollout.After - 1; index >= 0; index-- {
 		id := model.TaskID(t.Intent.ID(), index)
 		earlier := h.store.Tasks.Get(id)
@@ -87,7 +87,7 @@ func (h *applyHandler) drain(ctx context.Context, t *engine.Task) engine.Result 
 func (h *applyHandler) checkOthers(t *engine.Task, siblings []*model.Task) *api.Error {
 	for _, other := range siblings {
 		if other.Action == api.ActionRemove || other.Done() && other.Summary.Status != string(model.StatusDeployed) ||
-			!other.Done() && engine.StateOf[allocateState](other).Rollout.After == allocationOf(t).Rollout.After {
+			!other.Done() && engine.StateOf[allocateState](other).Rollout.After == stateOf(t).Rollout.After {
 			continue
 		}
 		if record := h.store.Machines.Get(other.SystemID); !record.Held() || !record.Running() || !h.owner.OwnedByUs(record) {
@@ -102,11 +102,7 @@ func (h *applyHandler) ready(ctx context.Context, t *engine.Task) engine.Result 
 	if t.Action == api.ActionAdd {
 		return engine.Skip()
 	}
-	record, err := h.owner.Known(ctx, t.SystemID)
-	if err == nil && !h.owner.LooksOurs(record) {
-		_, err = h.owner.Confirm(ctx, t)
-	}
-	if err != nil {
+	if _, err := h.owner.StillOurs(ctx, t); err != nil {
 		return ownership.Outcome(err)
 	}
 	return h.gate(t, api.GateReady)

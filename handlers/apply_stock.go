@@ -58,10 +58,7 @@ func (h *deployHandler) awaitService(ctx context.Context, t *engine.Task) engine
 	if !fillsStock(t) || !deployed(&t.Task) {
 		return engine.Skip()
 	}
-	record, err := h.owner.Known(ctx, t.SystemID)
-	if err == nil && !h.owner.LooksOurs(record) {
-		record, err = h.owner.Confirm(ctx, t)
-	}
+	record, err := h.owner.StillOurs(ctx, t)
 	if err != nil || model.Deref(record.Hold.Service).State != model.ServiceStarting {
 		return ownership.Outcome(err)
 	}

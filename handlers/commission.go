@@ -207,7 +207,7 @@ func (h *commissionHandler) halfWay(ctx context.Context, record *model.MachineRe
 	if record == nil || record.Status != model.StatusBroken || record.Held() {
 		return false, nil
 	}
-	events, err := h.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := h.owner.RecentEvents(ctx, record.SystemID)
 	for _, event := range slices.Backward(events) {
 		if strings.Contains(strings.ToLower(event.Type), "marking node broken") {
 			return strings.HasSuffix(event.Description, whyBroken), nil

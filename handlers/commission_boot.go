@@ -157,7 +157,7 @@ func (h *commissionHandler) bootFailed(ctx context.Context, t *engine.Task, reco
 	if _, err := h.lookAgain(ctx, t); err != nil {
 		return ownership.Outcome(err)
 	}
-	events, err := h.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := h.owner.RecentEvents(ctx, record.SystemID)
 	if err != nil {
 		return ownership.Outcome(err)
 	}

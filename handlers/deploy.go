@@ -85,7 +85,7 @@ func (h *deployHandler) handler() engine.Handler {
 			engine.When(pending, h.replaceSteps()...),
 		),
 		Undo: slices.Concat(
-			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}},
+			h.diagnoseSteps(),
 			engine.When(warm, engine.Step{Name: "withdraw", Run: h.withdraw}),
 			// A member that was released to be deployed again is not left for anyone to take.
 			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, reset)...),
@@ -118,7 +118,7 @@ func givesBack(t *engine.Task) bool {
 		return false
 	}
 	// A stand-in stays where the member that it replaced would have.
-	if !took(t) || allocationOf(t).Source == sourceStandIn && (deployed(&t.Task) && t.Error == nil || configured(&t.Task) && !t.Intent.Request.Adopt) {
+	if !took(t) || stateOf(t).Source == sourceStandIn && (deployed(&t.Task) && t.Error == nil || configured(&t.Task) && !t.Intent.Request.Adopt) {
 		return false
 	}
 	if t.Intent.Request.OnFailure != api.OnFailureKeep || t.Intent.Outcome == api.StateCancelled {
@@ -129,7 +129,7 @@ func givesBack(t *engine.Task) bool {
 
 // assemble holds deployments back until every machine of an all-or-nothing request is ready for one.
 func assemble(_ context.Context, t *engine.Task) engine.Result {
-	if t.Token == "" || len(allocationOf(t).Failed) > 0 {
+	if t.Token == "" || len(stateOf(t).Failed) > 0 {
 		return engine.Skip()
 	}
 	siblings := t.Siblings()
@@ -144,14 +144,9 @@ func assemble(_ context.Context, t *engine.Task) engine.Result {
 }
 
 func (h *deployHandler) deploy(ctx context.Context, t *engine.Task) engine.Result {
-	record, err := h.owner.Known(ctx, t.SystemID)
+	record, err := h.owner.StillOurs(ctx, t)
 	if err != nil {
 		return ownership.Outcome(err)
-	}
-	if !h.owner.LooksOurs(record) {
-		if record, err = h.owner.Confirm(ctx, t); err != nil {
-			return ownership.Outcome(err)
-		}
 	}
 	switch record.Status {
 	case model.StatusDeployed:

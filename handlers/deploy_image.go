@@ -50,7 +50,7 @@ func (h *deployHandler) trustImage(t *engine.Task) engine.Result {
 		return engine.Done()
 	}
 	t.FreeSlot()
-	failure := allocationOf(t).Failure
+	failure := stateOf(t).Failure
 	for _, other := range others {
 		if other.Step == stepDeploy && started(other) && !other.Done() && other.Slot != "" {
 			return engine.Wait("waiting to see whether the deployment works on any machine")
@@ -62,7 +62,7 @@ func (h *deployHandler) trustImage(t *engine.Task) engine.Result {
 
 // liftQuarantines lifts quarantines when the image is the likelier cause.
 func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) engine.Result {
-	if !replaces(t.Intent) || len(allocationOf(t).Failed) == 0 {
+	if !replaces(t.Intent) || len(stateOf(t).Failed) == 0 {
 		return engine.Skip()
 	}
 	siblings := t.Siblings()
@@ -73,21 +73,19 @@ func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) eng
 	if failures == 0 {
 		return engine.Skip()
 	}
-	if suspects := h.quarantinedFor(imageOf(deploymentFor(t))); len(model.With(suspects, allocationOf(t).Failed...)) >= failuresToStop {
-		if others := model.Without(suspects, allocationOf(t).Failed...); failures < failuresToBlameImage && len(others) > 0 {
+	if suspects := h.quarantinedFor(imageOf(deploymentFor(t))); len(model.With(suspects, stateOf(t).Failed...)) >= failuresToStop {
+		if others := model.Without(suspects, stateOf(t).Failed...); failures < failuresToBlameImage && len(others) > 0 {
 			t.Note("this image has also failed on %d other machines and worked on none since, so it is suspect and their quarantines are lifted", len(others))
 		}
-		allocationOf(t).Cleared = model.With(allocationOf(t).Cleared, suspects...)
+		stateOf(t).Cleared = model.With(stateOf(t).Cleared, suspects...)
 	}
 	if failures >= failuresToBlameImage {
-		allocationOf(t).Cleared = model.With(allocationOf(t).Cleared, allocationOf(t).Failed...)
+		stateOf(t).Cleared = model.With(stateOf(t).Cleared, stateOf(t).Failed...)
 	}
-	for _, id := range allocationOf(t).Cleared {
+	for _, id := range stateOf(t).Cleared {
 		record, err := h.fleet.Known(ctx, id)
-		if err == nil && record != nil && record.Quarantined() {
-			if err = h.owner.Send(ctx, t, id, func() (*model.Machine, error) { return nil, h.maas.Untag(ctx, id, model.QuarantineTag) }); err == nil {
-				err = h.fleet.Read(ctx, id)
-			}
+		if err == nil && record != nil {
+			err = h.owner.LiftQuarantine(ctx, t, record)
 		}
 		if ownership.Outcome(err).Retries() {
 			return ownership.Outcome(err)
@@ -103,7 +101,8 @@ func (h *deployHandler) liftQuarantines(ctx context.Context, t *engine.Task) eng
 func (h *deployHandler) quarantinedFor(image string) (ids []string) {
 	since := time.Now().Add(-imageMemory)
 	for _, intent := range h.store.Intents.All() {
-		if (intent.Request.Kind == api.KindDeploy && intent.Request.From == "" || intent.Trigger == model.TriggerRefill && intent.FillsStock()) && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(planner.DeploymentOf(intent)) == image {
+		installs := intent.Request.Kind == api.KindDeploy && intent.Request.From == "" || intent.Trigger == model.TriggerRefill && intent.FillsStock()
+		if installs && intent.Outcome == api.StateSucceeded && intent.DecidedAt.After(since) && imageOf(planner.DeploymentOf(intent)) == image {
 			since = intent.DecidedAt
 		}
 	}

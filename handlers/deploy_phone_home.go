@@ -63,10 +63,7 @@ func (h *deployHandler) awaitBoot(ctx context.Context, t *engine.Task) engine.Re
 	if !waitsForBoot(t) || t.Warm || !deployed(&t.Task) {
 		return engine.Skip()
 	}
-	record, err := h.owner.Known(ctx, t.SystemID)
-	if err == nil && !h.owner.LooksOurs(record) {
-		record, err = h.owner.Confirm(ctx, t)
-	}
+	record, err := h.owner.StillOurs(ctx, t)
 	switch {
 	case err != nil:
 		return ownership.Outcome(err)

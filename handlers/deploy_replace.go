@@ -26,11 +26,11 @@ func replaces(intent *model.Intent) bool {
 func (h *deployHandler) replaceSteps() []engine.Step {
 	return []engine.Step{
 		{Name: stepQuarantine, Run: h.quarantine},
-		{Name: "release", Run: h.retire},
+		{Name: "release", Run: h.releaseBad},
 		{Name: "restore", Run: h.owner.Restore},
 		{Name: "replace", Run: func(_ context.Context, t *engine.Task) engine.Result {
 			t.Member = planner.Unnamed(t.Member)
-			t.Note("replaced: %s", allocationOf(t).Failure)
+			t.Note("replaced: %s", stateOf(t).Failure)
 			return startOver(t)
 		}},
 	}
@@ -48,16 +48,16 @@ func (h *deployHandler) deploymentFailed(ctx context.Context, t *engine.Task, re
 	noteFailure(t, record, reason)
 	t.FreeSlot()
 	if t.Action != "" && t.Action != api.ActionAdd {
-		return engine.Refuse(api.CodeMAASFailed, "the rollout has stopped: apply again to go on, apply the old spec to go back, or replace this member", "%s", allocationOf(t).Failure)
+		return engine.Refuse(api.CodeMAASFailed, "the rollout has stopped: apply again to go on, apply the old spec to go back, or replace this member", "%s", stateOf(t).Failure)
 	} else if replaces(t.Intent) {
 		return engine.Goto(stepQuarantine)
 	}
-	return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result; on_failure: replace would try another machine", "%s", allocationOf(t).Failure)
+	return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result; on_failure: replace would try another machine", "%s", stateOf(t).Failure)
 }
 
 func noteFailure(t *engine.Task, record *model.MachineRecord, reason string) {
-	allocationOf(t).Failed = model.With(allocationOf(t).Failed, record.SystemID)
-	allocationOf(t).Failure = fmt.Sprintf("%s (%s) failed to deploy: %s", record.Hostname, record.SystemID, reason)
+	stateOf(t).Failed = model.With(stateOf(t).Failed, record.SystemID)
+	stateOf(t).Failure = fmt.Sprintf("%s (%s) failed to deploy: %s", record.Hostname, record.SystemID, reason)
 }
 
 func (h *deployHandler) quarantine(ctx context.Context, t *engine.Task) engine.Result {
@@ -65,13 +65,13 @@ func (h *deployHandler) quarantine(ctx context.Context, t *engine.Task) engine.R
 		return result
 	}
 	record, err := h.owner.Confirm(ctx, t)
-	if err == nil && record.Quarantine != allocationOf(t).Failure {
+	if err == nil && record.Quarantine != stateOf(t).Failure {
 		_, err = h.owner.Update(ctx, t.SystemID, func(record *model.MachineRecord) {
 			record.LastFailure = model.Failure{Image: imageOf(deploymentFor(t)), At: time.Now().UTC()}
 		})
 	}
 	if err == nil {
-		err = h.owner.Quarantine(ctx, t, record, allocationOf(t).Failure)
+		err = h.owner.Quarantine(ctx, t, record, stateOf(t).Failure)
 	}
 	if err != nil {
 		return ownership.Outcome(err)
@@ -80,11 +80,11 @@ func (h *deployHandler) quarantine(ctx context.Context, t *engine.Task) engine.R
 	if given := t.Intent.Request.MaxReplacements; given != nil {
 		limit = *given
 	}
-	if len(allocationOf(t).Failed) > limit {
-		return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result", "%s; and max_replacements (%d) is used up", allocationOf(t).Failure, limit)
+	if len(stateOf(t).Failed) > limit {
+		return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result", "%s; and max_replacements (%d) is used up", stateOf(t).Failure, limit)
 	}
 	// From here the task keeps the member's place, in the allocation and in its caller's quota.
-	if state := allocationOf(t); state.Source != sourceChosen {
+	if state := stateOf(t); state.Source != sourceChosen {
 		state.Source = sourceStandIn
 	}
 	if t.Token == "" {
@@ -94,9 +94,9 @@ func (h *deployHandler) quarantine(ctx context.Context, t *engine.Task) engine.R
 	return engine.Done()
 }
 
-// retire releases a bad machine. What broke its deployment may break its release too, and an erase can take
+// releaseBad gives a bad machine back. What broke its deployment may break its release too, and an erase can take
 // hours, so in both cases it is set aside and the replacement goes ahead.
-func (h *deployHandler) retire(ctx context.Context, t *engine.Task) engine.Result {
+func (h *deployHandler) releaseBad(ctx context.Context, t *engine.Task) engine.Result {
 	result := h.owner.Release(ctx, t, ownership.ReleaseOptions{Comment: "replaced: it failed to deploy"})
 	record := h.store.Machines.Get(t.SystemID)
 	if result.Passed() || result.Retries() || !record.Held() {
@@ -118,9 +118,14 @@ func hasFixedAddress(record *model.MachineRecord) bool {
 	})
 }
 
+// diagnoseSteps begin the clean-up of each kind that deploys.
+func (h *deployHandler) diagnoseSteps() []engine.Step {
+	return []engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}}
+}
+
 // explain saves MAAS's last words about a deployment that did not end well, before a release buries them.
 func (h *deployHandler) explain(ctx context.Context, t *engine.Task) engine.Result {
-	if !started(&t.Task) || t.Phase == phaseFinished || slices.Contains(allocationOf(t).Failed, t.SystemID) {
+	if !started(&t.Task) || t.Phase == phaseFinished || slices.Contains(stateOf(t).Failed, t.SystemID) {
 		return engine.Skip()
 	}
 	record, err := h.fleet.Fresh(ctx, t.SystemID)
@@ -143,7 +148,7 @@ func (h *deployHandler) explain(ctx context.Context, t *engine.Task) engine.Resu
 		t.Error = model.Hinted(t.Error.Code, t.Error.Hint, "%s: %s; MAAS's last message: %s", record.Hostname, t.Error.Message, reason)
 	case record.Status == model.StatusFailedDeployment:
 		noteFailure(t, record, reason)
-		t.Note("%s", allocationOf(t).Failure)
+		t.Note("%s", stateOf(t).Failure)
 	}
 	return engine.Done()
 }

@@ -180,7 +180,7 @@ func orAnother(t *engine.Task, err error) engine.Result {
 		return result
 	}
 	t.Note("%s (%s) was not handed over: %s", t.Summary.Hostname, t.SystemID, result.Failure().Message)
-	allocationOf(t).Passed = model.With(allocationOf(t).Passed, t.SystemID)
+	stateOf(t).Passed = model.With(stateOf(t).Passed, t.SystemID)
 	t.Unlock(engine.MachineSignal(t.SystemID))
 	startOver(t)
 	t.Phase = phasePreparing
@@ -196,9 +196,9 @@ func (h *deployHandler) chooseAnotherWarm(ctx context.Context, t *engine.Task) e
 	if !from.IsStock() {
 		return engine.Refuse(api.CodeWrongState, "", "stock %s is gone", t.Intent.Request.From)
 	}
-	if len(allocationOf(t).Passed) < maxSilent {
+	if len(stateOf(t).Passed) < maxSilent {
 		order := orderFor(t)
-		order.Exclude = allocationOf(t).Passed
+		order.Exclude = stateOf(t).Passed
 		switch drafts, _, err := h.chooseWarm(ctx, order, from); {
 		case err != nil:
 			return ownership.Outcome(err)

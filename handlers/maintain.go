@@ -134,7 +134,7 @@ func (h *maintainHandler) checkFit(ctx context.Context, record *model.MachineRec
 		return nil
 	}
 	// MAAS would call it Deployed again, for nobody. Giving up what is on its disks is for a release to ask.
-	events, err := h.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := h.owner.RecentEvents(ctx, record.SystemID)
 	switch {
 	case statusWhenMarkedBroken(events) == model.StatusDeployed:
 		return wrongState(record, ", with the system that it ran still on its disks", releaseFirst)

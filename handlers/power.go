@@ -54,21 +54,18 @@ type powerHandler struct {
 }
 
 func newPowerHandler(p Parts) *powerHandler {
-	return &powerHandler{
-		fleet: p.Fleet, maas: p.MAAS, owner: p.Owner,
-		allocations: p.Allocations, targets: p.Targets,
-	}
+	return &powerHandler{fleet: p.Fleet, maas: p.MAAS, owner: p.Owner, allocations: p.Allocations, targets: p.Targets}
 }
 
 func (h *powerHandler) handler() engine.Handler {
-	asks := func(not api.Power) func(*engine.Task) bool {
+	unless := func(not api.Power) func(*engine.Task) bool {
 		return func(t *engine.Task) bool { return t.Intent.Request.State != not }
 	}
 	return engine.Handler{
 		Claim: h.claimPower,
 		Steps: append(
-			engine.When(asks(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.owner.PowerOff)}),
-			engine.When(asks(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.powerOn)})...),
+			engine.When(unless(api.PowerOn), engine.Step{Name: "power-off", Run: h.switchTo(api.PowerOff, h.owner.PowerOff)}),
+			engine.When(unless(api.PowerOff), engine.Step{Name: "power-on", Run: h.switchTo(api.PowerOn, h.powerOn)})...),
 		Settle: func(ctx context.Context, c *engine.Claim) engine.Result {
 			if c.Intent.Outcome == api.StateCancelled || slices.ContainsFunc(c.Tasks, func(task model.Task) bool { return task.Phase == phaseSwitched }) {
 				return h.allocations.SettleStamped(ctx, c)

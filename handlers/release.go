@@ -274,10 +274,5 @@ func (h *releaseHandler) giveBack(ctx context.Context, t *engine.Task) engine.Re
 		}
 		t.Phase = phaseReserved
 	}
-	erasing := ownership.ErasingOf(r)
-	// The allocation's own flags hold however it comes to be released.
-	if record := h.store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
-		erasing = ownership.Owe(erasing, h.owner.OnRelease(record))
-	}
-	return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: erasing, Comment: r.Comment, Scripts: r.Scripts})
+	return h.owner.Release(ctx, t, ownership.ReleaseOptions{Erase: h.owner.ErasingFor(t), Comment: r.Comment, Scripts: r.Scripts})
 }

@@ -42,10 +42,7 @@ type renewHandler struct {
 }
 
 func newRenewHandler(p Parts) *renewHandler {
-	return &renewHandler{
-		store: p.Store, engine: p.Engine, allocations: p.Allocations,
-		targets: p.Targets, chooser: p.Chooser,
-	}
+	return &renewHandler{store: p.Store, engine: p.Engine, allocations: p.Allocations, targets: p.Targets, chooser: p.Chooser}
 }
 
 // A renew needs nothing of MAAS, so it is prompt: an outage must not cost anyone a lease.

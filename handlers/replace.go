@@ -35,7 +35,7 @@ func (h *replaceHandler) handler() engine.Handler {
 		Claim: h.claimReplace,
 		Steps: slices.Concat([]engine.Step{{Name: "isolate", Run: h.setAsideMember}}, h.installSteps(), []engine.Step{{Name: stepFinish, Run: h.finish}}),
 		Undo: slices.Concat(
-			[]engine.Step{{Name: "explain", Run: h.explain}, {Name: "acquit", Run: h.liftQuarantines}},
+			h.diagnoseSteps(),
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
 		),
 		Settle: h.settleMembers,

@@ -204,7 +204,7 @@ func (h *retireHandler) erase(ctx context.Context, t *engine.Task) engine.Result
 
 // verify looks for this erase in MAAS's log. That the machine is Ready shows nothing.
 func (h *retireHandler) verify(ctx context.Context, t *engine.Task) engine.Result {
-	events, err := h.maas.MachineEvents(ctx, t.SystemID, 200)
+	events, err := h.owner.RecentEvents(ctx, t.SystemID)
 	if err != nil {
 		return ownership.Outcome(err)
 	}
@@ -233,7 +233,7 @@ func (h *retireHandler) verify(ctx context.Context, t *engine.Task) engine.Resul
 
 // stillErased reads the machine, and refuses one that anyone has taken since its erase.
 func (h *retireHandler) stillErased(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
-	events, err := h.maas.MachineEvents(ctx, t.SystemID, 200)
+	events, err := h.owner.RecentEvents(ctx, t.SystemID)
 	if err != nil {
 		return nil, err
 	}

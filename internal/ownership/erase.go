@@ -111,7 +111,7 @@ func cannotEraseDPU(record *model.MachineRecord, hint string) *api.Error {
 // ClearErase clears an owed erase if MAAS's log shows that the last release went through erasing.
 // The status cannot show that: a machine that skipped it is just as Ready.
 func (m *Manager) ClearErase(ctx context.Context, record *model.MachineRecord) (maas.EraseResult, error) {
-	events, err := m.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := m.RecentEvents(ctx, record.SystemID)
 	if err != nil {
 		return maas.EraseMissing, err
 	}
@@ -157,6 +157,15 @@ func (m *Manager) OnRelease(record *model.MachineRecord) api.Erasing {
 	erasing := record.Hold.Member.OnRelease
 	if allocation := m.store.Allocations.Get(record.Hold.Allocation); allocation != nil && allocation.OnRelease != nil {
 		erasing = Owe(erasing, *allocation.OnRelease)
+	}
+	return erasing
+}
+
+// ErasingFor is the erase that a task's intent asks for, together with its machine's OnRelease.
+func (m *Manager) ErasingFor(t *engine.Task) api.Erasing {
+	erasing := ErasingOf(t.Intent.Request)
+	if record := m.store.Machines.Get(t.SystemID); record != nil && record.Hold.Owned() {
+		return Owe(erasing, m.OnRelease(record))
 	}
 	return erasing
 }

@@ -24,7 +24,7 @@ func (m *Manager) ForceRelease(ctx context.Context, t *engine.Task, o ReleaseOpt
 	}
 
 	// The log tells the deployment that the operator meant from one that has begun since.
-	events, err := m.maas.MachineEvents(ctx, t.SystemID, 200)
+	events, err := m.RecentEvents(ctx, t.SystemID)
 	if err != nil {
 		return Outcome(err)
 	}

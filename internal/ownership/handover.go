@@ -87,7 +87,7 @@ func (m *Manager) needsErase(ctx context.Context, record *model.MachineRecord, c
 	if record.QuickErased {
 		return true, nil
 	}
-	events, err := m.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := m.RecentEvents(ctx, record.SystemID)
 	for _, event := range slices.Backward(events) {
 		if event.To == model.StatusDeploying {
 			return true, nil

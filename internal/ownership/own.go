@@ -79,7 +79,7 @@ func (m *Manager) noteRescuer(ctx context.Context, record *model.MachineRecord) 
 		record.Annotations[model.MarkKey] != record.Hold.Mark(m.options.Site) {
 		return nil
 	}
-	events, err := m.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := m.RecentEvents(ctx, record.SystemID)
 	rescued := record.Status.InRescue()
 	for _, event := range slices.Backward(events) {
 		if event.To == model.StatusReady || event.From == model.StatusReady {
@@ -96,7 +96,7 @@ func (m *Manager) noteRescuer(ctx context.Context, record *model.MachineRecord) 
 // releaseFailed reports whether someone has tried to release a machine since it was allocated, and MAAS
 // has failed to. That costs it its agent_name, though it has never changed hands.
 func (m *Manager) releaseFailed(ctx context.Context, id string) (bool, error) {
-	events, err := m.maas.MachineEvents(ctx, id, 200)
+	events, err := m.RecentEvents(ctx, id)
 	for _, event := range slices.Backward(events) {
 		if event.From == model.StatusReleasing && (slices.Contains(inUse, event.To) || event.To == model.StatusFailedReleasing) {
 			return true, nil
@@ -122,6 +122,15 @@ func (m *Manager) Confirm(ctx context.Context, t *engine.Task) (*model.MachineRe
 		return nil, m.allocateAgain(ctx, record)
 	}
 	return nil, m.Lost(ctx, record)
+}
+
+// StillOurs is Confirm for a step that only watches: MAAS is asked only if the last known state looks wrong.
+func (m *Manager) StillOurs(ctx context.Context, t *engine.Task) (*model.MachineRecord, error) {
+	record, err := m.Known(ctx, t.SystemID)
+	if err != nil || m.LooksOurs(record) {
+		return record, err
+	}
+	return m.Confirm(ctx, t)
 }
 
 // allocateAgain answers for a machine that the task has allocated and that is Ready again.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -150,39 +149,4 @@ func (m *Manager) Known(ctx context.Context, id string) (*model.MachineRecord, e
 // Deleted is the error for a machine that has gone from MAAS.
 func Deleted(id string) *api.Error {
 	return model.Errorf(api.CodeNotFound, "machine %s has been deleted from MAAS", id)
-}
-
-// Explain keeps MAAS's last events in the task, and returns the one that best says what went wrong.
-func (m *Manager) Explain(ctx context.Context, t *engine.Task, id string) (reason string, err error) {
-	const read, kept = 40, 8
-	events, err := m.maas.MachineEvents(ctx, id, read)
-	if err != nil {
-		return "", err
-	}
-	var lines []string
-	worst := ""
-	for _, event := range events {
-		if event.To == model.StatusDeploying || event.To == model.StatusCommissioning || event.To == model.StatusDiskErasing ||
-			event.To == model.StatusTesting && event.From != model.StatusCommissioning {
-			lines, reason, worst = nil, "", "" // What came before belongs to an earlier attempt.
-		}
-		words := strings.TrimSuffix(event.Type+": "+event.Description, ": ")
-		if event.Level == "DEBUG" && event.To == "" {
-			continue
-		}
-		lines = append(lines, event.String())
-		if event.Level == "ERROR" || event.Level == "CRITICAL" || strings.HasSuffix(event.Description, " failed") {
-			worst = words
-		} else if event.To == "" {
-			reason = words
-		}
-	}
-	t.Events = lines[max(len(lines)-kept, 0):]
-	if worst != "" {
-		reason = worst
-	}
-	if reason == "" {
-		reason = "MAAS logged no reason"
-	}
-	return reason, nil
 }

@@ -58,7 +58,7 @@ func (m *Manager) afterPowerCheck(ctx context.Context, id string) error {
 
 // Undone reports whether MAAS has put back a machine's earlier status without a word in its log.
 func (m *Manager) Undone(ctx context.Context, record *model.MachineRecord) (bool, error) {
-	events, err := m.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := m.RecentEvents(ctx, record.SystemID)
 	for _, event := range slices.Backward(events) {
 		if event.To != "" {
 			return event.To != record.Status && (event.To == model.StatusAllocated || event.To == model.StatusDeploying), nil

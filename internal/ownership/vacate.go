@@ -136,7 +136,7 @@ func (m *Manager) Vacate(ctx context.Context, t *engine.Task, addresses []string
 		}
 	}
 	if record.Hold.Allocation == t.Allocation {
-		if err := m.retire(ctx, t, record); err != nil {
+		if err := m.moveOut(ctx, t, record); err != nil {
 			return err
 		}
 	}
@@ -180,8 +180,8 @@ func (m *Manager) dropBroken(ctx context.Context, t *engine.Task, record *model.
 	return err
 }
 
-// retire moves a member out of its allocation, which misses it until the replacement is there.
-func (m *Manager) retire(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
+// moveOut takes a member out of its allocation, which misses it until the replacement is there.
+func (m *Manager) moveOut(ctx context.Context, t *engine.Task, record *model.MachineRecord) error {
 	_, err := m.store.UpdateAllocation(ctx, t.Allocation, func(allocation *model.Allocation) string {
 		allocation.Remember(record)
 		return ""

@@ -112,7 +112,7 @@ func (m *Manager) sameDeployment(ctx context.Context, intent *model.Intent, reco
 	if sentAt == 0 {
 		sentAt = m.fleet.LoadedEvent()
 	}
-	events, err := m.maas.MachineEvents(ctx, record.SystemID, 200)
+	events, err := m.RecentEvents(ctx, record.SystemID)
 	for _, event := range slices.Backward(events) {
 		if sentAt > 0 && event.ID > sentAt && (event.To == model.StatusAllocated || event.To == model.StatusDeploying) {
 			return model.Hinted(api.CodeWrongState, "if it is still meant, send it again under a new id",
