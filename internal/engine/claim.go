@@ -188,6 +188,9 @@ func (e *Engine) claimDeadline(intent *model.Intent) time.Time {
 // commit makes a claim count. The intent's own write comes last, so a crash before it leaves only drafts.
 func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 	id := claim.Intent.ID()
+	if latest := e.store.Intents.Get(id); latest == nil || latest.Phase != model.PhaseClaim {
+		return Done() // It was stopped while its claim ran.
+	}
 	counted := false
 	defer func() {
 		if !counted {

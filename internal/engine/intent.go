@@ -54,7 +54,7 @@ func (e *Engine) advance(ctx context.Context, id string) (again time.Time) {
 	case len(failed) > 0 && (over || fatal):
 		e.fail(ctx, id, failed[0].Error)
 	case over:
-		e.check(ctx, id, e.Stop(ctx, id, api.StateSucceeded, nil))
+		e.check(ctx, id, e.decide(ctx, id, api.StateSucceeded, nil))
 	}
 	return time.Time{}
 }
@@ -122,7 +122,7 @@ func dropLists(machine *api.IntentMachine) {
 }
 
 func (e *Engine) fail(ctx context.Context, id string, cause *api.Error) {
-	e.check(ctx, id, e.Stop(ctx, id, api.StateFailed, cause))
+	e.check(ctx, id, e.decide(ctx, id, api.StateFailed, cause))
 }
 
 func (e *Engine) say(ctx context.Context, id, message string) {

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ func TestAClaimThatIsCancelledMeanwhileKeepsNothing(t *testing.T) {
 		b.handler.Claim = func(_ context.Context, c *Claim) Result {
 			time.Sleep(time.Minute)
 			c.Tasks = []model.Task{{Locks: []string{"machine"}}}
+			c.Commit = func(context.Context) error { b.Error("the claim was committed"); return nil }
 			return Done()
 		}
 		b.handler.Steps = steps(func(context.Context, *Task) Result { b.Error("a step ran"); return Done() })
@@ -23,6 +25,25 @@ func TestAClaimThatIsCancelledMeanwhileKeepsNothing(t *testing.T) {
 		pass(2 * time.Minute)
 		if b.want("i", "cancelled"); b.LockedBy("machine") != "" || len(b.memory.Entries()) != 2 {
 			b.Errorf("locked by %q, with %d keys", b.LockedBy("machine"), len(b.memory.Entries()))
+		}
+	})
+}
+
+func TestAnIntentThatIsStoppedDuringItsCommitSettlesAfterIt(t *testing.T) {
+	onBench(t, func(b *bench) {
+		var open atomic.Bool
+		b.handler.Claim = func(_ context.Context, c *Claim) Result {
+			c.Tasks = make([]model.Task, 1)
+			c.Commit = func(context.Context) error { time.Sleep(time.Second); open.Store(true); return nil }
+			return Done()
+		}
+		b.handler.Steps = steps(func(context.Context, *Task) Result { return Wait("for ever") })
+		b.handler.Settle = func(context.Context, *Claim) Result { open.Store(false); return Done() }
+		b.submit("i", 1)
+		b.must(b.Stop(b.Context(), "i", api.StateCancelled, nil))
+		pass(time.Minute)
+		if b.want("i", "cancelled"); open.Load() {
+			b.Error("what the commit stored was never settled")
 		}
 	})
 }
