@@ -99,7 +99,11 @@ func (e *Engine) Plan(ctx context.Context, intent *model.Intent) api.Plan {
 // claim gives an intent that has no machines yet a turn.
 func (e *Engine) claim(ctx context.Context, id string) (again time.Time) {
 	intent := e.store.Intents.Get(id)
-	if intent == nil || intent.Phase != model.PhaseClaim {
+	if intent == nil || !intent.Open() {
+		e.forget(id) // A claim may outlast its intent.
+		return time.Time{}
+	}
+	if intent.Phase != model.PhaseClaim {
 		return time.Time{}
 	}
 	if intent = e.awaitOthers(ctx, intent); intent == nil {

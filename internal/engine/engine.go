@@ -183,6 +183,12 @@ func (e *Engine) ended(intent *model.Intent) {
 	log.Info("intent ended", "outcome", intent.Outcome)
 }
 
+// forget drops what is kept between the turns of an intent or a task.
+func (e *Engine) forget(id string) {
+	e.signals.forget(id)
+	e.pauses.clear(id)
+}
+
 func (e *Engine) logger(intent *model.Intent) *slog.Logger {
 	return e.options.Logger.With("intent", intent.ID(), "kind", intent.Request.Kind)
 }

@@ -29,8 +29,7 @@ func storeFault(err error) Result {
 func (e *Engine) advance(ctx context.Context, id string) (again time.Time) {
 	intent := e.store.Intents.Get(id)
 	if intent == nil || !intent.Open() {
-		e.signals.forget(id)
-		e.pauses.clear(id)
+		e.forget(id)
 		return time.Time{}
 	}
 	if intent.Phase == model.PhaseClaim {

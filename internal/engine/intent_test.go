@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -44,6 +45,22 @@ func TestAnIntentThatIsStoppedDuringItsCommitSettlesAfterIt(t *testing.T) {
 		pass(time.Minute)
 		if b.want("i", "cancelled"); open.Load() {
 			b.Error("what the commit stored was never settled")
+		}
+	})
+}
+
+func TestAClaimThatOutlastsItsIntentLeavesNothingInMemory(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.handler.Claim = func(_ context.Context, c *Claim) Result {
+			time.Sleep(time.Minute)
+			c.Watch("something")
+			return Retry(errors.New("no answer"), 0)
+		}
+		b.submit("i", 1)
+		b.must(b.Stop(b.Context(), "i", api.StateCancelled, nil))
+		pass(time.Hour)
+		if len(b.signals.watchers) > 0 || len(b.signals.watching) > 0 || len(b.pauses.byID) > 0 {
+			b.Errorf("it still watches %v, and has the pauses %v", b.signals.watching, b.pauses.byID)
 		}
 	})
 }

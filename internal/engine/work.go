@@ -69,8 +69,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 		e.Signal(tasksSignal(intent.ID()))
 	}
 	if t.Done() {
-		e.signals.forget(id)
-		e.pauses.clear(id)
+		e.forget(id)
 		e.intents.Add(intent.ID(), intent.Arrival)
 		e.Signal(TaskSignal(id))
 	}
