@@ -2,7 +2,6 @@ package query
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -84,7 +83,7 @@ func (v View) everKnownAs(ctx context.Context, name string) (ids []string, err e
 // historyPage goes on after the entry that Next names. If that has been dropped meanwhile, so have those before it.
 func (v View) historyPage(query api.Query, entries []api.HistoryEntry, err error) (api.Page[api.HistoryEntry], error) {
 	if err != nil {
-		return api.Page[api.HistoryEntry]{}, explainDamage(err)
+		return api.Page[api.HistoryEntry]{}, store.ExplainDamage(err)
 	}
 	var records []*api.HistoryEntry
 	recent := since(query)
@@ -93,12 +92,4 @@ func (v View) historyPage(query api.Query, entries []api.HistoryEntry, err error
 	}
 	return page(v, query, func() []*api.HistoryEntry { return records }, func(entry *api.HistoryEntry) bool { return recent(entry.At) },
 		func(entry *api.HistoryEntry) (api.HistoryEntry, string, bool) { return *entry, entry.ID, true }), nil
-}
-
-// explainDamage keeps a damaged record from seeming a passing fault.
-func explainDamage(err error) error {
-	if damage, ok := errors.AsType[*store.DamageError](err); ok {
-		return model.Errorf(api.CodeInternal, "%v", damage)
-	}
-	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 var intentStates = []api.State{api.StateQueued, api.StateRunning, api.StateSucceeded, api.StateFailed, api.StateCancelled, api.StateRejected}
@@ -45,7 +46,7 @@ func (v View) Intents(ctx context.Context, query api.Query) (api.Page[api.Intent
 			involved := query.SystemID == "" || slices.ContainsFunc(public.Machines, func(m api.IntentMachine) bool { return m.SystemID == query.SystemID })
 			return public, public.ID, involved && is(query.State, public.State)
 		})
-	return result, err
+	return result, store.ExplainDamage(err)
 }
 
 // mayFit judges an intent as far as its own record goes. State and machines may need its tasks.

@@ -1,6 +1,7 @@
 package query_test
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -223,6 +224,23 @@ func TestAnIntentPastRetentionIsFoundByID(t *testing.T) {
 		}
 		if active, _ := names(w, "allocations", api.Query{}); len(active) != 3 {
 			w.T.Errorf("the active allocations are %v", active)
+		}
+	})
+}
+
+func TestADamagedTombstoneIsNoPassingFault(t *testing.T) {
+	sitetest.Run(t, simulator.Options{}, func(w *sitetest.World) {
+		w.Start()
+		sum := sha256.Sum256([]byte("old"))
+		if _, err := w.Memory.Put(w.T.Context(), fmt.Sprintf("tombstones.%x", sum[:2]), []byte("?"), 0); err != nil {
+			w.T.Fatal(err)
+		}
+		_, listed := w.View().Intents(w.T.Context(), api.Query{ID: "old"})
+		_, planned := w.Site().Plan(w.T.Context(), "", []byte(`{"id": "old", "kind": "allocate", "count": 1}`))
+		for _, err := range []error{listed, planned} {
+			if refusal, _ := errors.AsType[*api.Error](err); refusal == nil || refusal.Code != api.CodeInternal {
+				w.T.Errorf("got %T: %v", err, err)
+			}
 		}
 	})
 }

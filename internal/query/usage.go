@@ -12,6 +12,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 const (
@@ -44,7 +45,7 @@ func (v View) Usage(ctx context.Context, query api.UsageQuery) (api.Usage, error
 	}
 	totals, from, err := v.Store.Usage(ctx, since, now, query.Label)
 	if err != nil {
-		return api.Usage{}, explainDamage(err)
+		return api.Usage{}, store.ExplainDamage(err)
 	}
 	totals = slices.DeleteFunc(totals, func(total model.Total) bool { return !is(query.Caller, total.By) })
 

@@ -14,6 +14,7 @@ import (
 	"github.com/maas-agent/maas-agent/handlers"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/request"
+	"github.com/maas-agent/maas-agent/internal/store"
 )
 
 // read makes a message into an intent, which may be a rejected one. With no usable id there is only the error.
@@ -145,7 +146,7 @@ func (s *Site) Plan(ctx context.Context, sender string, body []byte) (api.Plan, 
 	} else if first != nil {
 		plan.Message = "this id is in use, so sending it would do no new work"
 	}
-	return plan, err
+	return plan, store.ExplainDamage(err)
 }
 
 // parsePlan reads an intent that may lack an id.

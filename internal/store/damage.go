@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // LossKey stands for records that are lost and cannot be named. Its value says what is known.
@@ -24,6 +27,14 @@ func (e *DamageError) Error() string {
 		text += fmt.Sprintf(" (and %d more)", more)
 	}
 	return text + "; restore a backup, or run maas-agent repair"
+}
+
+// ExplainDamage keeps a damaged record from seeming a passing fault to whoever has asked. Other errors stay as they are.
+func ExplainDamage(err error) error {
+	if damage, ok := errors.AsType[*DamageError](err); ok {
+		return model.Errorf(api.CodeInternal, "%v", damage)
+	}
+	return err
 }
 
 func damaged(entry Entry, format string, args ...any) error {
