@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -127,10 +128,7 @@ func newAuthenticator(options *server.Options, cfg config.Config, operatorToken 
 // Check implements server.Authentication. A sender gives its token alone, or as the password of its name.
 func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	given := client.GetOpts()
-	token := given.Token
-	if token == "" {
-		token = given.Password
-	}
+	token := cmp.Or(given.Token, given.Password)
 	who, known := a.senders[sha256.Sum256([]byte(token))]
 	if !known && !a.open || given.Token == "" && given.Username != who.Name && !a.open {
 		return false

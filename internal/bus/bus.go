@@ -56,8 +56,8 @@ func Open(nc *nats.Conn, cfg config.Config) (*Bus, error) {
 }
 
 func hasCode(err error, code jetstream.ErrorCode) bool {
-	var refusal *jetstream.APIError
-	return errors.As(err, &refusal) && refusal.ErrorCode == code
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refusal.ErrorCode == code
 }
 
 var errDisconnected = errors.New("not connected to NATS")

@@ -53,11 +53,9 @@ func Connect(cfg config.Config, name string, options ...nats.Option) (*nats.Conn
 
 // ExplainConnect adds what to do to the error of a try at connecting, and takes any secret out of it.
 func ExplainConnect(cfg config.Config, err error) error {
-	var unreadable *url.Error
-	var unreachable *net.OpError
 	hint := ""
 	switch {
-	case errors.As(err, &unreadable):
+	case errors.As(err, new(*url.Error)):
 		err = errors.New("it is not a URL like nats://host:4222")
 	case errors.Is(err, nats.ErrAuthorization) && cfg.NATS.URL == "" && cfg.NATS.Token == "":
 		hint = "; its token is not in " + cfg.StateDir + ", so give the agent's --config or --state-dir, or set nats.token"
@@ -65,7 +63,7 @@ func ExplainConnect(cfg config.Config, err error) error {
 		hint = "; check nats.token, nats.creds or nats.nkey"
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		hint = "; give its certificate authority as nats.ca_cert"
-	case cfg.NATS.URL == "" && (errors.Is(err, nats.ErrNoServers) || errors.As(err, &unreachable)):
+	case cfg.NATS.URL == "" && (errors.Is(err, nats.ErrNoServers) || errors.As(err, new(*net.OpError))):
 		hint = "; start the agent, or set nats.url"
 	}
 	return fmt.Errorf("%w%s", err, hint)
@@ -105,8 +103,7 @@ func externalOptions(cfg config.Config) (string, []nats.Option, error) {
 
 // withoutPath hides a setting that may be the secret itself, given in place of its file.
 func withoutPath(err error) error {
-	var failure *os.PathError
-	if errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
 		return failure.Err
 	}
 	return err

@@ -167,6 +167,7 @@ func (e *Engine) intentChanged(before, after *model.Intent) {
 }
 
 func (e *Engine) ended(intent *model.Intent) {
+	// TasksOf has none for an intent that has ended.
 	for index := range intent.Tasks {
 		if task := e.store.Tasks.Get(model.TaskID(intent.ID(), index)); task != nil {
 			e.Unlock(task.ID(), task.Locks...)

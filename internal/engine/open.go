@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -57,10 +58,7 @@ func (e *Engine) OpenCount() int {
 // OpenIntents returns the intents that have yet to end, in order of arrival.
 func (e *Engine) OpenIntents() []*model.Intent {
 	e.open.mu.RLock()
-	ids := make([]string, 0, len(e.open.ids))
-	for id := range e.open.ids {
-		ids = append(ids, id)
-	}
+	ids := slices.Collect(maps.Keys(e.open.ids))
 	e.open.mu.RUnlock()
 	return e.stillOpen(ids)
 }

@@ -95,14 +95,11 @@ func backoff(failures int, longest time.Duration) time.Duration {
 
 // sleep reports whether the time has passed before ctx ended.
 func sleep(ctx context.Context, length time.Duration) bool {
-	timer := time.NewTimer(length)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
-		return ctx.Err() == nil
+	case <-time.After(length):
 	case <-ctx.Done():
-		return false
 	}
+	return ctx.Err() == nil
 }
 
 // lock takes a lock that is held across requests.

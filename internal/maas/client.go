@@ -267,10 +267,8 @@ func (c *Client) reach(ctx context.Context, r request) (<-chan struct{}, error) 
 		c.breaker.endProbe(c.send(ctx, whoami(), min(c.options.Timeout, longestProbeGap), nil))
 	}
 	outage := c.breaker.outage()
-	select {
-	case <-outage:
+	if isClosed(outage) {
 		return nil, c.breaker.refusal(r)
-	default:
-		return outage, nil
 	}
+	return outage, nil
 }

@@ -7,9 +7,10 @@ import (
 )
 
 type (
-	flowKey    struct{}
-	patientKey struct{}
-	meterKey   struct{}
+	flowKey      struct{}
+	patientKey   struct{}
+	meterKey     struct{}
+	longListsKey struct{}
 )
 
 // WithFlow has a context's requests count against a flow.
@@ -57,8 +58,6 @@ func charge(ctx context.Context, took time.Duration) {
 		m.spent.Add(int64(took))
 	}
 }
-
-type longListsKey struct{}
 
 // WithLongLists has machines listed in as few requests as may be, though urgent work then waits longer behind each.
 func WithLongLists(ctx context.Context) context.Context {

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -37,12 +38,10 @@ func (v View) Erasures(ctx context.Context, query api.Query) (api.Page[api.Histo
 }
 
 func (v View) historyOf(ctx context.Context, query api.Query) ([]api.HistoryEntry, error) {
-	key := query.Name
-	if key != "" && query.SystemID != "" {
+	if query.Name != "" && query.SystemID != "" {
 		return nil, &api.Error{Code: api.CodeInvalid, Field: "system_id", Message: "give a name or a system_id, not both"}
-	} else if key == "" {
-		key = query.SystemID
 	}
+	key := cmp.Or(query.Name, query.SystemID)
 	// A system id wins over another machine's hostname or serial that is spelt the same.
 	if api.ValidName(key) {
 		if entries, err := v.Store.History(ctx, []string{key}); err != nil || len(entries) > 0 || v.Store.Machines.Get(key) != nil {

@@ -2,6 +2,7 @@
 package query
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -64,10 +65,7 @@ func oneOf[T ~string](field string, value T, known []T) error {
 // It shows only the records that pass mayFit, since that is the costly part.
 func page[R, T any](v View, query api.Query, records func() []*R, mayFit func(*R) bool, show func(*R) (item T, key string, fits bool)) api.Page[T] {
 	result := api.Page[T]{Items: []T{}, Sequence: v.Store.Sequence(), Complete: v.Complete()}
-	limit := query.Limit
-	if limit == 0 {
-		limit = defaultLimit
-	}
+	limit := cmp.Or(query.Limit, defaultLimit)
 	var size counter
 	measure, last := json.NewEncoder(&size), ""
 	for _, record := range records() {

@@ -217,10 +217,7 @@ func (s *Site) timeWait(before, after *model.Intent) {
 }
 
 func (s *Site) signalMachine(before, after *model.MachineRecord) {
-	record := after
-	if record == nil {
-		record = before
-	}
+	record := cmp.Or(after, before)
 	s.Engine.Signal(append(model.With(fleet.Tokens(before), fleet.Tokens(after)...), engine.MachineSignal(record.SystemID))...)
 }
 

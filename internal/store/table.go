@@ -168,7 +168,7 @@ func (t *Table[T]) save(ctx context.Context, id string, record *T, events ...*ev
 	if t.history != nil {
 		next.history = slices.Concat(next.history, t.history(before.record, record))
 	}
-	if err := t.write(ctx, id, before, next); err != nil {
+	if err := t.write(ctx, id, before.revision, next); err != nil {
 		return err
 	}
 	if len(next.history) > 0 {
@@ -183,9 +183,9 @@ func (t *Table[T]) save(ctx context.Context, id string, record *T, events ...*ev
 	return nil
 }
 
-func (t *Table[T]) write(ctx context.Context, id string, before, next row[T]) (err error) {
+func (t *Table[T]) write(ctx context.Context, id string, revision uint64, next row[T]) (err error) {
 	value := encode(envelope[T]{Version: formatVersion, Writer: t.store.writer, Seen: t.store.Sequence(), Record: next.record, Events: next.events, History: next.history})
-	if next.revision, err = t.store.put(ctx, t.key(id), value, before.revision); err == nil {
+	if next.revision, err = t.store.put(ctx, t.key(id), value, revision); err == nil {
 		t.set(id, &next)
 	}
 	return err
@@ -198,7 +198,7 @@ func (t *Table[T]) rewrite(ctx context.Context, id string) error {
 	}
 	defer unlock()
 	current := t.row(id)
-	return t.write(ctx, id, current, current)
+	return t.write(ctx, id, current.revision, current)
 }
 
 func (t *Table[T]) unfiled() (notes []model.HistoryNote) {
@@ -232,7 +232,7 @@ func (t *Table[T]) compact(ctx context.Context, id string) error {
 		}
 		t.set(id, nil)
 	case len(current.events) > 0, len(filed) > 0:
-		return t.write(ctx, id, current, row[T]{record: current.record})
+		return t.write(ctx, id, current.revision, row[T]{record: current.record})
 	}
 	return nil
 }

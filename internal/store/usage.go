@@ -88,8 +88,9 @@ func (s *Store) readLedger(ctx context.Context) (l ledger, err error) {
 	}
 	l.pages = map[string][]model.Span{}
 	err = loadLists(ctx, s, spanPrefix, func(key string, page []model.Span) {
-		for l.pages[key] = page; len(page) > 0; page = page[1:] {
-			meet(&page[0])
+		l.pages[key] = page
+		for i := range page {
+			meet(&page[i])
 		}
 	})
 	if err != nil {
