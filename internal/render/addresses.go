@@ -61,9 +61,14 @@ func Addresses(set api.Set) (all []string, byInterface map[string]string) {
 // Numbered has .Index follow .Seq. A stock's members leave with their names and addresses, so their places say nothing of what is free.
 func Numbered(set api.Set) api.Set {
 	numbered, _ := mapStrings(set, func(text string) (string, error) { // This never fails.
-		return indexField.ReplaceAllString(text, "${1}(add .Seq -1)"), nil
+		return action.ReplaceAllStringFunc(text, func(code string) string {
+			return indexField.ReplaceAllString(code, "${1}(add ${2}.Seq -1)")
+		}), nil
 	})
 	return numbered
 }
 
-var indexField = regexp.MustCompile(`(\{\{(?:[^{}]*[\s(|])?)\.[Ii]ndex\b`)
+var (
+	action     = regexp.MustCompile(`\{\{[^{}]*`)
+	indexField = regexp.MustCompile(`([{\s(|=])(\$?)\.[Ii]ndex\b`)
+)
