@@ -62,6 +62,10 @@ func (c *cli) start(cmd *cobra.Command, _ []string) (err error) {
 	if c.output != "text" && c.output != "json" && (c.output != "csv" || cmd.Annotations[printsCSV] == "") {
 		return fmt.Errorf("--output is text or json%s, not %q", only(cmd.Annotations[printsCSV] != "", " or csv"), c.output)
 	}
+	// cobra checks these only after this, when an error no longer counts as one of usage.
+	if err := cmd.ValidateFlagGroups(); err != nil {
+		return err
+	}
 	c.settings = map[string]string{}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		// A script's unset variable must not make its caller the operator, or lift a filter.

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
+
+	"github.com/maas-agent/maas-agent/api"
 )
 
 type outcome struct {
@@ -55,6 +57,7 @@ func TestBadUsageAndInput(t *testing.T) {
 		"get racks":                   "not racks",
 		"watch racks":                 "watch intents",
 		"cancel a.b":                  "intent",
+		"inventory --list --host a":   "--help",
 		"schema nothing":              "the names are",
 		"run":                         "maas.url",
 		"check --config missing.yaml": "missing.yaml",
@@ -102,6 +105,16 @@ func TestPrintedTextIsHarmlessAndJSONKeepsIt(t *testing.T) {
 			r.Fatalf("the JSON is %s", lines[0])
 		}
 	})
+}
+
+func TestAnEventInJSONIsHarmless(t *testing.T) {
+	const text = "\u009b2J\u202e\x7f"
+	var printed strings.Builder
+	c := cli{out: &printer{w: &printed}, output: "json"}
+	must(t, c.printEvent(api.Event{Data: encode(text)}))
+	if line := printed.String(); strings.ContainsAny(line, "\u009b\u202e\x7f") || decode[struct{ Data string }](t, line).Data != text {
+		t.Errorf("printed %q", line)
+	}
 }
 
 func TestHealth(t *testing.T) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -70,7 +69,7 @@ func (c *cli) printEvent(event api.Event) error {
 		if err != nil {
 			return err
 		}
-		c.out.line(`%s,"sequence":%d}`, bytes.TrimSuffix(data, []byte("}")), event.Sequence)
+		c.out.line(`%s,"sequence":%d}`, strings.TrimSuffix(string(data), "}"), event.Sequence)
 	} else {
 		record, what := event.Split()
 		line := fmt.Sprintf("%-6d %s %-20s %-10s %s", event.Sequence, event.Time.Local().Format(time.TimeOnly), record+"."+what, event.Subject, summary(event))
