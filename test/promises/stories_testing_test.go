@@ -1,6 +1,10 @@
 package promises
 
-import "time"
+import (
+	"time"
+
+	"github.com/maas-agent/maas-agent/internal/simulator"
+)
 
 func init() { stories = append(stories, testingStories...) }
 
@@ -15,6 +19,15 @@ func failedTest(r *rig) {
 	r.MAAS.ClearFault(r.nth(0))
 }
 
+var burnsIn = commissionBy("ipmi", ", options: {testing_scripts: [memtester]}")
+
+// testedDaily begins a round five minutes into a story, whose clock starts at midnight.
+func testedDaily(script string) func(*rig) {
+	return func(r *rig) {
+		r.SetPolicies(`[{name: daily, trigger: schedule, cron: "5 0 * * *", test: {scripts: [` + script + `]}}]`)
+	}
+}
+
 var testingStories = []story{
 	{
 		name: "test fails", machines: 1, ends: "maas_failed",
@@ -24,6 +37,13 @@ var testingStories = []story{
 	{
 		name: "test cancelled", machines: 1, ends: "cancelled succeeded", racy: true,
 		when: then(tests("scripts: [stress-ng-cpu-long], timeout: 30m"), after(3*time.Minute), sends(`{kind: cancel, intent: check}`)),
+	},
+	{name: "burn-in passes", given: racked(simulator.Server{}), when: burnsIn, ends: "succeeded"},
+	{name: "burn-in fails", given: then(enlisted, faulty(0, "testing")), when: burnsIn, ends: "maas_failed"},
+	{name: "scheduled test", machines: 2, given: testedDaily("memtester"), when: after(30 * time.Minute)},
+	{
+		name: "scheduled test gives way", machines: 1, ends: "succeeded", racy: true,
+		given: testedDaily("stress-ng-cpu-long"), when: then(once("testing", 1), sends(`{id: web, kind: allocate}`)),
 	},
 }
 
