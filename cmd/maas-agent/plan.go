@@ -83,8 +83,17 @@ func fails(plan api.Plan) bool { return plan.Error != nil && !needsApproval(plan
 // undecided says that the intent would first wait, so that nobody can tell yet which machines it would act on.
 func undecided(plan api.Plan) bool { return strings.HasPrefix(plan.Message, api.PlanQueued) }
 
+// faulted says that MAAS or the agent failed while planning. The intent itself would try again, and may then go ahead.
+func faulted(plan api.Plan) bool {
+	return plan.Error != nil && slices.Contains([]api.Code{api.CodeMAASFailed, api.CodeMAASRefused, api.CodeInternal, api.CodeTimeout}, plan.Error.Code)
+}
+
+func canWipe(kind api.Kind) bool {
+	return kind == api.KindApply || kind == api.KindRelease || kind == api.KindRetire
+}
+
 func mayWipeLater(plan api.Plan) bool {
-	return undecided(plan) && (plan.Kind == api.KindApply || plan.Kind == api.KindRelease)
+	return (undecided(plan) || faulted(plan)) && canWipe(plan.Kind)
 }
 
 // differs counts a member that is kept, but has yet to pass its ready gate.
@@ -122,7 +131,7 @@ func (p *printer) plans(plans []api.Plan) {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	if slices.ContainsFunc(plans, mayWipeLater) {
-		p.line("Which running machines would be wiped is not known while an intent would wait%s.", only(len(names) > 0, "; so far: "+listed(names)))
+		p.line("Which running machines would be wiped is not known while an intent would wait or cannot be planned%s.", only(len(names) > 0, "; so far: "+listed(names)))
 		return
 	}
 	p.line("%s would be wiped%s.", counted(len(names), "running machine"), only(len(names) > 0, ": "+listed(names)))

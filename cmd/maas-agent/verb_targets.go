@@ -65,8 +65,10 @@ func reread(ctx context.Context, conn *connection, r api.Request, refs ...api.Ma
 		requests = append(requests, r)
 	}
 	plans, err := planAll(ctx, conn, requests)
-	if slices.ContainsFunc(plans, func(plan api.Plan) bool { return plan.Message == api.PlanQueued+api.WaitingForMAAS }) {
-		return errors.New("the agent cannot ask MAAS how these machines stand now, so nothing was sent")
+	for _, plan := range plans {
+		if plan.Message == api.PlanQueued+api.WaitingForMAAS || faulted(plan) {
+			return errors.New(joined(": ", "the agent cannot ask MAAS how these machines stand now, so nothing was sent", errorText(plan.Error)))
+		}
 	}
 	return err
 }

@@ -195,7 +195,9 @@ func (c *cli) reviewClosely(ctx context.Context, conn *connection, requests []ap
 		return nil
 	}
 	c.log.plans(plans)
-	c.log.line("In all, %s may be erased or stopped.", counted(harmed, "machine"))
+	if requests[0].Machine != nil || !mayWipeLater(plans[0]) {
+		c.log.line("In all, %s may be erased or stopped.", counted(harmed, "machine"))
+	}
 	if filtered && harmed > 1 && !yes && !c.onTerminal() {
 		return badInput{errors.New("there is no terminal to ask on, so nothing was sent; to go ahead with these machines, add --yes")}
 	}
@@ -207,11 +209,11 @@ func atRisk(r api.Request, plan api.Plan) (count int) {
 	switch {
 	case r.Kind == api.KindRenew, r.State == api.PowerOn, r.State == api.MaintainOut:
 		return 0
-	case r.Machine == nil && undecided(plan):
+	case r.Machine == nil && mayWipeLater(plan):
 		return 2 // A whole allocation, of unknown size.
 	case r.Machine == nil:
 		return len(plan.Machines)
-	case r.Kind != api.KindTest && r.State != api.MaintainIn, undecided(plan),
+	case r.Kind != api.KindTest && r.State != api.MaintainIn, undecided(plan), faulted(plan),
 		slices.ContainsFunc(plan.Machines, func(m api.PlannedMachine) bool { return m.Wipes || m.Stops }):
 		return 1
 	}
