@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,10 +14,11 @@ import (
 	"golang.org/x/term"
 
 	"github.com/maas-agent/maas-agent/api"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
-// noMachine is no machine's name.
-const noMachine = "(none)"
+// nothingShown is no machine's name, and no plan's digest.
+const nothingShown = "(none)"
 
 func addYesFlag(cmd *cobra.Command, yes *bool) {
 	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask, and approve the protected machines that the plan shows")
@@ -84,28 +86,67 @@ func (c *cli) confirm(ctx context.Context, requests []api.Request, plans []api.P
 			return err
 		}
 	}
-	// Intents of several kinds may build on each other, and so change what their own plans showed.
-	independent := !slices.ContainsFunc(requests, func(r api.Request) bool { return r.Kind != requests[0].Kind })
 	for i, plan := range plans {
-		if independent && !yes && plan.Digest != "" {
-			requests[i].PlanDigest = plan.Digest
-		}
-		if !yes && plan.Kind == api.KindApply && len(requests[i].Approve) == 0 && !needsApproval(plan) {
-			// The yes is to the machines shown, protected or not, whatever others have done meanwhile.
-			for _, m := range plan.Machines {
-				if m.Wipes {
-					requests[i].Approve = append(requests[i].Approve, m.SystemID)
-				}
-			}
-			if len(requests[i].Approve) == 0 {
-				requests[i].Approve = []string{noMachine}
-			}
+		r := &requests[i]
+		// What a person has agreed to must hold, whatever others have done while they were deciding.
+		if !yes && plan.Kind == api.KindApply {
+			holdApply(r, plan)
+		} else if !yes && !buildsOnEarlier(requests, plans, i) {
+			r.PlanDigest = cmp.Or(r.PlanDigest, agreedDigest(plan))
 		}
 		if needsApproval(plan) {
-			requests[i].Approve = slices.Concat(requests[i].Approve, plan.Error.Machines)
+			r.Approve = model.With(r.Approve, plan.Error.Machines...)
 		}
 	}
 	return nil
+}
+
+// agreedDigest keeps a wipe that was to fail from finding machines after all.
+func agreedDigest(plan api.Plan) string {
+	if canWipe(plan.Kind) && fails(plan) && !faulted(plan) {
+		return nothingShown
+	}
+	return plan.Digest
+}
+
+// holdApply stands in for the digest that an apply lacks: with any approve, it wipes no other machine, protected or not.
+func holdApply(r *api.Request, plan api.Plan) {
+	// All stays only if the person was told that the machines are not known.
+	replacesAll := slices.Contains(r.Approve, api.ApproveAll) && !mayWipeLater(plan)
+	if len(r.Approve) > 0 && !replacesAll {
+		return
+	}
+	r.Approve = model.Without(r.Approve, api.ApproveAll)
+	for _, m := range plan.Machines {
+		if m.Wipes {
+			r.Approve = model.With(r.Approve, m.SystemID)
+		}
+	}
+	if len(r.Approve) == 0 && !needsApproval(plan) {
+		r.Approve = []string{nothingShown}
+	}
+}
+
+// buildsOnEarlier says that an earlier intent of another kind may change what the plan showed. An intent that
+// can wipe is let off only for one with the same allocation or machines. A power or renew changes no digest.
+func buildsOnEarlier(requests []api.Request, plans []api.Plan, i int) bool {
+	r := requests[i]
+	for j, earlier := range requests[:i] {
+		if earlier.Kind == r.Kind || earlier.Kind == api.KindPower || earlier.Kind == api.KindRenew {
+			continue
+		}
+		sameAllocation := r.Machine == nil && r.Allocation == cmp.Or(plans[j].Allocation, earlier.Allocation, earlier.ID)
+		if !canWipe(r.Kind) || sameAllocation || shareMachine(plans[i], plans[j]) {
+			return true
+		}
+	}
+	return false
+}
+
+func shareMachine(a, b api.Plan) bool {
+	return slices.ContainsFunc(a.Machines, func(m api.PlannedMachine) bool {
+		return slices.ContainsFunc(b.Machines, func(other api.PlannedMachine) bool { return other.SystemID == m.SystemID })
+	})
 }
 
 func (c *cli) ask(ctx context.Context) error {
