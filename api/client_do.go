@@ -187,8 +187,11 @@ func (f *followed) answer(news Intent, what string, cause uint64, sender string)
 		return false
 	}
 	job := f.jobs[at]
-	job.answered, job.Duplicate = true, what == "duplicate"
-	job.Old = job.Duplicate && news.State.Ended()
+	// The first answer stands: a request that is sent again after a gap is a duplicate only of itself.
+	if job.answered = true; job.Intent.ID == "" {
+		job.Duplicate = what == "duplicate"
+		job.Old = job.Duplicate && news.State.Ended()
+	}
 	if what == "conflict" {
 		conflict := ErrConflict
 		if sender != news.Caller && sender != news.By {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -204,5 +205,22 @@ func TestDoAsksForTheRecordThatADuplicateLeavesOut(t *testing.T) {
 	t.Cleanup(r.agent.start())
 	for range 2 {
 		r.do(api.Request{ID: "large", Kind: api.KindDeploy}).succeeds()
+	}
+}
+
+func TestAGapDoesNotMakeAnIntentItsOwnDuplicate(t *testing.T) {
+	r := newRig(t)
+	r.start()
+	var gap sync.Once
+	outcomes, err := r.client.DoAll(r.ctx, []api.Request{deploy("held")}, func(intent api.Intent) {
+		if intent.State == api.StateRunning {
+			gap.Do(func() {
+				r.agent.finish("held")
+				orPanic(0, r.stream(testSite.EventStream()).Purge(r.ctx))
+			})
+		}
+	})
+	if o := outcomes[0]; err != nil || o.Intent.State != api.StateSucceeded || o.Duplicate || o.Old {
+		t.Errorf("got %+v, %v; want a success of this call's own", o, err)
 	}
 }
