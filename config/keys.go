@@ -21,6 +21,9 @@ const (
 // pathKeys are the last parts of the keys whose values are paths.
 var pathKeys = []string{"state_dir", "ca_cert", "creds", "nkey", "tls_cert", "tls_key"}
 
+// limitKeys are those of a caller or receiver that narrow what it gets, so one that is left blank would widen it.
+var limitKeys = []string{"kinds", "max_machines", "max_ttl", "events"}
+
 // keyTypes gives the type of every section and setting by its dotted key, with name for a caller's or a credential's.
 func keyTypes(name string) map[string]reflect.Type {
 	types := map[string]reflect.Type{}

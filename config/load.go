@@ -121,6 +121,8 @@ func (l *loader) section(parents []string, section *document.Document) map[strin
 			l.refuse(d, "%v", err)
 		case isSection(t):
 			l.origins[strings.Join(parts, ".")], values[name] = d, l.section(parts, d)
+		case d.Null() && len(parts) == 3 && slices.Contains(limitKeys, name):
+			l.refuse(d, "is empty; give it a value, or leave it out if that is what you mean")
 		case !d.Null():
 			if key, value := l.setting(parts, t, d); key != "" {
 				values[strings.TrimSuffix(name, fileSuffix)] = value
