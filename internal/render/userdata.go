@@ -7,7 +7,7 @@ import (
 )
 
 // quoted is how an error repeats part of a template.
-var quoted = regexp.MustCompile("\"(?:[^\"\\\\]|\\\\.)*\"?|`[^`]*`?")
+var quoted = regexp.MustCompile("\"(?:[^\"\\\\]|\\\\.)*\"?|`[^`]*`?|\\B'(?:[^'\\\\]|\\\\.)*'?")
 
 // UserData renders user data that is a template.
 func UserData(text string, vars Vars) (string, *api.Error) {
