@@ -19,6 +19,9 @@ func (k Kinds) checkSelectors(r api.Request, d *document.Document) *api.Error {
 			}
 		}
 	}
+	if blank(d.Field("plan_digest")) && slices.Contains(k[r.Kind].Fields, "plan_digest") {
+		return blankSelector("plan_digest")
+	}
 	if err := checkMatchValues(d.Field("match")); err != nil {
 		return under("match", err)
 	}
