@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -16,12 +17,16 @@ type oneValue struct {
 }
 
 func (v oneValue) Set(text string) error {
-	parts := []string{"=" + text}
-	if v.Type() == "stringToString" {
+	parts, keyed := []string{"=" + text}, v.Type() == "stringToString"
+	if keyed {
 		parts = strings.Split(text, ",")
 	}
 	for _, part := range parts {
 		key, value, isPair := strings.Cut(part, "=")
+		// To a filter, an empty value fits everything that lacks the label.
+		if keyed && isPair && (strings.TrimSpace(key) == "" || strings.TrimSpace(value) == "") {
+			return errors.New("it needs a name and a value")
+		}
 		if before, repeated := v.given[key]; repeated && isPair && before != value {
 			return fmt.Errorf("%s is given twice, and takes one value", cmp.Or(key, "it"))
 		}

@@ -149,12 +149,6 @@ func (v verb) read(r *api.Request, names, parameters []string, filter api.Query)
 		}
 		r.ScriptParameters[name] = api.Scalar(value)
 	}
-	for name, value := range filter.Labels {
-		// To a query an empty value fits every machine that lacks the label.
-		if strings.TrimSpace(name) == "" || strings.TrimSpace(value) == "" {
-			return nil, errors.New("--label needs a name and a value")
-		}
-	}
 	switch filtered := !reflect.ValueOf(filter).IsZero(); {
 	case slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(name) == "" }):
 		return nil, errors.New("a machine's name is empty")

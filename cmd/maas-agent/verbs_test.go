@@ -25,6 +25,8 @@ func TestVerbsSendOnlyWhatWasClearlyMeant(t *testing.T) {
 		{[]string{"release", "--yes", "--tag", ","}, 2, "empty", ""},
 		{[]string{"release", "--yes", "--zone", ""}, 2, "empty", ""},
 		{[]string{"release", "--yes", "--label", "rack="}, 2, "a name and a value", ""},
+		{[]string{"export", "--label", "row=2,rack= "}, 2, "a name and a value", ""},
+		{[]string{"inventory", "--label", "rack="}, 2, "a name and a value", ""},
 		{[]string{"release", "--yes", "--zone", "y", "--zone", "z"}, 2, "given twice", ""},
 		{[]string{"release", "--yes", "--label", "rack=1", "--label", "row=2,rack=3"}, 2, "rack is given twice", ""},
 		{[]string{"get", "machines", "--allocation", "a", "--allocation", "b"}, 2, "given twice", ""},

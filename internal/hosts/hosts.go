@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -30,6 +31,9 @@ type host struct {
 func list(ctx context.Context, source Source, filters api.Query) ([]host, error) {
 	if filters.Limit != 0 || filters.Next != "" {
 		return nil, model.Hinted(api.CodeInvalid, "leave out limit and next", "an inventory has no pages")
+	}
+	if slices.Contains(slices.Collect(maps.Values(filters.Labels)), "") {
+		return nil, model.Hinted(api.CodeInvalid, "give it one, or leave it out", "a label has no value, which would fit every machine that lacks it")
 	}
 	machines, complete, err := api.ListAll(ctx, source.Machines, filters)
 	if err != nil {

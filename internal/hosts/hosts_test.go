@@ -137,3 +137,10 @@ func TestAnEmptyFleetIsAValidInventory(t *testing.T) {
 	same(t, err, nil)
 	same(t, string(data), `[{"_meta":{"hostvars":{}}},[]]`)
 }
+
+func TestALabelWithNoValueIsRefused(t *testing.T) {
+	_, err := Ansible(t.Context(), fleet{}, api.Query{Labels: map[string]string{"role": ""}})
+	if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.Code != api.CodeInvalid {
+		t.Errorf("got %v, want it refused as invalid", err)
+	}
+}
