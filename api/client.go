@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,8 +41,6 @@ const (
 	// JetStream's code for a message that a stream's limits refuse.
 	codeStoreFailed jetstream.ErrorCode = 10077
 )
-
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 
 // ClientOptions say whom a Client talks to, and as whom.
 type ClientOptions struct {
@@ -108,7 +105,7 @@ func (c *Client) noAgent(ctx context.Context, detail string) error {
 
 // checkName keeps text that becomes part of a subject from changing its meaning.
 func checkName(field, name string) error {
-	if validName.MatchString(name) {
+	if ValidName(name) {
 		return nil
 	}
 	return &Error{

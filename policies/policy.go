@@ -5,7 +5,6 @@ package policies
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -76,8 +75,6 @@ func (p *checked) matches(facts rule.Facts) (bool, error) {
 	return p.when.Eval(facts)
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-
 // check returns errors whose Field is the path below the policy.
 func check(p Policy) (checked, *api.Error) {
 	schedule, refusal := checkSchedule(p)
@@ -105,8 +102,8 @@ func checkIdentity(p Policy) *api.Error {
 	switch {
 	case p.Name == "":
 		return invalid("name", "is required")
-	case !validName.MatchString(p.Name):
-		return invalid("name", "must be up to 64 letters, digits, - and _, and start with a letter or digit")
+	case !api.ValidName(p.Name):
+		return invalid("name", api.NameRule)
 	case !slices.Contains(triggers, string(p.Trigger)):
 		err := invalid("trigger", "must be one of %s", strings.Join(triggers, ", "))
 		if nearest := document.Nearest(string(p.Trigger), triggers); nearest != "" {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -22,9 +21,6 @@ const (
 	// maxKeyLength fits the longest DNS name.
 	maxKeyLength = 255
 )
-
-// subjectToken is what may stand as one token of a NATS subject.
-var subjectToken = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 
 func (s *Server) machineHook(w http.ResponseWriter, r *http.Request, _ string) error {
 	signed := s.signatures != nil && isSigned(r)
@@ -110,7 +106,7 @@ func (s *Server) power(action string) handler {
 		}
 		// Only before 3.5 does MAAS send the header.
 		systemID := cmp.Or(r.Header.Get("System_Id"), r.URL.Query().Get("system_id"))
-		if !subjectToken.MatchString(systemID) {
+		if !api.ValidName(systemID) { // It becomes part of a NATS subject.
 			return invalid("system_id", "system_id is missing, or is not a system id", "add ?system_id=ID to the machine's three power URIs in MAAS")
 		}
 		state, err := s.backend.Power(r.Context(), systemID, action)
