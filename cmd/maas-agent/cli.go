@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -139,6 +140,15 @@ func connectAs(cfg config.Config, caller string) (*connection, error) {
 		return nil, badInput{err}
 	}
 	return &connection{client, cfg.Site, nc.Close}, nil
+}
+
+// allMachines fails rather than give a part of those that fit.
+func (conn *connection) allMachines(ctx context.Context, filter api.Query) ([]api.Machine, error) {
+	machines, complete, err := api.ListAll(ctx, conn.Machines, filter)
+	if err == nil && !complete {
+		return nil, errors.New("the agent is still learning the fleet, so machines might be missing; try again when it has")
+	}
+	return machines, asBadInput(err)
 }
 
 // asBadInput marks the agent's refusal of a malformed question as bad input.

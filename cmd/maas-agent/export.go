@@ -62,19 +62,17 @@ func (c *cli) machinesToExport(ctx context.Context, name string, q api.Query, st
 	} else if len(page.Items) > 0 && page.Items[0].Spec != nil {
 		return nil, fmt.Errorf("allocation %s is declared already, and an exported file would drop its user data and settings; see: maas-agent get allocations %s", name, name)
 	}
-	machines, complete, err := api.ListAll(ctx, conn.Machines, q)
-	switch {
-	case err != nil:
-		return nil, asBadInput(err)
-	case !complete:
-		return nil, errors.New("the agent is still learning the fleet, so machines might be missing; try again when it has")
-	case state == nil:
+	machines, err := conn.allMachines(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	if state == nil {
 		// That spares are left out goes without saying.
 		return slices.DeleteFunc(machines, func(m api.Machine) bool { return m.Status == string(model.StatusReady) }), nil
 	}
 	known := machines
 	if !reflect.ValueOf(q).IsZero() {
-		if known, _, err = api.ListAll(ctx, conn.Machines, api.Query{}); err != nil {
+		if known, err = conn.allMachines(ctx, api.Query{}); err != nil {
 			return nil, err
 		}
 	}

@@ -32,22 +32,26 @@ each change as old → new. Each intent is planned by itself, against the site a
 				return err
 			}
 			defer conn.close()
-			plans, err := planAll(cmd.Context(), conn, requests)
-			if err != nil {
-				return err
-			}
-			c.printPlans(plans)
-			switch {
-			case slices.ContainsFunc(plans, fails):
-				return errReported
-			case exitCode && slices.ContainsFunc(plans, differs):
-				return errDiffers
-			}
-			return nil
+			return c.showPlans(cmd.Context(), conn, requests, exitCode)
 		},
 	}
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if anything differs")
 	return cmd
+}
+
+func (c *cli) showPlans(ctx context.Context, conn *connection, requests []api.Request, exitCode bool) error {
+	plans, err := planAll(ctx, conn, requests)
+	if err != nil {
+		return err
+	}
+	c.printPlans(plans)
+	switch {
+	case slices.ContainsFunc(plans, fails):
+		return errReported
+	case exitCode && slices.ContainsFunc(plans, differs):
+		return errDiffers
+	}
+	return nil
 }
 
 func planAll(ctx context.Context, conn *connection, requests []api.Request) (plans []api.Plan, _ error) {

@@ -101,16 +101,11 @@ func hasTarget(requests []api.Request, r api.Request) bool {
 }
 
 func listFitting(ctx context.Context, conn *connection, filter api.Query) ([]api.Machine, error) {
-	machines, complete, err := api.ListAll(ctx, conn.Machines, filter)
-	switch {
-	case err != nil:
-		return nil, asBadInput(err)
-	case !complete:
-		return nil, errors.New("the agent is still learning the fleet, so machines might be missing; try again when it has")
-	case len(machines) == 0:
+	machines, err := conn.allMachines(ctx, filter)
+	if err == nil && len(machines) == 0 {
 		return nil, errors.New("no machine fits the filters, so nothing was sent")
 	}
-	return machines, nil
+	return machines, err
 }
 
 // findTarget finds the one machine with a key. For a renew, an allocation of that name comes first.

@@ -73,7 +73,7 @@ and follows as submit does. Off a terminal, a filter that would wipe or stop sev
 			case err != nil:
 				return err
 			case planOnly:
-				return c.showPlans(ctx, conn, requests)
+				return c.showPlans(ctx, conn, requests, false)
 			case len(names) == 0, v.kind == api.KindRetire:
 				err = c.reviewClosely(ctx, conn, requests, len(names) == 0, yes)
 			default:
@@ -161,17 +161,6 @@ func (v verb) read(r *api.Request, names, parameters []string, filter api.Query)
 		return nil, refusal
 	}
 	return names, nil
-}
-
-func (c *cli) showPlans(ctx context.Context, conn *connection, requests []api.Request) error {
-	plans, err := planAll(ctx, conn, requests)
-	if err != nil {
-		return err
-	}
-	if c.printPlans(plans); slices.ContainsFunc(plans, fails) {
-		return errReported
-	}
-	return nil
 }
 
 // reviewClosely is review for machines that the user has not named, or is retiring: it also asks before
