@@ -22,6 +22,9 @@ func (k Kinds) checkSelectors(r api.Request, d *document.Document) *api.Error {
 	if blank(d.Field("plan_digest")) && slices.Contains(k[r.Kind].Fields, "plan_digest") {
 		return blankSelector("plan_digest")
 	}
+	if approve := d.Field("approve"); r.Kind == api.KindApply && approve != nil && len(approve.Items()) == 0 {
+		return blankSelector("approve") // It would read as none, which holds no unprotected machine back.
+	}
 	if err := checkMatchValues(d.Field("match")); err != nil {
 		return under("match", err)
 	}
