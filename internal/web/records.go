@@ -10,6 +10,10 @@ import (
 )
 
 func (s *Server) submit(w http.ResponseWriter, r *http.Request, caller string) error {
+	// To ignore ?dry_run=1 or ?machine=x would do more than was meant.
+	if r.URL.RawQuery != "" {
+		return invalid("", "an intent takes no query string", "put everything in the body; POST /v1/plan says what an intent would do")
+	}
 	body, err := readBody(w, r, api.MaxRequestSize)
 	if err != nil {
 		return err

@@ -27,6 +27,7 @@ func TestSubmit(t *testing.T) {
 	submit(`{"id": "web-1", "state": "queued"}`, 200)
 	submit(`{"id": "web-2", "state": "rejected", "error": {"code": "quota", "message": "full"}}`, 429, `"id":"web-2"`)
 	submit(`{`, 400, "not JSON")
+	r.want(r.do("POST /v1/intents?dry_run=1", operatorToken, `{"id": "web-3"}`), 400, "/v1/plan")
 	submit(`{"id": "big"}`+strings.Repeat(" ", api.MaxRequestSize-13), 202)
 	submit(strings.Repeat(" ", api.MaxRequestSize+1), 413, "512 KiB")
 
