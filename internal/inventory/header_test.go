@@ -50,6 +50,16 @@ func TestWhatMayBeASecretIsALabelOnlyIfAsked(t *testing.T) {
 	refused(t, "serial,user,word\nS1,root,hunter", `column "word" may hold secrets`)
 }
 
+func TestTextThatRepeatsThePasswordIsLeftOut(t *testing.T) {
+	got := requestsOf(t, "name,bmc ip,user,password,description,notes\na,192.0.2.1,root,hunter,try hunter,try hunter\nb,192.0.2.2,root,hunter,top,left", Options{})
+	if got[0].Set.Description != nil || len(got[0].Labels) > 0 {
+		t.Errorf("the first row has the description %v and the labels %v", got[0].Set.Description, got[0].Labels)
+	}
+	if *got[1].Set.Description != "top" || got[1].Labels["notes"] != "left" {
+		t.Errorf("the second row has the description %q and the labels %v", *got[1].Set.Description, got[1].Labels)
+	}
+}
+
 func TestOrdinaryColumnsStayLabels(t *testing.T) {
 	for header, cell := range map[string]string{
 		"Rack Slot": "R12-U07", "Cost": "1200", "Done": "yes", "Role": "k8s-worker", "Asset Tag": "IT0012345", "Model": "PowerEdge R650xs",

@@ -50,15 +50,20 @@ func parseServer(columns []column, cells []string, powerType string) *server {
 		}
 	}
 	// A column of notes may repeat the password.
-	maps.DeleteFunc(s.labels, func(_, value string) bool {
-		return slices.ContainsFunc(append(strings.Fields(value), value), func(word string) bool { return slices.Contains(s.secrets, word) })
-	})
+	maps.DeleteFunc(s.labels, func(_, value string) bool { return s.showsSecret(value) })
+	if s.set.Description != nil && s.showsSecret(*s.set.Description) {
+		s.set.Description = nil
+	}
 	s.settleName()
 	s.settleBMC(powerType)
 	if len(s.faults) == 0 && len(s.keys()) == 0 {
 		s.fault("has no BMC address, MAC, BMC MAC or serial number by which to find the server")
 	}
 	return s
+}
+
+func (s *server) showsSecret(text string) bool {
+	return slices.ContainsFunc(append(strings.Fields(text), text), func(word string) bool { return slices.Contains(s.secrets, word) })
 }
 
 func (s *server) fault(format string, args ...any) {
