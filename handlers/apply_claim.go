@@ -186,11 +186,13 @@ func (h *applyHandler) adoptable(ctx context.Context, c *engine.Claim, wanted []
 		if result.Passed() {
 			result = h.targets.WhenFree(ctx, c, record)
 		}
-		switch {
-		case !result.Passed():
+		if !result.Passed() {
 			return nil, result
-		case slices.Contains(model.Deref(h.store.Allocations.Get(c.Allocation)).Adopted, record.SystemID) && h.store.Allocations.Get(c.Allocation).Active() &&
-			!slices.Contains(c.Intent.Request.Approve, record.SystemID):
+		}
+		switch left, err := h.hasLeft(ctx, c, record); {
+		case err != nil:
+			return nil, ownership.Outcome(err)
+		case left:
 			if record.Status != model.StatusDeployed {
 				continue
 			}
@@ -209,6 +211,21 @@ func (h *applyHandler) adoptable(ctx context.Context, c *engine.Claim, wanted []
 		found[i] = record
 	}
 	return found, engine.Done()
+}
+
+// hasLeft reports whether the allocation has adopted a machine before, and must not do so again unasked.
+// Once it has ended, as by a forget, it may have back the very deployment that it adopted.
+func (h *applyHandler) hasLeft(ctx context.Context, c *engine.Claim, record *model.MachineRecord) (bool, error) {
+	allocation := h.store.Allocations.Get(c.Allocation)
+	event, adopted := model.Deref(allocation).Adopted[record.SystemID]
+	switch {
+	case !adopted || slices.Contains(c.Intent.Request.Approve, record.SystemID):
+		return false, nil
+	case allocation.Active() || record.Status != model.StatusDeployed:
+		return allocation.Active(), nil
+	}
+	_, same, err := h.owner.SameDeploymentSince(ctx, record.SystemID, event)
+	return !same, err
 }
 
 // add chooses machines for the members that have none.

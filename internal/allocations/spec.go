@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -93,17 +94,22 @@ func inWords(value any) string {
 // SettleMembers records what an apply or a replace has made whole, and deletes the user data that no member needs now.
 func (m *Manager) SettleMembers(ctx context.Context, c *engine.Claim) error {
 	name, r := c.Intent.Allocation, c.Intent.Request
-	var filled, adopted []string
+	var filled []string
+	adopted := map[string]int{}
 	for _, task := range c.Tasks {
 		if record := m.store.Machines.Get(task.SystemID); record.Held() && record.Hold.Allocation == name && record.Hold.Token == task.Token {
 			if filled = append(filled, task.Member.Replaces); r.Adopt {
-				adopted = append(adopted, task.SystemID)
+				adopted[task.SystemID] = m.fleet.LastEvent()
 			}
 		}
 	}
 	allocation, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
 		allocation.DoWithout(func(member api.MachineSummary) bool { return slices.Contains(filled, member.SystemID) })
-		allocation.Adopted = model.With(allocation.Adopted, adopted...)
+		if len(adopted) > 0 {
+			all := maps.Collect(maps.All(allocation.Adopted))
+			maps.Copy(all, adopted)
+			allocation.Adopted = all
+		}
 		if c.Intent.Trigger == model.TriggerRefill && r.Kind == api.KindApply && allocation.IsStock() {
 			noteRefill(allocation, c)
 		}

@@ -75,7 +75,7 @@ func (m *Manager) open(allocation *model.Allocation, intent *model.Intent, name 
 	r := intent.Request
 	sameTTL := r.Kind == api.KindApply && r.TTL == model.Deref(allocation.Spec).TTL
 	if !allocation.Active() {
-		*allocation = model.Allocation{Secrets: allocation.Secrets, Allocation: api.Allocation{
+		*allocation = model.Allocation{Secrets: allocation.Secrets, Adopted: allocation.Adopted, Allocation: api.Allocation{
 			Name: name, Caller: intent.Caller, By: intent.By(), State: model.AllocationActive, Intent: intent.ID(), Labels: r.Labels, CreatedAt: time.Now().UTC(),
 		}}
 		if model.Deref(r.OnRelease).Erase {

@@ -41,8 +41,9 @@ type Allocation struct {
 	// SpecIntent is the apply that Spec comes from, and Salt keeps Spec's digests from being guessed.
 	SpecIntent string `json:"spec_intent,omitempty"`
 	Salt       string `json:"salt,omitempty"`
-	// Adopted lists the machines that an apply has taken over. Whatever runs on one later is not what its file meant.
-	Adopted []string `json:"adopted,omitempty"`
+	// Adopted has, for each machine that an apply has taken over, MAAS's newest event at the time. Whatever is deployed
+	// on one later is not what the file meant. It outlasts the allocation, as the file does.
+	Adopted map[string]int `json:"adopted,omitempty"`
 	// Lost has what a replacement needs of the members that are missing.
 	Lost []LostMember `json:"lost,omitempty"`
 	// Refills is how a stock's have gone.

@@ -55,22 +55,30 @@ func (m *Manager) MayAnnotate(record *model.MachineRecord) bool {
 // asAdopted reports whether MAAS's log shows a machine to run the deployment with which it was adopted.
 func (m *Manager) asAdopted(ctx context.Context, record *model.MachineRecord) (bool, error) {
 	adoption := *record.Hold.Adoption
-	events, err := m.maas.MachineEvents(ctx, record.SystemID, adoptionEvents)
-	if err != nil || len(events) == 0 {
-		return err == nil, err
+	newest, same, err := m.SameDeploymentSince(ctx, record.SystemID, adoption.Event)
+	if !same || newest == adoption.Event {
+		return same, err
 	}
-	if len(events) == adoptionEvents && events[0].ID > adoption.Event || slices.ContainsFunc(events, func(event maas.Event) bool {
-		return event.ID > adoption.Event && (event.To == model.StatusReady || event.To == model.StatusAllocated || event.To == model.StatusDeploying)
-	}) {
-		return false, nil
-	}
-	adoption.Event = events[len(events)-1].ID
+	adoption.Event = newest
 	_, err = m.Update(ctx, record.SystemID, func(r *model.MachineRecord) {
 		if r.Hold.Adoption != nil {
 			r.Hold.Adoption = &adoption
 		}
 	})
 	return err == nil, err
+}
+
+// SameDeploymentSince reports whether MAAS's log shows that a machine has not been released or deployed since an event.
+// It also returns the machine's newest event, from which to look the next time.
+func (m *Manager) SameDeploymentSince(ctx context.Context, id string, since int) (newest int, same bool, err error) {
+	events, err := m.maas.MachineEvents(ctx, id, adoptionEvents)
+	if err != nil || len(events) == 0 {
+		return since, err == nil, err
+	}
+	outOfSight := len(events) == adoptionEvents && events[0].ID > since
+	return events[len(events)-1].ID, !outOfSight && !slices.ContainsFunc(events, func(event maas.Event) bool {
+		return event.ID > since && (event.To == model.StatusReady || event.To == model.StatusAllocated || event.To == model.StatusDeploying)
+	}), nil
 }
 
 // Disown gives up an adopted machine, which stays as it was found.

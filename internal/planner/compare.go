@@ -363,7 +363,7 @@ func (c *Comparer) inPlace(ctx context.Context, d *Difference) (err error) {
 }
 
 func (c *Comparer) noteAsItIs(d *Difference) {
-	d.Task.Note("it is adopted as it is, and reinstalled only once the spec changes")
+	d.Task.Note("it is adopted as it is from MAAS user %s, and reinstalled only once the spec changes", d.Record.Owner)
 	if name := d.own.Hostname; name != "" && !strings.Contains(name, "{{") && !strings.EqualFold(name, d.Record.Hostname) && !strings.EqualFold(name, d.Record.FQDN()) {
 		d.Task.Note("it is named %s, and the spec says %s", d.Record.Hostname, name)
 	}

@@ -53,7 +53,9 @@ func (s *Site) prune(ctx context.Context) {
 			return
 		}
 	}
-	released := slices.DeleteFunc(s.Store.Allocations.All(), func(a *model.Allocation) bool { return a.Active() || len(a.Secrets) > 0 })
+	released := slices.DeleteFunc(s.Store.Allocations.All(), func(a *model.Allocation) bool {
+		return a.Active() || len(a.Secrets) > 0 || len(a.Adopted) > 0
+	})
 	for _, allocation := range spare(s, released, func(a *model.Allocation) time.Time { return a.ReleasedAt }) {
 		if s.Store.Allocations.Forget(ctx, allocation.Name, func(latest *model.Allocation) bool { return latest == allocation }) != nil {
 			return

@@ -145,6 +145,33 @@ func TestAnOldFileDoesNotAdoptWhatAStrangerHasDeployedSince(t *testing.T) {
 	})
 }
 
+func TestAnOldFileOutlastsItsAllocation(t *testing.T) {
+	for _, end := range []string{`{kind: release, allocation: w, approve: [all]}`, `{kind: forget, allocation: w}`} {
+		t.Run(end, func(t *testing.T) {
+			run(t, 1, func(w world) {
+				w.Config.Retention.Events = api.Duration(time.Hour)
+				id := w.ids[0]
+				w.admin(id, "deploy")
+				w.awaitStatus(id, "deployed")
+				const file = `adopt: true, members: [{name: osd, match: {system_id: '%s'}}]`
+				w.apply(file, id)
+				w.Must(`{kind: forget, allocation: w}`)
+				w.apply(file, id)
+
+				w.Must("%s", end)
+				if w.Machine(id).Status == "deployed" {
+					w.admin(id, "release")
+				}
+				w.awaitStatus(id, "ready")
+				w.Outsider(simulator.UserKey, http.MethodPost, "machines/"+id+"/?op=deploy")
+				w.Pass(2 * time.Hour)
+				w.refused("", spec(file, id), api.CodeWrongState, "has left")
+				w.apply(file+`, approve: ['%[1]s']`, id)
+			})
+		})
+	}
+}
+
 func TestAMemberThatMAASFailedToReleaseIsStillRunning(t *testing.T) {
 	run(t, 1, func(w world) {
 		w.apply(`count: 1, distro_series: jammy`)
