@@ -3,6 +3,7 @@ package handlers
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -85,6 +86,7 @@ func (h *applyHandler) handler() engine.Handler {
 			// A member that has been released is not left for anyone to take.
 			engine.When(resetting, slices.Insert(h.allocate.allocateSteps(), 0, engine.Step{Name: stepReset, Run: h.reinstall})...),
 			engine.When(givesBack, h.allocate.giveBackSteps()...),
+			engine.When(does(api.ActionReinstall), engine.Step{Name: "report", Run: h.reportDown}),
 		),
 		AllOrNothing: stopsTheOthers,
 		Settle:       h.settleMembers,
@@ -181,6 +183,17 @@ func (h *applyHandler) reinstall(ctx context.Context, t *engine.Task) engine.Res
 		}
 	}
 	return h.owner.Reinstall(ctx, t, ownership.ErasingOf(t.Intent.Request))
+}
+
+// reportDown asks for a person if the intent has stopped between a member's release and its deployment.
+func (h *applyHandler) reportDown(ctx context.Context, t *engine.Task) engine.Result {
+	record := h.store.Machines.Get(t.SystemID)
+	if !record.Held() || record.Hold.Allocation != t.Allocation || record.Status != model.StatusAllocated {
+		return engine.Skip()
+	}
+	message := fmt.Sprintf("%s is down, since intent %s stopped before it was deployed; apply again", record.Hostname, t.Intent.ID())
+	t.Note("%s", message)
+	return outcome(false, h.owner.Attend(ctx, record, api.Attention{Reason: model.ReasonUnconfirmed, Message: message}))
 }
 
 // finish records that the member is back at work, and lets other intents have it.

@@ -176,7 +176,11 @@ func TestACancelledRolloutKeepsEveryMember(t *testing.T) {
 				})
 				result := w.Do("%s", spec(`id: roll, `+fields))
 				w.expect(result.State == api.StateCancelled && len(w.members()) == 3 && len(w.InStatus("ready")) == 0, "every member held", result)
+				id := before[0].SystemID
+				down := w.Machine(id).Status == "allocated"
+				w.expect(down == strings.Contains(w.attention(id, "unconfirmed"), "apply again") && (down || status != "releasing"), "attention if it is down", w.Known(id))
 				w.apply(fields)
+				w.expect(w.attention(id, "unconfirmed") == "", "no attention", w.Known(id))
 				w.hasSeries("noble noble noble")
 				w.hasInstalls("2 2 1")
 				w.expect(slices.Equal(identities(w.members()[:2]), identities(before)), "the same members", identities(w.members()), identities(before))
