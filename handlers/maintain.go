@@ -94,7 +94,7 @@ func (h *maintainHandler) claimMaintain(ctx context.Context, c *engine.Claim) en
 	if err != nil {
 		return ownership.Outcome(err)
 	}
-	return planner.ProposeApproved(c, h.owner.Protects, d)
+	return planner.ProposeApproved(c, h.owner.Guards(c.Intent), d)
 }
 
 // checkRescue refuses a machine that would not come back from rescue mode as it was.

@@ -108,7 +108,7 @@ func (h *powerHandler) claimPower(ctx context.Context, c *engine.Claim) engine.R
 	if lost := h.allocations.CheckWhole(r.Allocation); lost != nil && len(drafts) > 0 {
 		drafts[0].Task.Note("%s", lost.Message)
 	}
-	return planner.ProposeApproved(c, h.owner.Protects, drafts...)
+	return planner.ProposeApproved(c, h.owner.Guards(c.Intent), drafts...)
 }
 
 func switchable(record *model.MachineRecord, state api.Power) *api.Error {

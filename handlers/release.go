@@ -127,13 +127,13 @@ func (h *releaseHandler) claimRelease(ctx context.Context, c *engine.Claim) engi
 	}
 	if r.Machine == nil && len(drafts) > 0 {
 		for _, drift := range h.lostUnerased(r, h.store.Allocations.Get(r.Allocation)) {
-			drafts[0].Task.Note("not erased: %s", drift.Message)
+			drafts[0].Task.Note("a former member was not erased: %s", drift.Message)
 		}
 	}
 	if r.Machine == nil && c.Intent.Trigger != model.TriggerExpiry {
 		c.Commit = func(ctx context.Context) error { return h.allocations.Undeclare(ctx, r.Allocation) }
 	}
-	return planner.ProposeApproved(c, h.owner.Protects, drafts...)
+	return planner.ProposeApproved(c, h.owner.Guards(c.Intent), drafts...)
 }
 
 // checkReleasable refuses the whole release for a member that MAAS would refuse half-way.

@@ -106,7 +106,7 @@ func (h *retireHandler) claimRetire(ctx context.Context, c *engine.Claim) engine
 	if c.Plan != nil {
 		d.Task.Note("its disks would be erased (%s)", eraseMethod(retireErasing(r)))
 	}
-	return planner.ProposeApproved(c, h.owner.Protects, d)
+	return planner.ProposeApproved(c, h.owner.Guards(c.Intent), d)
 }
 
 // failedEmpty reports whether a machine has failed its tests with no system on it.

@@ -101,7 +101,7 @@ func (h *testHandler) claimTest(ctx context.Context, c *engine.Claim) engine.Res
 		d.Task.State, d.Task.Policies = engine.Encode(testState{asFound: found(record)}), c.Intent.Policies
 		drafts = append(drafts, d)
 	}
-	return planner.ProposeApproved(c, h.owner.Protects, drafts...)
+	return planner.ProposeApproved(c, h.owner.Guards(c.Intent), drafts...)
 }
 
 func (h *testHandler) machines(ctx context.Context, c *engine.Claim) ([]*model.MachineRecord, engine.Result) {

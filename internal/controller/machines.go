@@ -81,7 +81,9 @@ func (c *Controller) checkHold(ctx context.Context, record *model.MachineRecord)
 	defer c.engine.Unlock(driftCheck, lock)
 	c.checked[id] = record
 	latest, ours, err := c.owner.Ours(ctx, id)
-	if err == nil && latest.Held() && !ours && (latest.Hold.Owned() || !c.owner.LooksOurs(latest)) && (restoreSpent || !latest.Hold.Releasing() || !latest.Idle()) {
+	if err == nil && ours {
+		err = c.owner.NoteLostMark(ctx, latest)
+	} else if err == nil && latest.Held() && (latest.Hold.Owned() || !c.owner.LooksOurs(latest)) && (restoreSpent || !latest.Hold.Releasing() || !latest.Idle()) {
 		var message string
 		if message, err = c.owner.LetGo(ctx, latest); err == nil {
 			c.options.Logger.Warn("a held machine has drifted", "machine", id, "allocation", latest.Hold.Allocation, "drift", message)

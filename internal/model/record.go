@@ -282,7 +282,7 @@ func (r *MachineRecord) attention() []api.Attention {
 	}
 	add(r.Hold.Attention.Reason != "", r.Hold.Attention.Reason, r.Hold.Attention.Message)
 	add(r.EraseOwed.Erase && !r.Held(), "erase_owed", "its disks were to be erased and were not; a release intent for it will erase them")
-	add(r.Orphaned(), "orphaned", "it has the agent's mark but no allocation; adopt it, or release it with force")
+	add(r.Orphaned(), "orphaned", "it has the annotation "+MarkKey+" but no allocation; adopt it, or release it with force")
 	return list
 }
 

@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -56,13 +57,17 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && record.Idle():
 		return nil
 	case !asked && !ownDeployment:
-		return m.leave(ctx, t, record, "another intent or person has deployed it")
+		return m.leave(ctx, t, record, "another intent or person has deployed it", keepHint)
 	case !asked && running && guessed(intent):
-		return m.leave(ctx, t, record, "it may well be healthy")
+		return m.leave(ctx, t, record, "it may well be healthy", keepHint)
 	case asked && m.Protects(record) && !Approves(intent, record.SystemID, record.Hostname, record.FQDN()):
 		return NeedsApproval(record.Hold.Allocation, record)
-	case running && record.Held() && !m.LooksOurs(record) && (!current || t.Action != ""):
-		return m.leave(ctx, t, record, "its mark is gone, as after a forget that these records have missed")
+	case m.lacksMark(record) && (!current || t.Action != ""):
+		return m.leave(ctx, t, record, lostMark, lostMarkHint)
+	case m.lacksMark(record) && asked && !Approves(intent, record.SystemID, record.Hostname, record.FQDN()):
+		refusal := model.Hinted(api.CodeNeedsApproval, lostMarkHint, "%s is left running, since %s", record.Hostname, lostMark)
+		refusal.Machines = []string{record.SystemID}
+		return cmp.Or[error](m.NoteLostMark(ctx, record), refusal)
 	case current:
 		return nil
 	case !record.Held():
@@ -95,10 +100,11 @@ func guessed(intent *model.Intent) bool {
 	return intent.Request.OnFailure == "" && intent.Error != nil && (intent.Error.Code == api.CodeTimeout || intent.Error.Code == api.CodeInternal)
 }
 
+const keepHint = "deploy it again to keep it as it is, or release it"
+
 // leave keeps a running machine in its allocation, and asks for a person.
-func (m *Manager) leave(ctx context.Context, t *engine.Task, record *model.MachineRecord, why string) error {
-	refusal := model.Hinted(api.CodeWrongState, "deploy it again to keep it as it is, or release it",
-		"%s is %s and stays in allocation %s, since %s", record.Hostname, record.Status, record.Hold.Allocation, why)
+func (m *Manager) leave(ctx context.Context, t *engine.Task, record *model.MachineRecord, why, hint string) error {
+	refusal := model.Hinted(api.CodeWrongState, hint, "%s is %s and stays in allocation %s, since %s", record.Hostname, record.Status, record.Hold.Allocation, why)
 	message := fmt.Sprintf("intent %s did not succeed: %v", t.Intent.ID(), refusal)
 	if err := m.Attend(ctx, record, api.Attention{Reason: model.ReasonUnconfirmed, Message: message}); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -166,5 +167,47 @@ func TestCancellingAReopenedDeployLeavesWhatHadSucceeded(t *testing.T) {
 		w.Pass(time.Minute)
 		w.Must(`{kind: cancel, intent: web}`)
 		w.expect(w.Machine(w.ids[0]).Status == "deployed" && w.attention(w.ids[0], "stale") != "", "it kept", w.Known(w.ids[0]))
+	})
+}
+
+func TestARestoredAllocationDoesNotWipeWhatItHasForgottenSince(t *testing.T) {
+	for name, then := range map[string]string{
+		"forgotten":         "",
+		"adopted elsewhere": `{kind: apply, allocation: db, adopt: true, members: [{match: {system_id: '%s'}}]}`,
+	} {
+		for _, noticed := range []time.Duration{0, time.Hour} {
+			t.Run(fmt.Sprint(name, " ", noticed), func(t *testing.T) {
+				run(t, 1, func(w world) {
+					id := w.deployed("")
+					restore := w.Backup()
+					w.Must(`{kind: forget, allocation: web}`)
+					if then != "" {
+						w.Must(then, id)
+					}
+					restore()
+					w.Start()
+					w.Pass(noticed)
+					w.expect(noticed == 0 || w.attention(id, "unconfirmed") != "", "attention", w.Known(id))
+					for _, intent := range []string{`{kind: release, allocation: web}`, `{kind: power, state: 'off', allocation: web}`} {
+						w.Failed(w.Do("%s", intent), api.CodeNeedsApproval)
+					}
+					w.expect(w.Machine(id).Status == "deployed" && w.Machine(id).PoweredOn, "it running", w.Machine(id))
+					w.Must(`{kind: release, allocation: web, approve: ['%s']}`, id)
+				})
+			})
+		}
+	}
+}
+
+func TestADeployKeepsAMemberThatHasLostItsAnnotation(t *testing.T) {
+	run(t, 1, func(w world) {
+		id := w.deployed("")
+		w.admin(id, "set_workload_annotations", "maas_agent", "")
+		w.Pass(2 * time.Hour)
+		w.expect(w.attention(id, "unconfirmed") != "", "attention", w.Known(id))
+		w.Must(`{kind: deploy, allocation: web}`)
+		w.Pass(time.Minute)
+		w.expect(w.attention(id, "unconfirmed") == "" && w.Machine(id).Deployments == 1, "it kept as it is", w.Known(id))
+		w.Must(`{kind: release, allocation: web}`)
 	})
 }
