@@ -103,7 +103,7 @@ func onBothVersions(t *testing.T, server simulator.Server, test func(*testing.T,
 	}
 }
 
-func (s *site) connect(mayWrite func() error) *maas.Client {
+func (s *site) connect(mayWrite func(context.Context, maas.Write) error) *maas.Client {
 	return must(maas.New(maas.Options{URL: "http://127.0.0.1/MAAS", APIKey: simulator.AdminKey, Transport: s.sim, MayWrite: mayWrite}))
 }
 
@@ -156,7 +156,7 @@ func (s *site) round(m *model.Machine, list []model.Change, remember bool) bool 
 		writes, s.cuts = s.cuts[0], s.cuts[1:]
 	}
 	s.t.Logf("from\n%s\napply, with a cut at %d:\n%s", strings.Join(s.state(), "\n"), writes, strings.Join(words(list), "\n"))
-	_, err := s.connect(func() error {
+	_, err := s.connect(func(context.Context, maas.Write) error {
 		if writes--; writes == -1 {
 			return errDied
 		}

@@ -29,6 +29,8 @@ type Task struct {
 	unlocked []string
 	// asked says that the step wanted its slot in this turn.
 	asked bool
+	// saved says that Save has allowed a write to MAAS, which is yet to leave.
+	saved bool
 	// slowest is the longest that the store has taken in this turn.
 	slowest func() time.Duration
 }
@@ -36,18 +38,37 @@ type Task struct {
 // Save stores the task. A step may write to MAAS only after it has returned nil.
 // Past the deadline it refuses, so a late task can finish but cannot act.
 func (t *Task) Save(ctx context.Context) error {
-	if !t.Undoing() {
-		if t.engine.store.Intents.Get(t.Intent.ID()).Undoing() {
-			return errStopped
-		}
-		if t.overdue() {
-			return timedOut(t.Intent, t.Step, t.Message)
-		}
+	if t.stopped() {
+		return errStopped
 	}
+	if !t.Undoing() && t.overdue() {
+		return timedOut(t.Intent, t.Step, t.Message)
+	}
+	t.saved = true
 	if err := t.Checkpoint(ctx); err != nil || t.slowest() <= staleAfter {
 		return err
 	}
 	return errStale
+}
+
+type taskKey struct{}
+
+// MayWrite refuses a step's write if the intent has been stopped since Save. The writes that follow one
+// which has left may go on, so that no list of changes is left half done.
+func MayWrite(ctx context.Context) error {
+	t, inStep := ctx.Value(taskKey{}).(*Task)
+	if !inStep || !t.saved {
+		return nil
+	}
+	if t.stopped() {
+		return errStopped
+	}
+	t.saved = false
+	return nil
+}
+
+func (t *Task) stopped() bool {
+	return !t.Undoing() && t.engine.store.Intents.Get(t.Intent.ID()).Undoing()
 }
 
 // Checkpoint stores how far the task has come, before a change to another record after which

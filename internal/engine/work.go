@@ -24,7 +24,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 		return time.Time{}
 	}
 	t := &Task{Task: *stored, Intent: intent, watch: watch{e, id}}
-	ctx, t.slowest = store.Timed(ctx)
+	ctx, t.slowest = store.Timed(context.WithValue(ctx, taskKey{}, t))
 	steps := e.handlers[intent.Request.Kind].Steps
 	if intent.Undoing() {
 		steps = e.handlers[intent.Request.Kind].Undo

@@ -20,6 +20,8 @@ type readState struct {
 	at time.Time
 	// logged is when the event log last named the machine.
 	logged time.Time
+	// moved is when a read or a write last showed another status or owner.
+	moved time.Time
 	// power is the start of the last read of its power control.
 	power time.Time
 	// unlogged are the statuses that our own writes have reached and whose events are yet to come.
@@ -97,6 +99,9 @@ func (f *Fleet) observe(ctx context.Context, start, asOf timestamp, machine *mod
 		f.updateRead(id, func(seen *readState) {
 			if stored = seen.clock < start.clock; stored {
 				seen.clock, seen.since, seen.absent = asOf.clock, start.clock, false
+				if record.Status != machine.Status || record.Owner != machine.Owner {
+					seen.moved = time.Now()
+				}
 			}
 		})
 		if stored {

@@ -38,6 +38,14 @@ func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time)
 	}
 }
 
+// Unmoved fails if a machine's status or owner has been seen to change since a time. It asks MAAS nothing.
+func (f *Fleet) Unmoved(id string, since time.Time) error {
+	if f.lastRead(id).moved.After(since) {
+		return errors.New("the machine has changed meanwhile, so it is looked at again first")
+	}
+	return nil
+}
+
 // ReadSince reads those of the machines that this leader has not read since a time.
 func (f *Fleet) ReadSince(ctx context.Context, since time.Time, ids ...string) error {
 	return f.Read(ctx, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !f.lastRead(id).at.Before(since) })...)

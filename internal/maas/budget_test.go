@@ -127,7 +127,7 @@ func TestMayWriteIsAskedAfterTheWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &slowMAAS{delay: 2 * time.Second}
 		errLease, lost := errors.New("the lease is lost"), time.Now().Add(time.Second)
-		c := clientWith(t, Options{Concurrency: 1, Transport: server, MayWrite: func() error {
+		c := clientWith(t, Options{Concurrency: 1, Transport: server, MayWrite: func(context.Context, Write) error {
 			if time.Now().After(lost) {
 				return errLease
 			}

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"path"
 	"regexp"
 	"strings"
 	"sync"
@@ -45,11 +44,19 @@ type Options struct {
 	// Transport replaces the network.
 	Transport http.RoundTripper
 	// MayWrite is asked just before each write leaves. Its error stops the write.
-	MayWrite func() error
+	MayWrite func(context.Context, Write) error
 	// OnRequest is told of each request that was tried. Status is 0 when no answer came.
 	OnRequest func(op string, status int, took time.Duration)
 	// OnOutage is told when MAAS stops answering. Requests then fail at once, but for one now and then that finds it back.
 	OnOutage func(cause error)
+}
+
+// Write is a request whose turn in the budget has come, which on a slow MAAS can take minutes.
+type Write struct {
+	// SystemID is the machine that it names, or "".
+	SystemID string
+	// Queued is when it began to wait.
+	Queued time.Time
 }
 
 // Client talks to one MAAS region. It is safe for concurrent use.
@@ -170,15 +177,17 @@ func (r request) label() string {
 
 func (r request) writes() bool { return r.method != http.MethodGet }
 
-// changesStatusOf is the system id of the machine, if the request is one of the everyday changes of status.
-func (r request) changesStatusOf() string {
-	switch r.op {
-	case "allocate":
-		return r.params.Get("system_id")
-	case "commission", "deploy", "release":
-		return path.Base(r.path)
+// machine is the system id in the request's path, or the one that it allocates, or "".
+func (r request) machine() string {
+	if parts := strings.Split(r.path, "/"); len(parts) >= 3 && (parts[0] == "machines" || parts[0] == "nodes") {
+		return parts[1]
 	}
-	return ""
+	return r.params.Get("system_id")
+}
+
+// changesStatus reports whether the request is one of the everyday changes of status.
+func (r request) changesStatus() bool {
+	return r.op == "allocate" || r.op == "commission" || r.op == "deploy" || r.op == "release"
 }
 
 func machinePath(id string) string { return "machines/" + url.PathEscape(id) + "/" }
@@ -200,6 +209,7 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	if !pathShape.MatchString(r.path) {
 		return &Error{Op: r.label(), Status: http.StatusNotFound, Message: fmt.Sprintf("nothing in MAAS can be at %.80q", r.path)}
 	}
+	queued := time.Now()
 	outage, err := c.reach(ctx, r)
 	if err != nil {
 		return err
@@ -212,7 +222,7 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	if !c.budget.acquire(ctx, flow, outage) {
 		return cmp.Or(ctx.Err(), error(c.breaker.refusal(r)))
 	}
-	if err := c.mayLeave(ctx, r); err != nil {
+	if err := c.mayLeave(ctx, r, queued); err != nil {
 		c.budget.release(flow.Priority, loadUnknown)
 		return err
 	}
@@ -220,7 +230,7 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 	if isPatient(ctx) {
 		timeout = max(timeout, patientTimeout)
 	}
-	if id := r.changesStatusOf(); id != "" {
+	if id := r.machine(); r.changesStatus() {
 		c.changing.Store(id, nil)
 		defer c.changing.Delete(id)
 	}
@@ -236,21 +246,21 @@ func (c *Client) do(ctx context.Context, r request, into any) error {
 
 // explainForbidden asks whether a lock is behind an empty 403, which MAAS also gives when RBAC refuses.
 func (c *Client) explainForbidden(ctx context.Context, r request, err error) error {
-	e, parts := errorIn(err), strings.Split(r.path, "/")
-	if e.fault != faultForbidden || !r.writes() || len(parts) < 3 || parts[0] != "machines" && parts[0] != "nodes" {
+	e := errorIn(err)
+	if e.fault != faultForbidden || !r.writes() || r.machine() == "" {
 		return err
 	}
-	if machine, _ := c.Machine(ctx, parts[1]); machine != nil && machine.Locked {
+	if machine, _ := c.Machine(ctx, r.machine()); machine != nil && machine.Locked {
 		e.fault, e.Message, e.hint = faultLocked, "the machine is locked", "unlock it in MAAS; the agent never lifts a lock"
 	}
 	return err
 }
 
-func (c *Client) mayLeave(ctx context.Context, r request) error {
+func (c *Client) mayLeave(ctx context.Context, r request, queued time.Time) error {
 	if err := ctx.Err(); err != nil || !r.writes() || c.options.MayWrite == nil {
 		return err
 	}
-	if err := c.options.MayWrite(); err != nil {
+	if err := c.options.MayWrite(ctx, Write{r.machine(), queued}); err != nil {
 		return fmt.Errorf("%s was not sent: %w", r.label(), err)
 	}
 	return nil

@@ -85,6 +85,9 @@ func IsPassing(err error) bool {
 // IsUncertain reports a write that was sent and got no answer from MAAS. It may take effect even later.
 func IsUncertain(err error) bool { return errorIn(err).uncertain }
 
+// IsUnsent reports an error that is the agent's own and no request's, as when it has held a write back.
+func IsUnsent(err error) bool { return err != nil && !errors.As(err, new(*Error)) }
+
 // IsNotFound reports that MAAS itself says that the thing does not exist.
 func IsNotFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
 

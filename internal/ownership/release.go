@@ -178,9 +178,13 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 	if err := m.afterPowerCheck(ctx, t.SystemID); err != nil {
 		return Outcome(err)
 	}
+	var before model.Hold
 	if record.Held() {
 		// MAAS drops the agent_name as soon as it tries, even if it then fails.
-		if _, err := m.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.State, r.Hold.Nameless = model.HoldReleasing, true }); err != nil {
+		if _, err := m.Update(ctx, t.SystemID, func(r *model.MachineRecord) {
+			before = r.Hold
+			r.Hold.State, r.Hold.Nameless = model.HoldReleasing, true
+		}); err != nil {
 			return Outcome(err)
 		}
 	}
@@ -193,6 +197,12 @@ func (m *Manager) send(ctx context.Context, t *engine.Task, record *model.Machin
 	err = m.sendStop(ctx, t, t.SystemID, func() (*model.Machine, error) {
 		return m.maas.Release(ctx, t.SystemID, askable(record, record.EraseOwed), o.Comment, o.Scripts...)
 	})
+	if maas.IsVMHost(err) || maas.IsUnsent(err) {
+		// MAAS has changed nothing.
+		if _, err := m.Update(ctx, t.SystemID, func(r *model.MachineRecord) { r.Hold.State, r.Hold.Nameless = before.State, before.Nameless }); err != nil {
+			return Outcome(err)
+		}
+	}
 	switch {
 	case maas.IsVMHost(err):
 		return m.releaseRefused(ctx, t, record, err)

@@ -42,11 +42,6 @@ func (m *Manager) emptyVMHosts(ctx context.Context, record *model.MachineRecord)
 
 // releaseRefused deletes the VM hosts for which MAAS has refused a release. The record is from before that call.
 func (m *Manager) releaseRefused(ctx context.Context, t *engine.Task, record *model.MachineRecord, refusal error) engine.Result {
-	if _, err := m.Update(ctx, t.SystemID, func(r *model.MachineRecord) {
-		r.Hold.State, r.Hold.Nameless = record.Hold.State, record.Hold.Nameless // MAAS has changed nothing.
-	}); err != nil {
-		return Outcome(err)
-	}
 	hosts, err := m.emptyVMHosts(ctx, record)
 	if err != nil || len(hosts) == 0 {
 		return Outcome(cmp.Or(err, refusal))

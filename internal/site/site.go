@@ -96,9 +96,7 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 	}
 	client := MAASOptions(cfg.MAAS)
 	client.Transport, client.OnRequest = options.Transport, options.Metrics.MAASRequest
-	// After an outage, too, MAAS must be recognised before it is written to.
-	client.MayWrite = func() error { return cmp.Or(options.MayWrite(), s.Fleet.Status().Trouble) }
-	client.OnOutage = func(cause error) { s.Fleet.Lost(cause) }
+	client.MayWrite, client.OnOutage = s.mayWrite, func(cause error) { s.Fleet.Lost(cause) }
 	var err error
 	if s.MAAS, err = maas.New(client); err != nil {
 		return nil, err
@@ -184,6 +182,12 @@ func (s *Site) announce(what, message string, cause uint64) {
 	health := s.Describe(s.options.Health())
 	health.Message = message
 	s.Store.Announce(what, health, cause)
+}
+
+// mayWrite is the last look before a write, since what its step has checked may have changed while it waited.
+func (s *Site) mayWrite(ctx context.Context, write maas.Write) error {
+	// After an outage, too, MAAS must be recognised before it is written to.
+	return cmp.Or(s.options.MayWrite(), s.Fleet.Status().Trouble, engine.MayWrite(ctx), s.Fleet.Unmoved(write.SystemID, write.Queued))
 }
 
 // identified holds tasks back until MAAS has said who the agent is. Before that, no machine would look ours.
