@@ -293,14 +293,20 @@ func (h *commissionHandler) startCommissioning(ctx context.Context, t *engine.Ta
 	} else if record == nil || record.Status != seen.Status || record.CommissioningID != seen.CommissioningID {
 		return engine.Again()
 	}
-	engine.State[commissionState](t).PreviousRun = record.CommissioningID
+	state := engine.State[commissionState](t)
+	state.PreviousRun = record.CommissioningID
 	if record.Status == model.StatusFailedTesting {
 		if err := h.owner.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.maas.MarkBroken(ctx, record.SystemID, whyBroken) }); err != nil {
 			return ownership.Outcome(err)
 		}
 		return engine.Again()
 	}
+	earlier := state.Asked
+	state.Asked = record.SystemID
 	err = h.owner.Send(ctx, t, record.SystemID, func() (*model.Machine, error) { return h.maas.Commission(ctx, record.SystemID, model.Deref(r.Options)) })
+	if maas.IsUnsent(err) {
+		state.Asked = earlier
+	}
 	if err != nil {
 		return ownership.Outcome(err)
 	}
@@ -322,41 +328,4 @@ func (h *commissionHandler) commissioningFailed(ctx context.Context, t *engine.T
 	}
 	return engine.Refuse(api.CodeMAASFailed, "MAAS's last events are in the result; mend the cause and send it again under a new id",
 		"commissioning left %s (%s) %s: %s", record.LastingName(), record.SystemID, record.Status, reason)
-}
-
-// abort stops commissioning that the intent began.
-func (h *commissionHandler) abort(ctx context.Context, t *engine.Task) engine.Result {
-	if t.Phase != phaseCommissioning {
-		if halfWay, _ := h.halfWay(ctx, h.store.Machines.Get(t.SystemID)); halfWay { // A note is not worth another try.
-			t.Note("it is left Broken, on its way from Failed testing; the next commission intent goes on from there")
-		}
-		return engine.Skip()
-	}
-	record, err := h.fleet.Fresh(ctx, t.SystemID)
-	// After a long stop, it may be another user's commissioning or tests.
-	if err != nil || record == nil || !commissioning(record) || !h.fleet.OwnUser(record.Owner) {
-		return outcome(t.Try.Accepted(), err)
-	}
-	// An abort leaves a machine that is Testing its owner until the power is off.
-	if patience := t.Try.SentAt.Add(powerPatience); t.Try.Accepted() && time.Now().Before(patience) {
-		return engine.Wait("waiting for MAAS to abort the tests").Until(patience)
-	} else if t.Try.Accepted() {
-		return engine.Done()
-	}
-	// The default time-out gets here only after an outage.
-	if t.Intent.Request.Timeout == 0 && model.Deref(t.Error).Code == api.CodeTimeout {
-		t.Note("commissioning goes on, since its scripts are still running")
-		return engine.Done()
-	}
-	if _, err := h.owner.Explain(ctx, t, t.SystemID); err != nil {
-		return ownership.Outcome(err)
-	}
-	if err = h.owner.Abort(ctx, t, record); err == nil && record.Status == model.StatusTesting {
-		return engine.Again()
-	}
-	if err != nil && !maas.IsUnreachable(err) && !maas.IsUncertain(err) && !maas.IsPowerBusy(err) {
-		t.Note("commissioning goes on, since MAAS did not abort it: %v", err)
-		return engine.Done()
-	}
-	return ownership.Outcome(err)
 }

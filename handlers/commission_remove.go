@@ -6,7 +6,6 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/internal/engine"
-	"github.com/maas-agent/maas-agent/internal/maas"
 	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/ownership"
 )
@@ -74,7 +73,7 @@ func (h *commissionHandler) withdrawPlaceholder(ctx context.Context, t *engine.T
 	case t.Phase == phaseCommissioning && record.PowerState == "on" && !t.Try.Accepted():
 		err = h.owner.PowerOff(ctx, t, record)
 	}
-	if maas.IsUnreachable(err) || maas.IsPowerBusy(err) || ctx.Err() != nil {
+	if stopLater(err) || ctx.Err() != nil {
 		return ownership.Outcome(err)
 	} else if err != nil {
 		t.Note("the server may still be running: %v", err)

@@ -17,6 +17,8 @@ const (
 
 type commissionState struct {
 	Placeholder placeholder `json:"placeholder,omitzero"`
+	// Asked is the machine for which a commission call may have been sent. Unlike the step's Try, it lasts into the clean-up.
+	Asked string `json:"asked,omitempty"`
 	// PreviousRun is the machine's commissioning id from before the call, by which the call's effect can be told.
 	PreviousRun int `json:"previous_run,omitempty"`
 }
