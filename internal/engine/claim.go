@@ -192,6 +192,11 @@ func (e *Engine) claimDeadline(intent *model.Intent) time.Time {
 // commit makes a claim count. The intent's own write comes last, so a crash before it leaves only drafts.
 func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 	id := claim.Intent.ID()
+	unlock, err := e.store.LockCommit(ctx, id)
+	if err != nil {
+		return storeFault(err)
+	}
+	defer unlock()
 	if latest := e.store.Intents.Get(id); latest == nil || latest.Phase != model.PhaseClaim {
 		return Done() // It was stopped while its claim ran.
 	}
@@ -221,15 +226,15 @@ func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 			return storeFault(err)
 		}
 	}
-	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
-		if counted = intent.Phase == model.PhaseClaim; counted {
-			intent.Phase, intent.Tasks, intent.Message = model.PhaseWork, len(claim.Tasks), ""
-			intent.Allocation = claim.Allocation
-			intent.StopWaiting()
+	_, err = e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
+		intent.Phase, intent.Tasks, intent.Message = model.PhaseWork, len(claim.Tasks), ""
+		intent.Allocation = claim.Allocation
+		// With no tasks its work is done, and a cancel must not say otherwise.
+		if intent.StopWaiting(); intent.Tasks == 0 {
+			setOutcome(intent, api.StateSucceeded, nil)
 		}
 	})
-	if err != nil {
-		counted = false
+	if counted = err == nil; !counted {
 		return storeFault(err)
 	}
 	return Done()

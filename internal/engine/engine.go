@@ -128,29 +128,27 @@ func (e *Engine) Run(ctx context.Context) {
 func (e *Engine) Start(intent *model.Intent) { e.wake(intent) }
 
 // Stop decides an intent's outcome, unless it has one, and starts its clean-up.
-// Of the claims' Commit functions, only a prompt one may call it.
 func (e *Engine) Stop(ctx context.Context, id string, outcome api.State, cause *api.Error) error {
-	// It goes before or after a commit, since a clean-up would miss what the rest of that stores.
-	if intent := e.store.Intents.Get(id); intent != nil && intent.Phase == model.PhaseClaim {
-		select {
-		case e.claims.turn <- struct{}{}:
-			defer func() { <-e.claims.turn }()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	// It goes before or after the intent's commit, since a clean-up would miss what the rest of that stores.
+	unlock, err := e.store.LockCommit(ctx, id)
+	if err != nil {
+		return err
 	}
+	defer unlock()
 	return e.decide(ctx, id, outcome, cause)
 }
 
 func (e *Engine) decide(ctx context.Context, id string, outcome api.State, cause *api.Error) error {
-	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
-		if intent.Outcome == "" {
-			intent.Phase, intent.Outcome, intent.Error = model.PhaseSettle, outcome, cause
-			intent.DecidedAt, intent.Message = time.Now(), ""
-			intent.StopWaiting()
-		}
-	})
+	_, err := e.store.UpdateIntent(ctx, id, func(intent *model.Intent) { setOutcome(intent, outcome, cause) })
 	return err
+}
+
+func setOutcome(intent *model.Intent, outcome api.State, cause *api.Error) {
+	if intent.Outcome == "" {
+		intent.Phase, intent.Outcome, intent.Error = model.PhaseSettle, outcome, cause
+		intent.DecidedAt, intent.Message = time.Now(), ""
+		intent.StopWaiting()
+	}
 }
 
 func (e *Engine) intentChanged(before, after *model.Intent) {

@@ -31,21 +31,42 @@ func TestAClaimThatIsCancelledMeanwhileKeepsNothing(t *testing.T) {
 }
 
 func TestAnIntentThatIsStoppedDuringItsCommitSettlesAfterIt(t *testing.T) {
+	// With no tasks, as in a renew, the commit is all that the intent does, so it is too late to cancel it.
+	for tasks, state := range []string{"succeeded", "cancelled"} {
+		for _, prompt := range []bool{false, true} {
+			onBench(t, func(b *bench) {
+				var open atomic.Bool
+				b.handler.Claim = func(_ context.Context, c *Claim) Result {
+					c.Tasks = make([]model.Task, tasks)
+					c.Commit = func(context.Context) error { time.Sleep(time.Second); open.Store(true); return nil }
+					return Done()
+				}
+				b.handler.Prompt, b.handler.Steps = prompt, steps(func(context.Context, *Task) Result { return Wait("for ever") })
+				b.handler.Settle = func(context.Context, *Claim) Result { open.Store(false); return Done() }
+				b.submit("i", tasks)
+				b.must(b.Stop(b.Context(), "i", api.StateCancelled, nil))
+				pass(time.Minute)
+				if b.want("i", state); open.Load() {
+					b.Error("what the commit stored was never settled")
+				}
+			})
+		}
+	}
+}
+
+func TestACommitMayStopAnotherIntent(t *testing.T) {
 	onBench(t, func(b *bench) {
-		var open atomic.Bool
 		b.handler.Claim = func(_ context.Context, c *Claim) Result {
-			c.Tasks = make([]model.Task, 1)
-			c.Commit = func(context.Context) error { time.Sleep(time.Second); open.Store(true); return nil }
+			if c.Intent.ID() == "waiting" {
+				return Wait("for ever")
+			}
+			c.Commit = func(ctx context.Context) error { return b.Stop(ctx, "waiting", api.StateCancelled, nil) }
 			return Done()
 		}
-		b.handler.Steps = steps(func(context.Context, *Task) Result { return Wait("for ever") })
-		b.handler.Settle = func(context.Context, *Claim) Result { open.Store(false); return Done() }
-		b.submit("i", 1)
-		b.must(b.Stop(b.Context(), "i", api.StateCancelled, nil))
-		pass(time.Minute)
-		if b.want("i", "cancelled"); open.Load() {
-			b.Error("what the commit stored was never settled")
-		}
+		b.submit("waiting", 0)
+		b.submit("cancel", 0)
+		b.want("waiting", "cancelled")
+		b.want("cancel", "succeeded")
 	})
 }
 

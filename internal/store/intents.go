@@ -94,6 +94,11 @@ func (s *Store) AnnounceIntent(ctx context.Context, intent *model.Intent, what s
 	return nil
 }
 
+// LockCommit is held across the several writes of an intent's commit, and by whoever must not fall between them.
+func (s *Store) LockCommit(ctx context.Context, id string) (unlock func(), err error) {
+	return s.locks.lock(ctx, "commit."+id)
+}
+
 // UpdateIntent changes an open intent, and returns it as it then is. Ending it folds its tasks into the result,
 // unless change gives one.
 func (s *Store) UpdateIntent(ctx context.Context, id string, change func(*model.Intent)) (*model.Intent, error) {
