@@ -221,10 +221,8 @@ func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 			return storeFault(err)
 		}
 	}
-	if claim.Commit != nil {
-		if err := claim.Commit(ctx); err != nil {
-			return storeFault(err)
-		}
+	if result := guard(ctx, e, claim.Intent, runCommit, claim); !result.Passed() {
+		return result
 	}
 	_, err = e.store.UpdateIntent(ctx, id, func(intent *model.Intent) {
 		intent.Phase, intent.Tasks, intent.Message = model.PhaseWork, len(claim.Tasks), ""
@@ -236,6 +234,15 @@ func (e *Engine) commit(ctx context.Context, claim *Claim) Result {
 	})
 	if counted = err == nil; !counted {
 		return storeFault(err)
+	}
+	return Done()
+}
+
+func runCommit(ctx context.Context, claim *Claim) Result {
+	if claim.Commit != nil {
+		if err := claim.Commit(ctx); err != nil {
+			return storeFault(err)
+		}
 	}
 	return Done()
 }

@@ -65,6 +65,16 @@ func guard[T any](ctx context.Context, e *Engine, intent *model.Intent, run func
 	return run(ctx, turn)
 }
 
+// fatal reports whether a task's failure stops the others. It does if the handler panics over it.
+func (e *Engine) fatal(ctx context.Context, intent *model.Intent, failed *model.Task) bool {
+	allOrNothing := e.handlers[intent.Request.Kind].AllOrNothing
+	fatal := allOrNothing != nil
+	if fatal {
+		guard(ctx, e, intent, func(context.Context, *model.Task) Result { fatal = allOrNothing(intent, failed); return Done() }, failed)
+	}
+	return fatal
+}
+
 // Deadline is when the task times out. A clean-up has time of its own.
 func (t *Task) Deadline() time.Time {
 	if t.Undoing() {

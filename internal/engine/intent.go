@@ -43,7 +43,7 @@ func (e *Engine) advance(ctx context.Context, id string) (again time.Time) {
 		over = over && task.Done() && task.Undoing() == intent.Undoing()
 		if task.Error != nil {
 			failed = append(failed, task)
-			fatal = fatal || handler.AllOrNothing != nil && handler.AllOrNothing(intent, task)
+			fatal = fatal || e.fatal(ctx, intent, task)
 		}
 	}
 	switch {

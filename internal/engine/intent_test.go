@@ -97,12 +97,15 @@ func TestAPanicFailsOnlyItsIntent(t *testing.T) {
 		b.handler = Handler{
 			Claim: func(_ context.Context, c *Claim) Result {
 				c.Tasks = make([]model.Task, 1)
+				c.Commit = func(context.Context) error { in("commit", c.Intent); return nil }
 				return in("claim", c.Intent)
 			},
-			Steps:  steps(func(_ context.Context, t *Task) Result { return in("step", t.Intent) }),
-			Settle: func(_ context.Context, c *Claim) Result { return in("settle", c.Intent) },
+			Steps: steps(func(_ context.Context, t *Task) Result { return in("step", t.Intent) }),
+			// It reads the same state as the step, and so panics too if that is damaged.
+			AllOrNothing: func(intent *model.Intent, _ *model.Task) bool { return in("step", intent).Passed() },
+			Settle:       func(_ context.Context, c *Claim) Result { return in("settle", c.Intent) },
 		}
-		for id, state := range map[string]string{"claim": "internal", "step": "internal", "settle": "succeeded", "other": "succeeded"} {
+		for id, state := range map[string]string{"claim": "internal", "commit": "internal", "step": "internal", "settle": "succeeded", "other": "succeeded"} {
 			b.submit(id, 1)
 			b.want(id, state)
 		}

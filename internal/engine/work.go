@@ -47,8 +47,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 		return time.Time{}
 	}
 	// A failure that ends the intent keeps its slot for the clean-up, since its machine may still be at work.
-	fatal := e.handlers[intent.Request.Kind].AllOrNothing
-	cleansUp := t.Error != nil && !t.Undoing() && fatal != nil && fatal(intent, t.Snapshot())
+	cleansUp := t.Error != nil && !t.Undoing() && e.fatal(ctx, intent, t.Snapshot())
 	if t.Done() && !cleansUp || t.Queued() && !t.asked {
 		t.FreeSlot()
 	}
