@@ -98,7 +98,7 @@ func (f *Fleet) observe(ctx context.Context, start, asOf timestamp, machine *mod
 	_, err = f.store.ObserveMachine(ctx, id, func(record *model.MachineRecord, known bool) string {
 		f.updateRead(id, func(seen *readState) {
 			if stored = seen.clock < start.clock; stored {
-				seen.clock, seen.since, seen.absent = asOf.clock, start.clock, false
+				seen.clock, seen.absent = asOf.clock, false
 				if record.Status != machine.Status || record.Owner != machine.Owner {
 					seen.moved = time.Now()
 				}
@@ -113,6 +113,8 @@ func (f *Fleet) observe(ctx context.Context, start, asOf timestamp, machine *mod
 		return false, err
 	}
 	f.updateRead(id, func(seen *readState) {
+		// Only now, since a plan may give up before the record is stored.
+		seen.since = max(seen.since, start.clock)
 		if delete(f.unread, id); seen.clock == asOf.clock {
 			seen.at = asOf.at
 		}
