@@ -24,10 +24,13 @@ func (m *Manager) Review(ctx context.Context, name, ending string) error {
 	}
 	for drifted := true; drifted; {
 		_, err := m.store.UpdateAllocation(ctx, name, func(allocation *model.Allocation) string {
+			// The members are read first, or one that is deleted in between would leave them without being missed.
+			published := *allocation
+			m.publishMembers(&published, ending)
 			if drifted = allocation.Active() && m.noteDrift(allocation); drifted {
 				return "drifted"
 			}
-			m.publishMembers(allocation, ending)
+			*allocation = published
 			return ""
 		})
 		if err != nil {
