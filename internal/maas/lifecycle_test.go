@@ -143,12 +143,11 @@ func TestMachinesFilter(t *testing.T) {
 			{Filter{IDs: ids}, 101, 5},
 			{Filter{IDs: ids, NotStatus: []model.Status{model.StatusReady}}, 0, 2},
 			{Filter{MACs: []string{"junk", strings.ReplaceAll(first.MACs[0], ":", "-")}}, 1, 1},
-			{Filter{Hostnames: []string{first.Hostname}, Arch: "amd64", MinCPUCount: 8, MinMemory: 1024}, 1, 1},
+			{Filter{Hostnames: []string{first.Hostname}, MinCPUCount: 8, MinMemory: 1024}, 1, 1},
 			{Filter{IDs: one, NotTags: []string{"absent"}}, 1, 1},
 			{Filter{IDs: one, MinCPUCount: 999}, 0, 1},
 			{Filter{Zone: "absent"}, 0, 1},
 			{Filter{Pool: "absent"}, 0, 1},
-			{Filter{Arch: "absent"}, 0, 1},
 			{Filter{Tags: []string{"absent"}}, 0, 1},
 			{Filter{AgentName: "absent"}, 0, 1},
 		} {

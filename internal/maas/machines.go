@@ -30,11 +30,11 @@ const MaxNotIDs = 400
 // Filter picks the machines that fit every field that is set. Of IDs,
 // Hostnames, MACs and Status any one value must fit; of Tags, all.
 type Filter struct {
-	IDs, Hostnames, MACs        []string
-	NotIDs                      []string
-	Status, NotStatus           []model.Status
-	AgentName, Zone, Pool, Arch string
-	Tags, NotTags               []string
+	IDs, Hostnames, MACs  []string
+	NotIDs                []string
+	Status, NotStatus     []model.Status
+	AgentName, Zone, Pool string
+	Tags, NotTags         []string
 	// VMHost is the name of the host that a VM runs on.
 	VMHost      string
 	MinCPUCount int
@@ -48,8 +48,8 @@ func (c *Client) Machine(ctx context.Context, id string) (*model.Machine, error)
 }
 
 // Machines lists the machines that fit, by system id. It refuses an empty
-// filter, which would keep MAAS busy for minutes. A zone, pool, tag or
-// architecture that MAAS does not know fits no machine.
+// filter, which would keep MAAS busy for minutes. A zone, pool or tag
+// that MAAS does not know fits no machine.
 func (c *Client) Machines(ctx context.Context, filter Filter) ([]*model.Machine, error) {
 	queries := filter.queries(listSizeOf(ctx))
 	if len(queries) == 1 && reflect.ValueOf(queries[0]).IsZero() {
@@ -87,7 +87,7 @@ func (c *Client) SomeReady(ctx context.Context) ([]*model.Machine, error) {
 func namesUnknown(err error) bool {
 	e := errorIn(err)
 	return e.Status == http.StatusBadRequest && !strings.Contains(e.Message, "No such constraint") &&
-		slices.ContainsFunc(e.fields, func(field string) bool { return slices.Contains([]string{"zone", "pool", "tags", "arch"}, field) })
+		slices.ContainsFunc(e.fields, func(field string) bool { return slices.Contains([]string{"zone", "pool", "tags"}, field) })
 }
 
 // queries returns the requests that cover the filter: none, if it can fit nothing.
@@ -96,7 +96,7 @@ func (f Filter) queries(size int) (queries []entity.MachinesParams) {
 	text := func(status model.Status) string { return string(status) }
 	query := entity.MachinesParams{
 		NotID: list(f.NotIDs...), Status: convert(f.Status, text), NotStatus: convert(f.NotStatus, text), AgentName: list(strings.TrimSpace(f.AgentName)),
-		Zone: list(f.Zone), Pool: list(f.Pool), Arch: list(f.Arch), Tags: list(f.Tags...), NotTags: list(f.NotTags...), Pod: list(f.VMHost),
+		Zone: list(f.Zone), Pool: list(f.Pool), Tags: list(f.Tags...), NotTags: list(f.NotTags...), Pod: list(f.VMHost),
 	}
 	if f.MinCPUCount > 0 {
 		query.CPUCount = []int{f.MinCPUCount}
