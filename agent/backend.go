@@ -160,7 +160,7 @@ func (b backend) Submit(ctx context.Context, sender string, body []byte) (intent
 
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
-	for delay := time.Millisecond; pause(ctx, delay); delay = min(2*delay, 100*time.Millisecond) {
+	for delay := time.Millisecond; model.Sleep(ctx, delay); delay = min(2*delay, 100*time.Millisecond) {
 		if records := a.records.Load(); records != nil {
 			if first, _ := records.FindIntent(ctx, r.ID); first != nil {
 				if first.Caller != sent.Caller {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/maas-agent/maas-agent/internal/bus"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/site"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
@@ -148,7 +149,7 @@ func (a *Agent) standBy(ctx context.Context, abort func(error)) (stop func()) {
 			case a.records.Swap(nil) != nil, errors.As(err, new(*store.DamageError)):
 				a.faults.loading.set(err)
 			}
-			pause(ctx, mirrorPause)
+			model.Sleep(ctx, mirrorPause)
 		}
 	})
 	return func() {
@@ -176,13 +177,4 @@ func (a *Agent) mirror(ctx context.Context) error {
 		})
 	})
 	return group.Wait()
-}
-
-// pause reports whether ctx has outlasted the time.
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/query"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
@@ -41,7 +42,7 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 		if asked {
 			delay = time.Millisecond
 		}
-		if !pause(ctx, delay) {
+		if !model.Sleep(ctx, delay) {
 			return query.View{}, unavailable("the agent's records are not up to date yet")
 		}
 	}
@@ -50,7 +51,7 @@ func (a *Agent) view(ctx context.Context) (query.View, error) {
 // awaitRecords reports whether the agent has loaded its records before ctx ends.
 func (a *Agent) awaitRecords(ctx context.Context) bool {
 	for a.records.Load() == nil {
-		if !pause(ctx, 10*time.Millisecond) {
+		if !model.Sleep(ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

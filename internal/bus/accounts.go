@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"text/template"
@@ -33,10 +32,8 @@ func (s sender) Account() string {
 	return "CALLER_" + s.Name
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-
 func checkName(what, name string) error {
-	if !validName.MatchString(name) {
+	if !api.ValidName(name) {
 		return fmt.Errorf("%.80q cannot name a %s: use 1 to 64 letters, digits, - and _, starting with a letter or digit", name, what)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 const (
@@ -119,7 +120,7 @@ var ErrHistoryLost = errors.New("the site's records or events have been deleted 
 // before reached: what was loaded from them must then be loaded again. Otherwise it returns nil when ctx ends.
 func (b *Bus) WatchStreams(ctx context.Context, reached func() uint64) error {
 	var created time.Time
-	for pause := time.Duration(0); sleep(ctx, pause); pause = checkEvery {
+	for pause := time.Duration(0); model.Sleep(ctx, pause); pause = checkEvery {
 		known := reached()
 		events, err := b.info(ctx, b.site.EventStream())
 		var records jetstream.StreamInfo
@@ -132,16 +133,6 @@ func (b *Bus) WatchStreams(ctx context.Context, reached func() uint64) error {
 		}
 	}
 	return nil
-}
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // StoreIntent appends an intent, byte for byte, to the intent stream, and returns its sequence.

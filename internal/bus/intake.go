@@ -10,6 +10,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 const (
@@ -56,7 +58,7 @@ func (b *Bus) Intake(ctx context.Context, handle func(ctx context.Context, batch
 		if healthy(err); b.nc.IsClosed() {
 			return nats.ErrConnectionClosed
 		}
-		sleep(ctx, pauses.NextBackOff())
+		model.Sleep(ctx, pauses.NextBackOff())
 	}
 }
 
@@ -124,7 +126,7 @@ func (b *Bus) CaughtUp(ctx context.Context) error {
 	defer cancel()
 	info, err := b.info(ctx, b.site.IntentStream())
 	for last := info.State.LastSeq; err == nil && info.State.Msgs > 0 && info.State.FirstSeq <= last; {
-		if !sleep(ctx, caughtUpEvery) {
+		if !model.Sleep(ctx, caughtUpEvery) {
 			return fmt.Errorf("intents are still waiting in %s: %w", b.site.IntentStream(), ctx.Err())
 		}
 		info, err = b.info(ctx, b.site.IntentStream())

@@ -13,6 +13,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/bus/bustest"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // intake notes each message that a running Intake has handled without an error.
@@ -142,7 +143,7 @@ func TestASlowHandlerGetsItsBatchOnce(t *testing.T) {
 		hasty := consumer.CachedInfo().Config
 		hasty.AckWait = 20 * time.Millisecond
 		_, err = b.js.UpdateConsumer(ctx, b.site.IntentStream(), hasty)
-		sleep(ctx, 10*hasty.AckWait)
+		model.Sleep(ctx, 10*hasty.AckWait)
 		return err
 	})
 	send(t, b, "a")

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
+
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // LeadOptions configure the leader election. Every agent of a site should use the same timings.
@@ -67,7 +69,7 @@ func (b *Bus) Lead(ctx context.Context, options LeadOptions, lead func(ctx conte
 		if time.Since(began) > options.TTL {
 			pauses.Reset()
 		}
-		sleep(ctx, pauses.NextBackOff())
+		model.Sleep(ctx, pauses.NextBackOff())
 	}
 	lease.release(ctx)
 	if ctx.Err() == nil {
@@ -110,7 +112,7 @@ func (l *lease) serve(ctx context.Context, lead func(context.Context, func() err
 
 // renew rewrites the lease until it is lost or ctx ends.
 func (l *lease) renew(ctx context.Context) {
-	for pause := l.Renew; sleep(ctx, pause); {
+	for pause := l.Renew; model.Sleep(ctx, pause); {
 		err := l.write(ctx, l.value)
 		switch {
 		case err == nil:

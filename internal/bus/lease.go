@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
 
@@ -47,7 +48,7 @@ func (l *lease) acquire(ctx context.Context) bool {
 	var seen store.Entry
 	var takeAt time.Time
 	var failing bool
-	for ; ctx.Err() == nil && !l.bucket.bus.nc.IsClosed(); sleep(ctx, l.Renew/4) {
+	for ; ctx.Err() == nil && !l.bucket.bus.nc.IsClosed(); model.Sleep(ctx, l.Renew/4) {
 		entry, err := l.look(ctx)
 		if l.OnReadError != nil && ctx.Err() == nil {
 			l.OnReadError(err)

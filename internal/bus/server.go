@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 // ServerOptions are what StartServer needs besides the config.
@@ -131,7 +132,7 @@ func (s *Server) start(settings *server.Options) (err error) {
 // Supervise tells healthy how the server is, until ctx ends. After one failed write, as on a full disk, NATS takes
 // no more until it is restarted, so this restarts it once the disk has room.
 func (s *Server) Supervise(ctx context.Context, healthy func(error)) {
-	for sleep(ctx, checkEvery) {
+	for model.Sleep(ctx, checkEvery) {
 		failure := s.nats.Load().Healthz(nil).Error
 		if failure == "" {
 			healthy(nil)

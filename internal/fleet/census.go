@@ -49,7 +49,7 @@ func (f *Fleet) censusIfDue(ctx context.Context) {
 
 // censusFor makes sure of a census that began after an intent was accepted, and reads what it found, if that is little.
 func (f *Fleet) censusFor(ctx context.Context, since time.Time) error {
-	if !sleep(ctx, time.Until(since.Add(censusDelay))) {
+	if !model.Sleep(ctx, time.Until(since.Add(censusDelay))) {
 		return ctx.Err()
 	}
 	share := 0.0

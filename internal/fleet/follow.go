@@ -77,7 +77,7 @@ func (f *Fleet) follow(ctx context.Context) {
 			}
 			period = max(period, backoff(failures, longestPause/2))
 		}
-		if !sleep(ctx, max(period, f.options.Interval)-time.Since(began)) {
+		if !model.Sleep(ctx, max(period, f.options.Interval)-time.Since(began)) {
 			return
 		}
 	}

@@ -47,7 +47,7 @@ func (f *Fleet) runHints(ctx context.Context) {
 
 		metered, spent := maas.Meter(background(ctx))
 		f.warn(ctx, "following a hint", f.followHints(metered, refs))
-		sleep(ctx, max(time.Second, spent()*(hintShare-1)))
+		model.Sleep(ctx, max(time.Second, spent()*(hintShare-1)))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/maas-agent/maas-agent/internal/maas"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 const (
@@ -22,7 +23,7 @@ func background(ctx context.Context) context.Context { return maas.WithPriority(
 // A request cannot be called back, and work comes in bursts, so a long background request waits for this.
 func (f *Fleet) awaitIdle(ctx context.Context, length, longest time.Duration) {
 	for limit := time.Now().Add(longest); ; {
-		if left := min(length-f.maas.Idle(), time.Until(limit)); left <= 0 || !sleep(ctx, left) {
+		if left := min(length-f.maas.Idle(), time.Until(limit)); left <= 0 || !model.Sleep(ctx, left) {
 			return
 		}
 	}
@@ -91,15 +92,6 @@ func times(length time.Duration, factor float64) time.Duration {
 // backoff is the pause after that many failures in a row: a second, then twice as long each time.
 func backoff(failures int, longest time.Duration) time.Duration {
 	return min(time.Second<<min(failures-1, 16), longest)
-}
-
-// sleep reports whether the time has passed before ctx ended.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // lock takes a lock that is held across requests.

@@ -117,7 +117,7 @@ func (f *Fleet) readInBackground(ctx context.Context, ids []string, share float6
 		f.mu.Lock()
 		cost, ended := f.chunkCost, f.chunkEnded
 		f.mu.Unlock()
-		sleep(ctx, time.Until(ended.Add(times(cost, share-1))))
+		model.Sleep(ctx, time.Until(ended.Add(times(cost, share-1))))
 		f.yield(ctx, cost, share)
 
 		metered, spent := maas.Meter(background(ctx))

@@ -57,7 +57,7 @@ func (f *Fleet) sync(ctx context.Context) {
 		if maas.IsUnreachable(err) {
 			failures = 1
 		}
-		if sleep(ctx, max(backoff(failures, time.Minute), min(spent(), time.Minute))) {
+		if model.Sleep(ctx, max(backoff(failures, time.Minute), min(spent(), time.Minute))) {
 			notify(f.syncWake)
 		}
 	}
@@ -88,7 +88,7 @@ func (f *Fleet) firstCensus(ctx context.Context) error {
 	f.first = nil
 	f.mu.Unlock()
 	yield := func() {
-		sleep(ctx, startIdle)
+		model.Sleep(ctx, startIdle)
 		f.awaitIdle(ctx, startIdle, startYield)
 	}
 	if len(first) == 0 {

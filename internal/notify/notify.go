@@ -13,6 +13,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/model"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
 
@@ -81,7 +82,7 @@ func (n *Notifier) Run(ctx context.Context) {
 		posting.Go(func() { r.run(ctx) })
 	}
 	// A save that fails costs only repeats, and the next one makes up for it.
-	for len(n.receivers) > 0 && sleep(ctx, saveEvery) {
+	for len(n.receivers) > 0 && model.Sleep(ctx, saveEvery) {
 		_ = n.save(ctx)
 	}
 	posting.Wait()
@@ -120,13 +121,4 @@ func (n *Notifier) save(ctx context.Context) error {
 		n.saved = done
 	}
 	return err
-}
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/model"
 )
 
 const (
@@ -78,7 +79,7 @@ func (r *receiver) run(ctx context.Context) {
 		if refused, ok := errors.AsType[refusal](err); ok {
 			pause = max(pause, refused.retryAfter)
 		}
-		sleep(ctx, pause)
+		model.Sleep(ctx, pause)
 	}
 }
 
