@@ -134,7 +134,8 @@ func (t *Task) run(ctx context.Context, steps []Step, gate Result) (again time.T
 
 // bound turns a wait or a retry that has gone on too long into a failure.
 func (t *Task) bound(result Result) Result {
-	if result.action == actionRetry && !result.again.IsZero() {
+	// As a wait, it would time out a clean-up that an outage has made late.
+	if result.action == actionRetry && !result.again.IsZero() && (!t.Undoing() || !t.overdue()) {
 		result = Wait("%s", result.Failure().Message).Until(result.again)
 	}
 	if result.action == actionRetry && result.tries > 0 {

@@ -38,10 +38,13 @@ func (f *Fleet) within(ctx context.Context, id string, recent func(at time.Time)
 	}
 }
 
+// ErrMoved is no fault: the step that meets it has only to look again.
+var ErrMoved = errors.New("the machine has changed meanwhile, so it is looked at again first")
+
 // Unmoved fails if a machine's status or owner has been seen to change since a time. It asks MAAS nothing.
 func (f *Fleet) Unmoved(id string, since time.Time) error {
 	if f.lastRead(id).moved.After(since) {
-		return errors.New("the machine has changed meanwhile, so it is looked at again first")
+		return ErrMoved
 	}
 	return nil
 }

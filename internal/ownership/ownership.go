@@ -73,6 +73,8 @@ func Outcome(err error) engine.Result {
 	switch {
 	case err == nil:
 		return engine.Done()
+	case errors.Is(err, fleet.ErrMoved):
+		return engine.Retry(err, 0).Until(time.Now())
 	case errors.Is(err, errUndone):
 		return engine.Goto(StepAllocate)
 	case maas.IsUnreachable(err), fromMAAS && refusal.Status == 0:
