@@ -142,7 +142,9 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 			l.races++
 		}
 		if done := (act{c.intent, c.machine, c.op}); c.op == "deploy" || c.op == "commission" || c.op == "test" || strings.HasSuffix(c.op, "rescue_mode") || strings.HasPrefix(c.op, "power_") {
-			twice, l.acts[done] = l.acts[done], true
+			// MAAS has such a server shut down as soon as it boots, so a start whose reply was lost leaves no trace.
+			shutItselfDown := c.op == "power_on" && before.Status == "failed_testing" && !before.PoweredOn
+			twice, l.acts[done] = l.acts[done] && !shutItselfDown, true
 		}
 		if c.op == "allocate" {
 			delete(l.meddled, c.machine)

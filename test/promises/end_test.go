@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -68,7 +69,8 @@ func (r *rig) auditLastEvent(l ledger, key string, revision uint64) {
 }
 
 func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
-	holders := map[string]string{}
+	// origins has the allocation that each machine was taken for, if it has been set aside since.
+	holders, origins := map[string]string{}, map[string]string{}
 	for _, allocation := range allocations {
 		if allocation.State == model.AllocationActive && len(allocation.Machines) == 0 && allocation.Stock == nil && (allocation.Spec == nil || len(allocation.Missing) == 0) {
 			r.breach(noLeak, "allocation %s is active, with no machine", allocation.Name)
@@ -77,12 +79,14 @@ func (r *rig) auditHolds(l ledger, allocations []api.Allocation) {
 			if other := holders[member.SystemID]; other != "" {
 				r.breach(noLeak, "%s is in allocations %s and %s", member.SystemID, other, allocation.Name)
 			}
-			holders[member.SystemID] = allocation.Name
+			if holders[member.SystemID] = allocation.Name; strings.HasPrefix(allocation.Name, "auto-aside-") {
+				origins[member.SystemID] = l.outcomes[allocation.Intent].Allocation
+			}
 		}
 	}
 	for _, m := range r.MAAS.Machines() {
 		holder := holders[m.SystemID]
-		mark := l.requests[holder].Mark
+		mark := l.requests[cmp.Or(origins[m.SystemID], holder)].Mark
 		switch {
 		case r.excused(m.SystemID):
 		case agents(m) && holder == "":

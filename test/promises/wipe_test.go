@@ -38,7 +38,7 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 		request, first, record := l.requests[c.intent], l.firstOutcomes[c.intent], r.leader.Store.Intents.Get(c.intent)
 		switch {
 		case record == nil || l.tooLateToKnow(c.machine):
-		case c.op != "release" && strings.HasPrefix(record.Allocation, "auto-aside-"):
+		case (c.op != "release" || request.Kind == api.KindRetire) && strings.HasPrefix(record.Allocation, "auto-aside-"):
 			// It has been replaced, though its annotation still names the allocation that it has left.
 		case l.unapproved(c, before) != "":
 			why = l.unapproved(c, before)
@@ -48,7 +48,9 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 			}
 		case strings.HasPrefix(c.intent, "auto-expire-"):
 			renewal := l.renewals[record.Allocation]
-			if ttl := l.requests[renewal.ID].TTL; ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl) {
+			// An intent that a restore has reopened may make the allocation again, of new machines and with a lease of its own.
+			remade := model.Deref(r.leader.Store.Allocations.Get(record.Allocation)).CreatedAt.After(renewal.EndedAt) && l.installed[c.machine].After(renewal.EndedAt)
+			if ttl := l.requests[renewal.ID].TTL; !remade && (ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl)) {
 				why = "its lease was renewed by " + renewal.ID
 			}
 		case first.ID != "" && record.StoredAt.Before(first.EndedAt) && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
