@@ -52,7 +52,7 @@ type ledger struct {
 type act struct{ intent, machine, op string }
 
 type deployment struct {
-	allocation, mark string
+	intent, allocation, mark string
 	// erases is how many MAAS had finished before it.
 	erases int
 	owed   bool
@@ -162,7 +162,7 @@ func (r *rig) auditCall(c call, serve func() *http.Response) *http.Response {
 		if last := l.dirty[c.machine]; c.op == "deploy" {
 			reinstalled := request.Kind == api.KindApply && last.mark == before.Annotations[model.MarkKey]
 			unerased = last.owed && last.erases == before.Erases && !reinstalled
-			l.dirty[c.machine] = r.deploymentOf(before)
+			l.dirty[c.machine] = r.deploymentOf(c.intent, before)
 		} else if c.op == "release" && c.form.Has("erase") && last.allocation != "" {
 			last.owed = true
 			l.dirty[c.machine] = last
@@ -186,8 +186,8 @@ func liftsQuarantine(c call) bool {
 }
 
 // deploymentOf takes the allocation from the mark, and what is owed from the intent that made it.
-func (r *rig) deploymentOf(m simulator.Snapshot) deployment {
-	d := deployment{allocation: allocationOf(m), mark: m.Annotations[model.MarkKey], erases: m.Erases}
+func (r *rig) deploymentOf(intent string, m simulator.Snapshot) deployment {
+	d := deployment{intent: intent, allocation: allocationOf(m), mark: m.Annotations[model.MarkKey], erases: m.Erases}
 	if record := r.leader.Store.Allocations.Get(d.allocation); record != nil {
 		d.owed = r.ledger.requests[record.Intent].OnRelease != nil
 	}

@@ -48,12 +48,11 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 			}
 		case strings.HasPrefix(c.intent, "auto-expire-"):
 			renewal := l.renewals[record.Allocation]
-			// An intent that a restore has reopened may make the allocation again, of new machines and with a lease of its own.
-			remade := model.Deref(r.leader.Store.Allocations.Get(record.Allocation)).CreatedAt.After(renewal.EndedAt) && l.installed[c.machine].After(renewal.EndedAt)
-			if ttl := l.requests[renewal.ID].TTL; !remade && (ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl)) {
+			if ttl := l.requests[renewal.ID].TTL; !l.redone(c.machine, renewal) && (ttl == api.NoTTL || time.Since(renewal.CreatedAt) < time.Duration(ttl)) {
 				why = "its lease was renewed by " + renewal.ID
 			}
-		case first.ID != "" && record.StoredAt.Before(first.EndedAt) && l.installed[c.machine].After(first.EndedAt) && !l.acts[act{c.intent, c.machine, "deploy"}]:
+		case first.ID != "" && record.StoredAt.Before(first.EndedAt) && l.installed[c.machine].After(first.EndedAt) &&
+			!l.acts[act{c.intent, c.machine, "deploy"}] && !l.redone(c.machine, first):
 			why = "it was deployed after that intent had ended"
 		case slices.Contains([]api.Kind{api.KindRelease, api.KindPower, api.KindTest, api.KindMaintain, api.KindRetire}, request.Kind):
 		case (record.Request.Kind == api.KindApply || record.Request.Kind == api.KindReplace) && !l.acts[act{c.intent, c.machine, "deploy"}]:
@@ -68,6 +67,14 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 	if why != "" {
 		r.breach(noWipe, "%s, for intent %q, though %s", c.name, c.intent, why)
 	}
+}
+
+// redone reports whether a machine was deployed anew, after a later intent had ended, by one that a restore has reopened.
+// Such a machine has only what the restored records give it: their lease, and the intents still queued in them.
+func (l *ledger) redone(machine string, later api.Intent) bool {
+	deployer, ended := l.firstOutcomes[l.dirty[machine].intent]
+	installed := l.installed[machine]
+	return ended && !deployer.CreatedAt.After(later.CreatedAt) && installed.After(deployer.EndedAt) && installed.After(later.EndedAt)
 }
 
 // A restore takes back outcomes, events and holds, so only the promises about others' work are judged here.
