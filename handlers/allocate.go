@@ -82,7 +82,7 @@ func (h *allocateHandler) allocateSteps() []engine.Step {
 		{Name: "storage", Run: h.orPass(func(ctx context.Context, t *engine.Task) (bool, error) {
 			if took(t) {
 				record := h.owner.Reserve
-				if stateOf(t).Source == sourceAdopted {
+				if adopts(t) {
 					record = h.owner.Adopt
 				}
 				if err := record(ctx, t); err != nil {
@@ -109,7 +109,7 @@ func (h *allocateHandler) allocateSteps() []engine.Step {
 
 // eraseFirst moves on to another machine if the chosen one is taken, or cannot be rid of another party's data.
 func (h *allocateHandler) eraseFirst(ctx context.Context, t *engine.Task) engine.Result {
-	if !took(t) || t.Undoing() || stateOf(t).Source == sourceAdopted {
+	if !took(t) || t.Undoing() || adopts(t) {
 		return engine.Skip()
 	}
 	result := h.owner.HandOver(ctx, t)
@@ -137,7 +137,7 @@ func (h *allocateHandler) eraseFirst(ctx context.Context, t *engine.Task) engine
 func (h *allocateHandler) giveBackSteps() []engine.Step {
 	return []engine.Step{
 		{Name: "release", Run: func(ctx context.Context, t *engine.Task) engine.Result {
-			if stateOf(t).Source == sourceAdopted {
+			if adopts(t) {
 				return ownership.Outcome(h.owner.Disown(ctx, t))
 			}
 			return h.owner.Release(ctx, t, ownership.ReleaseOptions{Comment: "given back: intent " + t.Intent.ID() + " did not succeed", OwnDeployment: started(&t.Task) || t.Warm})

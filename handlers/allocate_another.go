@@ -31,7 +31,7 @@ func (h *allocateHandler) orPass(work func(context.Context, *engine.Task) (worke
 			worked, err = work(ctx, t)
 		}
 		switch gone := h.store.Machines.Get(t.SystemID); {
-		case err != nil && gone == nil && took(t) && stateOf(t).Source != sourceAdopted:
+		case err != nil && gone == nil && took(t) && !adopts(t):
 		case !errors.Is(err, ownership.ErrTaken):
 			return outcome(worked, err)
 		case gone == nil:
@@ -108,7 +108,7 @@ func orderFor(t *engine.Task) planner.Order {
 func (h *allocateHandler) configureUnderFreeName(ctx context.Context, t *engine.Task) (worked bool, err error) {
 	var refused []string
 	o := orderFor(t)
-	o.Adopt = stateOf(t).Source == sourceAdopted
+	o.Adopt = adopts(t)
 	o.Barred = func(lock string) bool { return t.Barred(lock) || slices.Contains(refused, lock) }
 	for {
 		if worked, err = h.owner.Configure(ctx, t); !ownership.NameInUse(err) || !took(t) || len(refused) == maxRefusedNames {

@@ -64,6 +64,8 @@ type allocateState struct {
 // stateOf is for the tasks of allocate, deploy, apply and replace.
 func stateOf(t *engine.Task) *allocateState { return engine.State[allocateState](t) }
 
+func adopts(t *engine.Task) bool { return stateOf(t).Source == sourceAdopted }
+
 // took reports whether the task has taken its machine, and so may give it back.
 func took(t *engine.Task) bool { return t.Token != "" && t.SystemID != "" }
 

@@ -93,8 +93,6 @@ func (h *applyHandler) handler() engine.Handler {
 	}
 }
 
-func adopts(t *engine.Task) bool { return stateOf(t).Source == sourceAdopted }
-
 // installSteps take a machine from Ready to running as a member.
 func (h *deployHandler) installSteps() []engine.Step {
 	pending := func(t *engine.Task) bool { return !deployed(&t.Task) }

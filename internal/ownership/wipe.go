@@ -53,6 +53,7 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 	intent := t.Intent
 	asked, running := askedFor(t, record), record.HasSystem() && record.Status != model.StatusFailedReleasing
 	current := intent.Trigger == "" && !intent.StoredAt.Before(m.options.Started) // This leader has seen all that came after it.
+	unapproved := asked && !Approves(intent, record.SystemID, record.Hostname, record.FQDN())
 	switch {
 	case !asked && !running && record.Status != model.StatusDeploying, record.Held() && record.Idle():
 		return nil
@@ -60,11 +61,11 @@ func (m *Manager) mayStop(ctx context.Context, t *engine.Task, record *model.Mac
 		return m.leave(ctx, t, record, "another intent or person has deployed it", keepHint)
 	case !asked && running && guessed(intent):
 		return m.leave(ctx, t, record, "it may well be healthy", keepHint)
-	case asked && m.Protects(record) && !Approves(intent, record.SystemID, record.Hostname, record.FQDN()):
+	case unapproved && m.Protects(record):
 		return NeedsApproval(record.Hold.Allocation, record)
 	case m.lacksMark(record) && (!current || t.Action != ""):
 		return m.leave(ctx, t, record, lostMark, lostMarkHint)
-	case m.lacksMark(record) && asked && !Approves(intent, record.SystemID, record.Hostname, record.FQDN()):
+	case unapproved && m.lacksMark(record):
 		refusal := model.Hinted(api.CodeNeedsApproval, lostMarkHint, "%s is left running, since %s", record.Hostname, lostMark)
 		refusal.Machines = []string{record.SystemID}
 		return cmp.Or[error](m.NoteLostMark(ctx, record), refusal)

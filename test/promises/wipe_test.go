@@ -58,9 +58,9 @@ func (r *rig) auditWipe(c call, before simulator.Snapshot) {
 		case (record.Request.Kind == api.KindApply || record.Request.Kind == api.KindReplace) && !l.acts[act{c.intent, c.machine, "deploy"}]:
 		case !l.acts[act{c.intent, c.machine, "deploy"}] && !l.acts[act{c.intent, c.machine, "take"}]:
 			why = "that intent did not deploy it"
-		case request.Kind == api.KindApply && first.ID != "" && record.StoredAt.After(first.EndedAt):
-			// A restore has forgotten its id, and its sender has sent it again.
-		case first.State == api.StateSucceeded && l.installed[c.machine].Before(first.EndedAt):
+		// An apply that was stored after it had ended has been sent again, since a restore forgot its id.
+		case first.State == api.StateSucceeded && l.installed[c.machine].Before(first.EndedAt) &&
+			(request.Kind != api.KindApply || !record.StoredAt.After(first.EndedAt)):
 			why = "that intent had succeeded"
 		case record.Error != nil && record.Error.Code == api.CodeTimeout && request.OnFailure == "" && time.Since(before.StatusSince) > lookToWrite:
 			why = "that intent only timed out"
