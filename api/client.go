@@ -292,7 +292,8 @@ func (c *Client) permanent(ctx context.Context, err error) bool {
 		errors.As(err, &refusal) && refusal.Code != CodeUnavailable
 }
 
-// persist calls try until it works, or until it cannot.
+// persist calls try until it works, or until it cannot. The end of ctx gives ctx.Err(),
+// whichever call it cut short, with the last failure added if there was one.
 func (c *Client) persist(ctx context.Context, try func() error) error {
 	for {
 		err := try()
@@ -302,10 +303,14 @@ func (c *Client) persist(ctx context.Context, try func() error) error {
 		if !c.permanent(ctx, err) && pause(ctx) == nil {
 			continue
 		}
-		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
-			return fmt.Errorf("%w, after: %w", ctx.Err(), err)
+		switch ended := ctx.Err(); {
+		case ended == nil:
+			return err
+		case errors.Is(err, ended):
+			return ended
+		default:
+			return fmt.Errorf("%w, after: %w", ended, err)
 		}
-		return err
 	}
 }
 

@@ -3,6 +3,7 @@ package api_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -105,4 +106,15 @@ func TestWatchEnds(t *testing.T) {
 	for _, subject := range []string{">", "maas.other.event.>", "maas.default.event.a b", "maas.default.event.>.a", `maas.default.event."`} {
 		r.invalid(r.client.Watch(r.ctx, api.WatchOptions{Subject: subject}, nil), "subject")
 	}
+}
+
+func TestACancelledWatchGivesTheContextsErrorWhereverItStood(t *testing.T) {
+	r := newRig(t)
+	r.emit(1, "a")
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	// This event wakes the watch as it is cancelled, so it may start another read.
+	err := r.client.Watch(ctx, api.WatchOptions{}, func(api.Event) error { r.emit(1, "a"); cancel(); return nil })
+	r.same("cancelled between reads", fmt.Sprint(err), "context canceled")
+	r.same("cancelled before the first", fmt.Sprint(r.client.Watch(ctx, api.WatchOptions{}, nil)), "context canceled")
 }
