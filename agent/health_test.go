@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"strings"
 	"testing"
 
+	"github.com/maas-agent/maas-agent/config"
 	"github.com/maas-agent/maas-agent/internal/bus/bustest"
 )
 
@@ -13,5 +15,15 @@ func TestAStandbyKnowsHowOldTheLeadersPictureIs(t *testing.T) {
 	bustest.Eventually(t, "the standby to tell of the last poll", func() bool {
 		health := standby.health()
 		return !health.Leader && !health.LastPoll.IsZero() && !health.MAASSlow
+	})
+}
+
+func TestALoneAgentSaysThatItCannotOpenItsReceivers(t *testing.T) {
+	cfg, _ := settings(t, "")
+	cfg.Notify = map[string]config.Receiver{"chat": {URL: "://"}}
+	a := start(t, cfg)
+	bustest.Eventually(t, "health to name the cause", func() bool {
+		health := a.health()
+		return !health.Ready && strings.Contains(health.Message, "notify.chat")
 	})
 }

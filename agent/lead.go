@@ -11,6 +11,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/internal/bus"
 	"github.com/maas-agent/maas-agent/internal/model"
+	"github.com/maas-agent/maas-agent/internal/notify"
 	"github.com/maas-agent/maas-agent/internal/site"
 	"github.com/maas-agent/maas-agent/internal/store"
 )
@@ -69,14 +70,15 @@ func (a *Agent) lead(leased, process context.Context, held func() error) error {
 		a.faults.records.forget()
 		a.faults.events.forget()
 	}()
+	var notifier *notify.Notifier
+	var receivers receiverFaults
 	leader, err := a.open(leased, held)
+	if err == nil {
+		notifier, receivers, err = a.openNotifier(leased, held)
+	}
 	if leased.Err() == nil {
 		a.faults.loading.set(err)
 	}
-	if err != nil {
-		return err
-	}
-	notifier, receivers, err := a.openNotifier(leased, held)
 	if err != nil {
 		return err
 	}
