@@ -23,7 +23,7 @@ func (v oneValue) Set(text string) error {
 	}
 	for _, part := range parts {
 		key, value, isPair := strings.Cut(part, "=")
-		// To a filter, an empty value fits everything that lacks the label.
+		// It is most likely a script's unset variable.
 		if keyed && isPair && (strings.TrimSpace(key) == "" || strings.TrimSpace(value) == "") {
 			return errors.New("it needs a name and a value")
 		}

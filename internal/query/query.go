@@ -113,6 +113,9 @@ func labelledAs(wanted map[string]string) func(labels map[string]string) bool {
 		pairs = append(pairs, [2]string{key, value})
 	}
 	return func(labels map[string]string) bool {
-		return !slices.ContainsFunc(pairs, func(pair [2]string) bool { return labels[pair[0]] != pair[1] })
+		return !slices.ContainsFunc(pairs, func(pair [2]string) bool {
+			value, has := labels[pair[0]]
+			return !has || value != pair[1]
+		})
 	}
 }
