@@ -1,10 +1,11 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/maas-agent/maas-agent/api"
@@ -22,43 +23,68 @@ const (
 )
 
 type catalog struct {
-	lock                        chan struct{}
-	zones, pools, domains, tags maas.Cache[[]string]
-	subnets                     maas.Cache[[]model.Subnet]
-	// vlans are by fabric id.
-	vlans map[int]*maas.Cache[[]model.VLAN]
+	zones, pools, domains, tags *cachedList[string]
+	subnets                     *cachedList[model.Subnet]
+	fabrics                     *listing
 	// everyVLAN is from the last listing of all fabrics.
-	everyVLAN []model.VLAN
-	fabrics   *listing
+	everyVLAN atomic.Pointer[[]model.VLAN]
+
+	mu sync.Mutex
+	// vlans are by fabric id.
+	vlans map[int]*cachedList[model.VLAN]
 }
 
-// CatalogFor returns the lists that a set refers to. Of the VLANs it may have only those that the
-// machine is likely to need. If something is missing, ask again with fresh, which has MAAS read now.
-func (f *Fleet) CatalogFor(ctx context.Context, machine *model.Machine, set api.Set, fresh bool) (*model.Catalog, error) {
-	c := &f.catalog
-	unlock, err := lock(ctx, c.lock)
+func newCatalog(client *maas.Client) *catalog {
+	return &catalog{
+		zones: newCachedList(client.Zones), pools: newCachedList(client.Pools), domains: newCachedList(client.Domains), tags: newCachedList(client.Tags),
+		subnets: newCachedList(client.Subnets), fabrics: newListing(), vlans: map[int]*cachedList[model.VLAN]{},
+	}
+}
+
+// cachedList has one read under way at most. A slow one holds up only those who cannot do without it.
+type cachedList[T any] struct {
+	read    func(context.Context) ([]T, error)
+	reading chan struct{}
+	cache   maas.Cache[[]T]
+}
+
+func newCachedList[T any](read func(context.Context) ([]T, error)) *cachedList[T] {
+	return &cachedList[T]{read: read, reading: make(chan struct{}, 1)}
+}
+
+func (l *cachedList[T]) get(ctx context.Context, lifetime time.Duration) ([]T, error) {
+	if list, ok := l.cache.Since(time.Now().Add(-lifetime)); ok {
+		return list, nil
+	}
+	unlock, err := lock(ctx, l.reading)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	since := time.Now()
-	if !fresh {
-		since = since.Add(-catalogLifetime)
+	return l.cache.Get(ctx, time.Now().Add(-lifetime), l.read)
+}
+
+// CatalogFor returns the lists that a set refers to. Of the VLANs it may have only those that the
+// machine is likely to need. If something is missing, ask again with fresh, which has MAAS read now.
+func (f *Fleet) CatalogFor(ctx context.Context, machine *model.Machine, set api.Set, fresh bool) (_ *model.Catalog, err error) {
+	c, lifetime := f.catalog, catalogLifetime
+	if fresh {
+		lifetime = 0
 	}
-	names := func(wanted bool, cache *maas.Cache[[]string], read func(context.Context) ([]string, error)) (list []string) {
+	names := func(wanted bool, cached *cachedList[string]) (list []string) {
 		if wanted && err == nil {
-			list, err = cache.Get(ctx, since, read)
+			list, err = cached.get(ctx, lifetime)
 		}
 		return list
 	}
 	lists := &model.Catalog{
-		Zones: names(set.Zone != "", &c.zones, f.maas.Zones), Pools: names(set.Pool != "", &c.pools, f.maas.Pools),
-		Domains: names(set.Domain != "", &c.domains, f.maas.Domains), Tags: names(len(set.Tags) > 0, &c.tags, f.maas.Tags),
+		Zones: names(set.Zone != "", c.zones), Pools: names(set.Pool != "", c.pools),
+		Domains: names(set.Domain != "", c.domains), Tags: names(len(set.Tags) > 0, c.tags),
 	}
 	if err != nil || len(set.Interfaces) == 0 {
 		return lists, err
 	}
-	if lists.Subnets, err = c.subnets.Get(ctx, since, f.maas.Subnets); err != nil {
+	if lists.Subnets, err = c.subnets.get(ctx, lifetime); err != nil {
 		return nil, err
 	}
 	// Each NIC with no address has a fabric of its own, so the list of them all grows with the fleet, and is the last resort.
@@ -66,7 +92,7 @@ func (f *Fleet) CatalogFor(ctx context.Context, machine *model.Machine, set api.
 		err := c.fabrics.ensure(ctx, time.Now(), fabricsShare, func(ctx context.Context) error {
 			all, err := f.maas.VLANs(ctx)
 			if err == nil {
-				c.everyVLAN = all
+				c.everyVLAN.Store(&all)
 			}
 			return err
 		})
@@ -74,27 +100,37 @@ func (f *Fleet) CatalogFor(ctx context.Context, machine *model.Machine, set api.
 			return nil, err
 		}
 	}
-	if len(c.vlans) > mostFabrics {
-		clear(c.vlans)
-	}
-	likely := c.likelyFabrics(machine, set.Interfaces, lists.Subnets)
+	recent := fresh || time.Since(c.fabrics.done.Load().start) < catalogLifetime
+	every := model.Deref(c.everyVLAN.Load())
+	likely := likelyFabrics(machine, set.Interfaces, lists.Subnets, every)
 	for _, id := range likely {
-		c.vlans[id] = cmp.Or(c.vlans[id], &maas.Cache[[]model.VLAN]{})
-		vlans, err := c.vlans[id].Get(ctx, since, func(ctx context.Context) ([]model.VLAN, error) { return f.maas.FabricVLANs(ctx, id) })
+		vlans, err := c.vlansOf(f.maas, id).get(ctx, lifetime)
 		if err != nil {
 			return nil, err
 		}
 		lists.VLANs = append(lists.VLANs, vlans...)
 	}
-	if fresh || c.fabrics.done.Load().start.After(since) {
-		others := slices.DeleteFunc(slices.Clone(c.everyVLAN), func(vlan model.VLAN) bool { return slices.Contains(likely, vlan.FabricID) })
+	if recent {
+		others := slices.DeleteFunc(slices.Clone(every), func(vlan model.VLAN) bool { return slices.Contains(likely, vlan.FabricID) })
 		lists.VLANs = append(lists.VLANs, others...)
 	}
 	return lists, nil
 }
 
+func (c *catalog) vlansOf(client *maas.Client, fabric int) *cachedList[model.VLAN] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.vlans) > mostFabrics {
+		clear(c.vlans)
+	}
+	if c.vlans[fabric] == nil {
+		c.vlans[fabric] = newCachedList(func(ctx context.Context) ([]model.VLAN, error) { return client.FabricVLANs(ctx, fabric) })
+	}
+	return c.vlans[fabric]
+}
+
 // likelyFabrics are those that the entries name, themselves or by a subnet, and those of the machine's that have a subnet.
-func (c *catalog) likelyFabrics(machine *model.Machine, entries []api.Interface, subnets []model.Subnet) (ids []int) {
+func likelyFabrics(machine *model.Machine, entries []api.Interface, subnets []model.Subnet, every []model.VLAN) (ids []int) {
 	named := func(vlan model.VLAN) bool {
 		return slices.ContainsFunc(entries, func(entry api.Interface) bool { return entry.Fabric == vlan.Fabric })
 	}
@@ -107,7 +143,7 @@ func (c *catalog) likelyFabrics(machine *model.Machine, entries []api.Interface,
 			ids = model.With(ids, subnet.VLAN.FabricID)
 		}
 	}
-	for _, vlan := range c.everyVLAN {
+	for _, vlan := range every {
 		if named(vlan) {
 			ids = model.With(ids, vlan.FabricID)
 		}

@@ -71,7 +71,7 @@ type Fleet struct {
 	names   names
 	batches batches
 	hints   hints
-	catalog catalog
+	catalog *catalog
 	started time.Time
 	// powers is the read of every machine's power control.
 	census, powers *listing
@@ -105,7 +105,7 @@ func New(records *store.Store, client *maas.Client, options Options) *Fleet {
 		names:   names{resolver: options.Resolver, known: map[string]resolved{}},
 		batches: batches{next: map[batchKey]*batch{}, running: map[batchKey]*batch{}},
 		hints:   hints{refs: map[api.MachineRef]struct{}{}, wake: make(chan struct{}, 1)},
-		catalog: catalog{lock: make(chan struct{}, 1), vlans: map[int]*maas.Cache[[]model.VLAN]{}, fabrics: newListing()},
+		catalog: newCatalog(client),
 		census:  newListing(), powers: newListing(), syncWake: make(chan struct{}, 1), refreshing: make(chan struct{}, 1),
 		status: Status{Trouble: ErrStarting},
 		reads:  map[string]*readState{}, unread: map[string]model.Power{},

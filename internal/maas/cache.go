@@ -17,10 +17,18 @@ type reading[T any] struct {
 	at    time.Time
 }
 
-// Get returns what has been read after since, and reads if nothing has.
-func (c *Cache[T]) Get(ctx context.Context, since time.Time, read func(context.Context) (T, error)) (T, error) {
+// Since returns what has been read after since, if anything has.
+func (c *Cache[T]) Since(since time.Time) (value T, ok bool) {
 	if latest := c.latest.Load(); latest != nil && latest.at.After(since) {
-		return latest.value, nil
+		return latest.value, true
+	}
+	return value, false
+}
+
+// Get is Since that reads if it must.
+func (c *Cache[T]) Get(ctx context.Context, since time.Time, read func(context.Context) (T, error)) (T, error) {
+	if value, ok := c.Since(since); ok {
+		return value, nil
 	}
 	value, err := read(ctx)
 	if err == nil {

@@ -60,6 +60,36 @@ func TestASlowReadOfAChosenMachineHoldsUpNoOtherClaim(t *testing.T) {
 	})
 }
 
+func TestASlowListHoldsUpOnlyTheClaimsThatNeedIt(t *testing.T) {
+	for list, set := range map[string]string{
+		"/zones/": "zone: zone-a", "/subnets/": "interfaces: [{name: eth0, mtu: 1400}]", "/vlans/": "interfaces: [{name: eth0, mtu: 1400}]",
+	} {
+		t.Run(strings.Trim(list, "/"), func(t *testing.T) {
+			sitetest.Run(t, simulator.Options{Machines: 3}, func(w *sitetest.World) {
+				w.Eventually("the fleet is known", func() bool { return w.Site().Fleet.Status().Complete })
+				var reads atomic.Int32
+				w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+					if strings.HasSuffix(r.URL.Path, list) && reads.Add(1) == 1 {
+						time.Sleep(20 * time.Second)
+					}
+					return next(), nil
+				})
+				first := w.Submit(`{kind: allocate, match: {}, set: {%s}}`, set)
+				w.Eventually("the list is being read", func() bool { return reads.Load() > 0 })
+				second := w.Submit(`{kind: allocate, match: {}, set: {%s}}`, set)
+				other := w.Must(`{kind: allocate, match: {}, set: {pool: pool-a}}`)
+				if took := other.EndedAt.Sub(other.CreatedAt); took > 5*time.Second {
+					w.T.Errorf("the other claim took %s", took)
+				}
+				w.Succeeded(w.Await(first))
+				if w.Succeeded(w.Await(second)); reads.Load() != 1 {
+					w.T.Errorf("the list was read %d times", reads.Load())
+				}
+			})
+		})
+	}
+}
+
 func TestWhatIsReservedForACallerCountsAgainstItsQuota(t *testing.T) {
 	sitetest.RunBoth(t, 7, func(w *sitetest.World) {
 		w.Config.Callers = map[string]config.Caller{"ci": {MaxMachines: new(2)}}
