@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -49,9 +50,10 @@ func runChildServer() {
 	if cfg.StateDir, cfg.NATS.Listen = os.Getenv("BUS_TEST_STATE_DIR"), "127.0.0.1:0"; cfg.StateDir == "" {
 		return
 	}
-	_, err := StartServer(cfg, ServerOptions{})
+	s, err := StartServer(cfg, ServerOptions{})
 	fmt.Println(err)
 	_, _ = io.Copy(io.Discard, os.Stdin)
+	runtime.KeepAlive(s) // The garbage collector would close its lock file.
 	os.Exit(0)
 }
 
