@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/maas-agent/maas-agent/config"
@@ -18,12 +17,9 @@ func TestAStandbyKnowsHowOldTheLeadersPictureIs(t *testing.T) {
 	})
 }
 
-func TestALoneAgentSaysThatItCannotOpenItsReceivers(t *testing.T) {
-	cfg, _ := settings(t, "")
+func TestALeaderThatCannotOpenItsReceiversReportsAFault(t *testing.T) {
+	cfg, _ := settings(t, bustest.Start(t).URL())
 	cfg.Notify = map[string]config.Receiver{"chat": {URL: "://"}}
 	a := start(t, cfg)
-	bustest.Eventually(t, "health to name the cause", func() bool {
-		health := a.health()
-		return !health.Ready && strings.Contains(health.Message, "notify.chat")
-	})
+	bustest.Eventually(t, "the fault to be logged", func() bool { return a.journal.count(`cannot load the records; trying again" error="notify.chat`) > 0 })
 }
