@@ -17,8 +17,9 @@ import (
 
 var (
 	// A brief lease lapses while the test waits, and a lasting one never does.
-	brief   = LeadOptions{TTL: 600 * time.Millisecond, Renew: 200 * time.Millisecond, Grace: time.Hour}
-	lasting = LeadOptions{TTL: time.Hour, Renew: 200 * time.Millisecond}
+	brief = LeadOptions{TTL: 600 * time.Millisecond, Renew: 200 * time.Millisecond, Grace: time.Hour}
+	// Renew also bounds the one try at giving the lease up, which must not fail on a busy host.
+	lasting = LeadOptions{TTL: time.Hour, Renew: time.Second}
 )
 
 type leadership struct {
@@ -160,7 +161,7 @@ func TestALongOutageEndsLeadingUntilTheNextElection(t *testing.T) {
 func TestADeletedLeaseOrAnErrorEndsLeadingUntilTheNextElection(t *testing.T) {
 	t.Parallel()
 	b := opened(t, bustest.Start(t).Connect(), config.Default())
-	leader := startCandidate(t, b, LeadOptions{TTL: time.Hour, Renew: time.Second})
+	leader := startCandidate(t, b, lasting)
 	receive(t, leader.wins).end <- errors.New("the store is away")
 	next := receive(t, leader.wins)
 	must(t, b.js.DeleteStream(t.Context(), b.leases.stream()))
