@@ -63,6 +63,7 @@ func checkAccount(t *testing.T, agent *Bus, caller *nats.Conn) {
 	a := account{t, agent, caller, client}
 	must(t, second(agent.nc.Subscribe(agent.site.QuerySubject("health"), func(m *nats.Msg) { _ = m.Respond([]byte(`{"agent":"real"}`)) })))
 	bustest.Eventually(t, "an answer to the caller's query", func() bool { return second(client.Health(t.Context())) == nil })
+	awaitEventStream(t, agent)
 	a.followsEvents()
 	a.changesNothingElse()
 	a.hearsAndAnswersNothingElse()

@@ -29,6 +29,9 @@ func conform(t *testing.T, one, other *nats.Conn, replicas int) {
 			agents.Go(func() error { return b.Ensure(t.Context()) })
 		}
 		must(t, agents.Wait())
+		for _, b := range buses {
+			awaitEventStream(t, b)
+		}
 		same(t, "replicas", streamConfig(t, buses[0], buses[0].records.stream()).Replicas, replicas)
 		return buses[0].Backend(), buses[1].Backend()
 	})

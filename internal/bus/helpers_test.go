@@ -15,6 +15,7 @@ import (
 
 	"github.com/maas-agent/maas-agent/api"
 	"github.com/maas-agent/maas-agent/config"
+	"github.com/maas-agent/maas-agent/internal/bus/bustest"
 )
 
 func TestMain(m *testing.M) {
@@ -93,6 +94,16 @@ func ensured(t testing.TB, nc *nats.Conn, cfg config.Config) *Bus {
 	b := opened(t, nc, cfg)
 	must(t, b.Ensure(t.Context()))
 	return b
+}
+
+// awaitEventStream waits until b's node has heard of a new event stream on another, since an event is tried only once.
+func awaitEventStream(t testing.TB, b *Bus) {
+	t.Helper()
+	const codeWrongStream jetstream.ErrorCode = 10060
+	bustest.Eventually(t, "the event stream to refuse a probe", func() bool {
+		_, err := b.js.Publish(t.Context(), b.site.EventSubject("agent", "", "probe"), nil, jetstream.WithExpectStream("another"))
+		return hasCode(err, codeWrongStream)
+	})
 }
 
 func streamConfig(t testing.TB, b *Bus, name string) jetstream.StreamConfig {
