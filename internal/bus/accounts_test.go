@@ -171,7 +171,12 @@ func (a account) hearsAndAnswersNothingElse() {
 	} {
 		must(a, a.caller.PublishRequest(subject, "_INBOX.mine", []byte(body)))
 	}
-	must(a, a.caller.Flush())
+	// A flush would reach only the caller's node. This follows its subscriptions to the agent's.
+	arrived, err := a.agent.nc.SubscribeSync(site.QuerySubject("health"))
+	must(a, err)
+	must(a, a.agent.nc.Flush())
+	must(a, a.caller.Publish(arrived.Subject, nil))
+	must(a, second(arrived.NextMsg(time.Minute)))
 
 	send(a, a.agent, "hunter2")
 	must(a, second(records.Put(a.Context(), "secret.b", []byte("hunter2"), 0)))
