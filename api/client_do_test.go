@@ -168,6 +168,8 @@ func TestWaitAndDoOutlastRestarts(t *testing.T) {
 	}
 	stop()
 	r.node.Restart()
+	// The agent's connection may not know yet that it was cut, and its start would then fail.
+	bustest.Eventually(t, "the agent to reconnect", func() bool { return r.agent.nc.Flush() == nil })
 	r.start()
 	r.agent.finish("held")
 	for _, f := range []following{waiting, doing} {
