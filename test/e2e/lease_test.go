@@ -18,10 +18,14 @@ import (
 
 const publicKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGrzFZlBvZ0vQ3vDqWrsBGpCcYe2kpBKPHmRHbDpMyEv me"
 
+// awaitAllFree waits for the intents too, since a release ends only after its allocation has gone.
 func (s *site) awaitAllFree() {
 	s.t.Helper()
 	eventually(s.t, "every machine to be free", func() bool {
 		return s.inStatus("ready") == len(s.maas.Machines()) && len(answered(s, s.client.Allocations).Items) == 0
+	})
+	eventually(s.t, "every intent to end", func() bool {
+		return !slices.ContainsFunc(answered(s, s.client.Intents).Items, func(i api.Intent) bool { return !i.State.Ended() })
 	})
 }
 
