@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"syscall"
@@ -174,7 +175,8 @@ func TestAnEraseStopsTheCommandWhileTheMachineIsStillHeld(t *testing.T) {
 	lease := s.startLease("--ttl", "4h")
 	erase := release(strings.Fields(lease.says("has lease-"))[1])
 	erase.Erase = true
-	must(t, s.maas.Fault(s.maas.Machines()[0].SystemID, "hang"))
+	// A secure erase would be over in 2 s. Writing zeros takes 48 s.
+	s.asAdmin(http.MethodPost, "maas/?op=set_config", url.Values{"name": {"disk_erase_with_secure_erase"}, "value": {"false"}})
 	s.submit(erase)
 	lease.ends(1).says("the lease is lost", "was released from allocation")
 	if s.inStatus("disk_erasing") != 1 {
