@@ -147,6 +147,8 @@ func TestInventoriesRefuseRatherThanGiveAPart(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 2)
 	a := s.startAgent("MAAS_AGENT_MAAS__API_KEY=not:the:key")
+	// Until it has loaded its records and asked MAAS, it refuses for another reason.
+	a.awaitTrouble("does not accept the API key")
 	for _, path := range []string{"/v1/inventory/ansible", "/v1/inventory/prometheus"} {
 		a.get(path).is(503, "still learning")
 		call(t, "GET", a.url+path, "wrong-token", "").is(401)
