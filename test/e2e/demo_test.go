@@ -45,7 +45,8 @@ func TestTheDemoStaysUpAndItsLinesWork(t *testing.T) {
 func checkDemoAsJSON(t *testing.T) {
 	var kinds []api.Kind
 	for _, event := range decodeLines[api.Event](t, newShell(t).run(0, "demo", "--exit", "--output", "json").stdout.String()) {
-		if event.Type == "maas.intent.succeeded" {
+		// The stock's refill races with its release, and succeeds only on a slow host.
+		if event.Type == "maas.intent.succeeded" && !strings.HasPrefix(event.Subject, "auto-refill-") {
 			kinds = append(kinds, decode[api.Intent](t, string(event.Data)).Kind)
 		}
 	}
