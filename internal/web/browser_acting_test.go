@@ -55,8 +55,8 @@ func TestBrowserGetsRenewsPowersAndReleases(t *testing.T) {
 		t.Errorf("the lease has %s left", left)
 	}
 
-	b.Press("main", "Renew mine")
-	b.Until(`all("[name=ttl]")[0].value === "24h"`)
+	// The page's clock lags by the time that an answer takes, so at first over 24h may seem left. A dialog chooses only as it opens.
+	b.Until(`all("main [data-action=renew]").some((button) => !button.click()) && all("[name=ttl]")[0].value === "24h"`)
 	b.Press("dialog", "Close")
 
 	b.Visit("/machines/one")
