@@ -67,6 +67,12 @@ func TestBrowserRecoversFromARestartAndAGap(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	listener := loopback(t)
+	// A copy of the socket keeps the port, which another test could take while no server runs.
+	socket, err := listener.(*net.TCPListener).File()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
 	stop := r.serve(listener)
 	b := OpenTab(t, "http://"+listener.Addr().String())
 	b.Visit("/machines")
@@ -76,7 +82,7 @@ func TestBrowserRecoversFromARestartAndAGap(t *testing.T) {
 
 	r.agent.publish("discovered", api.Machine{SystemID: "abc123", Hostname: "missed"})
 	r.agent.with(func() { r.agent.expired = 1 })
-	listener, err := net.Listen("tcp", listener.Addr().String())
+	listener, err = net.FileListener(socket)
 	if err != nil {
 		t.Fatal(err)
 	}
