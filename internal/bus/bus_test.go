@@ -165,8 +165,8 @@ func countKeys(t testing.TB, b *Bus) (count int) {
 	return count
 }
 
+// Not in parallel: under the race detector its 80 MB and the other tests can stall each other past NATS's time-outs.
 func TestLoadReadsMoreThanNATSBuffers(t *testing.T) {
-	t.Parallel()
 	nc := bustest.Start(t).Connect()
 	for keys, size := range map[int]int{5000: 10, 80: storetest.MaxValueSize} {
 		b := ensured(t, nc, siteConfig(api.Site(fmt.Sprint(keys)), 1))
