@@ -41,8 +41,8 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on tests too
 	go vet -tags browser ./...
 	$(GOLANGCI_LINT) run
 
-bench: ## Measure the figures of docs/performance.md; MAAS=URL adds the job on a MAAS with faked servers
-	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 1h $(if $(MAAS),-maas='$(MAAS)')
+bench: ## Measure the figures of docs/performance.md; MAAS=URL adds the job on a MAAS with faked servers, and PROVIDERS=DIR Terraform's
+	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 1h $(if $(MAAS),-maas='$(MAAS)') $(if $(PROVIDERS),-providers='$(abspath $(PROVIDERS))')
 	go test -p 1 ./internal/scheduler ./internal/inventory ./cmd/maas-agent ./internal/web ./test/e2e -run '^$$' -bench . -benchtime 3x
 
 soak: ## Send 10,000 intents through random faults; SEED=N is the first round's seed
