@@ -75,8 +75,13 @@ func (t *Task) stopped() bool {
 // an earlier step must not run again. It permits no write to MAAS.
 func (t *Task) Checkpoint(ctx context.Context) error {
 	t.engine.summarize(t.Snapshot())
+	before := t.engine.store.Tasks.Get(t.ID())
 	if err := t.engine.store.SaveTask(ctx, t.Task); err != nil {
 		return err
+	}
+	// Its siblings may be waiting for this phase, and its next call to MAAS may take minutes.
+	if before != nil && before.Phase != t.Phase {
+		t.engine.Signal(tasksSignal(t.Intent.ID()))
 	}
 	t.engine.Unlock(t.ID(), model.Without(t.unlocked, t.Locks...)...)
 	t.unlocked = nil

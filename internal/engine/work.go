@@ -64,7 +64,7 @@ func (e *Engine) work(ctx context.Context, id string) (again time.Time) {
 			slots.leave(t.turn())
 		}
 	}
-	if t.Status != stored.Status || t.Phase != stored.Phase || !bytes.Equal(t.State, stored.State) {
+	if t.Status != stored.Status || !bytes.Equal(t.State, stored.State) {
 		e.Signal(tasksSignal(intent.ID()))
 	}
 	if t.Done() {

@@ -2,7 +2,9 @@ package deployment
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,6 +93,29 @@ func TestSmallJobsAndOtherCallersDoNotWaitForALargeJob(t *testing.T) {
 				if busy := w.timed(c.caller, allocate, c.machines); busy > time.Duration(c.times)*idle {
 					w.T.Errorf("it took %s, and %s on an idle site", busy, idle)
 				}
+			})
+		})
+	}
+}
+
+func TestADeployCallThatHangsHoldsUpNoOtherMachine(t *testing.T) {
+	const machines = 3
+	for hanging := range int32(machines) {
+		t.Run(fmt.Sprint("call ", hanging+1), func(t *testing.T) {
+			sitetest.Run(t, simulator.Options{Machines: machines}, func(w *sitetest.World) {
+				var calls atomic.Int32
+				w.MAAS.Intercept(func(r *http.Request, next func() *http.Response) (*http.Response, error) {
+					if r.URL.Query().Get("op") == "deploy" && calls.Add(1) == hanging+1 {
+						<-r.Context().Done()
+						return nil, r.Context().Err()
+					}
+					return next(), nil
+				})
+				id := w.Submit(`{kind: deploy, count: %d, match: {}}`, machines)
+				if w.Pass(50 * time.Second); len(w.InStatus("allocated")) != 1 {
+					w.T.Errorf("%d machines have not begun to deploy", len(w.InStatus("allocated")))
+				}
+				w.Succeeded(w.Await(id))
 			})
 		})
 	}
